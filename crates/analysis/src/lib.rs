@@ -1,0 +1,1 @@
+//! Replays a recording into resolved samples and profiles.

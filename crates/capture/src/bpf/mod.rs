@@ -1,0 +1,1 @@
+//! The BPF programs on the machine: catching, describing and finding them.

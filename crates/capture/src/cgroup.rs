@@ -1,0 +1,1 @@
+//! Finding cgroups by name and id.

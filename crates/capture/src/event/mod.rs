@@ -1,0 +1,1 @@
+//! Event names, and opening the events they stand for.

@@ -1,0 +1,1 @@
+//! Time that threads spend off the CPU.

@@ -1,0 +1,1 @@
+//! Sampling into a stream of perf records.

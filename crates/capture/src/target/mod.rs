@@ -1,0 +1,1 @@
+//! What is measured: a command, processes, threads, CPUs or cgroups.

@@ -1,0 +1,1 @@
+//! Profiles as folded stacks, SVG, HTML, pprof and Firefox files.

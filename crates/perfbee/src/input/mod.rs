@@ -1,0 +1,1 @@
+//! The flags that every command that reads a recording shares.

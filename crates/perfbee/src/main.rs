@@ -1,0 +1,69 @@
+//! The `perfbee` command: one module a subcommand.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+mod annotate;
+mod browser;
+mod diff;
+mod doctor;
+mod export;
+mod input;
+mod manual;
+mod output;
+mod perf_flags;
+mod record;
+mod report;
+mod script;
+mod serve;
+mod stat;
+mod top;
+
+const EXAMPLE: &str = "\
+Example:
+  perfbee record -g -- ./load-and-run-my-xdp
+  perfbee report --sort srcline
+  perfbee annotate";
+
+/// A Linux profiler for systems that run BPF
+#[derive(Parser)]
+#[command(name = "perfbee", version, after_help = EXAMPLE)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Record(Box<record::Args>),
+    Report(Box<report::Args>),
+    Script(Box<script::Args>),
+    Annotate(Box<annotate::Args>),
+    Stat(Box<stat::Args>),
+    Top(Box<top::Args>),
+    Diff(Box<diff::Args>),
+    Export(Box<export::Args>),
+    Serve(Box<serve::Args>),
+    Doctor(Box<doctor::Args>),
+    #[command(hide = true)]
+    Manual(Box<manual::Args>),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::try_parse().unwrap_or_else(|error| perf_flags::refuse(error));
+    let outcome = match cli.command {
+        Command::Record(args) => record::run(*args),
+        Command::Report(args) => report::run(*args),
+        Command::Script(args) => script::run(*args),
+        Command::Annotate(args) => annotate::run(*args),
+        Command::Stat(args) => stat::run(*args),
+        Command::Top(args) => top::run(*args),
+        Command::Diff(args) => diff::run(*args),
+        Command::Export(args) => export::run(*args),
+        Command::Serve(args) => serve::run(*args),
+        Command::Doctor(args) => doctor::run(*args),
+        Command::Manual(args) => manual::run(*args),
+    };
+    outcome.unwrap_or_else(|error| output::fail(&error))
+}

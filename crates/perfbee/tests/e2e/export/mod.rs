@@ -1,0 +1,1 @@
+//! Exports, checked by their real readers.

@@ -1,0 +1,1 @@
+//! Machines that make profiling hard, and what `doctor` says of them.

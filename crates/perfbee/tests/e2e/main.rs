@@ -1,0 +1,20 @@
+//! End-to-end tests: the real binary on the real kernel. One program, so that a guest runs the
+//! same tests as the host.
+
+#[macro_use]
+mod support;
+
+mod annotate;
+mod bpf;
+mod diff;
+mod export;
+mod machines;
+mod manual;
+mod offcpu;
+mod packages;
+mod reading;
+mod record;
+mod serve;
+mod stat;
+mod symbols;
+mod terminal;

@@ -1,0 +1,1 @@
+//! `report` and `script` on anyone's recordings.

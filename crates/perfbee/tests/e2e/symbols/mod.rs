@@ -1,0 +1,1 @@
+//! Symbols as people really have them.

@@ -1,0 +1,1 @@
+//! `top` and the report browser, in tmux.

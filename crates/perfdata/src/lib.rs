@@ -1,0 +1,3 @@
+//! The perf.data format: records, reader and writer.
+
+pub mod text;

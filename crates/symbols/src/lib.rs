@@ -1,0 +1,1 @@
+//! From an address to its function, source line and instructions.
