@@ -1,0 +1,57 @@
+//! perfbee's own data, in records that perf skips.
+//!
+//! An extension is MessagePack with named fields, so a later release may add fields and variants.
+//! Never rename or remove one: recordings must keep opening. It has no place in the order of
+//! records. A reader hands it over as soon as it is read, so it must be written no later than one
+//! round after the first record that needs it.
+
+mod bpf;
+mod carrier;
+mod machine;
+mod waits;
+
+pub use bpf::*;
+pub(crate) use carrier::{Assembler, Carried};
+pub use machine::*;
+use serde::{Deserialize, Serialize};
+pub use waits::*;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Extension {
+    Machine(MachineRecord),
+    Bpf(BpfRecord),
+    Waits(WaitRecord),
+    Notice(Notice),
+    /// The header features known at the start, for a file that is never closed. The writer adds
+    /// this and the reader consumes it.
+    Features(Vec<(u32, serde_bytes::ByteBuf)>),
+    /// More sample ids of the event with this index. The writer adds this and the reader consumes it.
+    Ids {
+        event: u32,
+        ids: Vec<u64>,
+    },
+    /// The recording was closed. The writer adds this and the reader consumes it.
+    End,
+}
+
+/// Something that every view of the recording must tell its reader.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Notice {
+    /// A figure may be wrong or incomplete. Otherwise this is only a note.
+    pub warning: bool,
+    /// A stable name for programs to test, such as `lost-records`.
+    pub code: String,
+    /// The cause and the way out, in one line.
+    pub text: String,
+}
+
+impl Notice {
+    pub fn warning(code: &str, text: impl Into<String>) -> Self {
+        Self { warning: true, code: code.to_owned(), text: text.into() }
+    }
+
+    pub fn note(code: &str, text: impl Into<String>) -> Self {
+        Self { warning: false, code: code.to_owned(), text: text.into() }
+    }
+}
