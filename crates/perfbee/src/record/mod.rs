@@ -1,5 +1,8 @@
 //! `perfbee record`.
 
+pub mod bpf;
+pub mod off_cpu;
+
 use std::process::ExitCode;
 
 #[derive(clap::Args)]

@@ -1,0 +1,1 @@
+//! Names and source lines of recorded BPF programs.

@@ -1,0 +1,1 @@
+//! Machine code as text, for either architecture on either host.
