@@ -9,6 +9,18 @@ pub enum BpfRecord {
     Program(Box<BpfProgram>),
     /// Written once, before the first program that uses it.
     Btf(BpfBtf),
+    /// Written once for each map of a saved program.
+    Map(BpfMap),
+    /// Written once, when first seen. A program may have many.
+    Attachment(BpfAttachment),
+    Loader(BpfLoader),
+    /// Written when a slot is first seen filled, and whenever it changes.
+    TailCall(BpfTailCall),
+    /// The kernel's run-time statistics of the programs that are loaded, or whose figures changed.
+    /// A later entry for a program replaces an earlier one.
+    Stats(Vec<BpfStats>),
+    /// Written at the end.
+    Totals(BpfTotals),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +44,22 @@ pub struct BpfProgram {
     pub translated: Vec<u8>,
     pub lines: Vec<BpfLine>,
     pub map_ids: Vec<u32>,
+}
+
+impl BpfProgram {
+    pub fn kind_name(&self) -> &'static str {
+        program_kind_name(self.kind)
+    }
+}
+
+/// The name of a value of `enum bpf_prog_type`, as bpftool spells it.
+pub fn program_kind_name(kind: u32) -> &'static str {
+    const NAMES: &str = "unspec socket_filter kprobe sched_cls sched_act tracepoint xdp \
+        perf_event cgroup_skb cgroup_sock lwt_in lwt_out lwt_xmit sock_ops sk_skb cgroup_device \
+        sk_msg raw_tracepoint cgroup_sock_addr lwt_seg6local lirc_mode2 sk_reuseport \
+        flow_dissector cgroup_sysctl raw_tracepoint_writable cgroup_sockopt tracing struct_ops \
+        ext lsm sk_lookup syscall netfilter";
+    NAMES.split(' ').nth(kind as usize).unwrap_or("unknown")
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,4 +119,108 @@ pub struct BpfBtf {
     pub id: u32,
     #[serde(with = "serde_bytes")]
     pub data: Vec<u8>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BpfMap {
+    pub id: u32,
+    /// `enum bpf_map_type`.
+    pub kind: u32,
+    /// Whole if BTF names exactly one map that fits, else cut at 15 characters by the kernel.
+    pub name: String,
+    pub key_size: u32,
+    pub value_size: u32,
+    pub max_entries: u32,
+}
+
+impl BpfMap {
+    /// The kind of a tail-call table.
+    pub const PROG_ARRAY: u32 = 3;
+
+    /// As bpftool spells it.
+    pub fn kind_name(&self) -> &'static str {
+        const NAMES: &str = "unspec hash array prog_array perf_event_array percpu_hash \
+            percpu_array stack_trace cgroup_array lru_hash lru_percpu_hash lpm_trie array_of_maps \
+            hash_of_maps devmap sockmap cpumap xskmap sockhash cgroup_storage reuseport_sockarray \
+            percpu_cgroup_storage queue stack sk_storage devmap_hash struct_ops ringbuf \
+            inode_storage task_storage bloom_filter user_ringbuf cgrp_storage arena insn_array";
+        NAMES.split(' ').nth(self.kind as usize).unwrap_or("unknown")
+    }
+}
+
+/// A place from which the kernel runs a program.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BpfAttachment {
+    pub program: u32,
+    /// The kind of hook, such as `xdp`, `tc/ingress`, `cgroup/connect4`, `tracepoint`, `kprobe`,
+    /// `perf_event`, `fentry`, `freplace` or `struct_ops`.
+    pub hook: String,
+    /// The device, cgroup path, tracepoint (without its category) or function. Empty if unknown.
+    pub target: String,
+}
+
+impl std::fmt::Display for BpfAttachment {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.target.as_str() {
+            "" => out.write_str(&self.hook),
+            target => write!(out, "{}:{target}", self.hook),
+        }
+    }
+}
+
+/// The process that loaded a program.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BpfLoader {
+    pub program: u32,
+    /// 0 if it is outside the recorder's pid namespace.
+    pub pid: u32,
+    /// Empty if it was gone before its name was read; the recording's `COMM` records may have it.
+    pub comm: String,
+    /// The program is older than the recording, and this is only a process that holds it open.
+    pub inferred: bool,
+}
+
+/// What a slot of a tail-call table holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BpfTailCall {
+    pub map: u32,
+    pub slot: u32,
+    /// 0 once it is empty.
+    pub program: u32,
+    /// When this was seen. Tables are polled, so it became true somewhat earlier.
+    pub time: u64,
+}
+
+/// What a program did between two times of the recording. The kernel charges a tail call to the
+/// program that began the chain, and a replaced function to its caller.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BpfStats {
+    pub program: u32,
+    /// The start of the recording, or the program's load. The same in each of a program's entries.
+    pub from: u64,
+    pub until: u64,
+    pub runs: u64,
+    pub nanoseconds: u64,
+    /// Runs that the kernel skipped because the program was running already.
+    pub recursion_misses: u64,
+    /// It was unloaded some time after `until`, and its last runs are not counted.
+    pub partial: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BpfTotals {
+    /// Programs that were loaded at the start or later.
+    pub programs: u64,
+    /// Those of them that were not saved: they have a name, but no code and no lines.
+    pub missed: u64,
+    /// Copies made in the kernel that did not fit their buffer.
+    pub overflows: u64,
+    /// Load and unload records that did not fit their ring.
+    pub lost_records: u64,
 }
