@@ -1,6 +1,11 @@
 //! What this machine allows.
 
+mod cause;
+mod settings;
+
+pub use cause::{Cause, bpf_failure, perf_open_failure};
 use serde::Serialize;
+pub use settings::{Capabilities, in_first_pid_namespace, lockdown, privilege, sysctl};
 
 /// What one feature does on this machine, found by trying it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -20,4 +25,18 @@ pub enum Status {
     Works,
     Fallback,
     Unavailable,
+}
+
+impl Finding {
+    pub fn works(feature: &'static str, detail: impl Into<String>) -> Self {
+        Self { feature, status: Status::Works, detail: detail.into(), fix: None }
+    }
+
+    pub fn fallback(feature: &'static str, cause: Cause) -> Self {
+        Self { feature, status: Status::Fallback, detail: cause.detail, fix: cause.fix }
+    }
+
+    pub fn unavailable(feature: &'static str, cause: Cause) -> Self {
+        Self { feature, status: Status::Unavailable, detail: cause.detail, fix: cause.fix }
+    }
 }
