@@ -1,0 +1,38 @@
+//! The strings of one BTF, each made text once.
+
+use std::sync::Arc;
+
+use perfdata::btf::Btf;
+use perfdata::text;
+use rustc_hash::FxHashMap;
+
+pub(super) struct Names {
+    data: Vec<u8>,
+    strings: FxHashMap<u32, Arc<str>>,
+    types: FxHashMap<u32, Option<Arc<str>>>,
+}
+
+impl Names {
+    pub fn new(data: Vec<u8>) -> Self {
+        Self { data, strings: FxHashMap::default(), types: FxHashMap::default() }
+    }
+
+    /// `None` for the empty string too.
+    pub fn string(&mut self, offset: u32) -> Option<Arc<str>> {
+        if let Some(known) = self.strings.get(&offset) {
+            return Some(known.clone());
+        }
+        let string = shared(Btf::parse(&self.data).ok()?.string(offset)?)?;
+        self.strings.insert(offset, string.clone());
+        Some(string)
+    }
+
+    pub fn of_type(&mut self, id: u32) -> Option<Arc<str>> {
+        let find = || shared(Btf::parse(&self.data).ok()?.type_names().nth(id as usize)?);
+        self.types.entry(id).or_insert_with(find).clone()
+    }
+}
+
+fn shared(bytes: &[u8]) -> Option<Arc<str>> {
+    (!bytes.is_empty()).then(|| text::from_bytes(bytes).into())
+}
