@@ -1,1 +1,110 @@
 //! Event names, and opening the events they stand for.
+
+mod generic;
+mod open;
+mod parse;
+mod pmu;
+mod tracefs;
+
+use perfdata::Attr;
+use perfdata::tracing::Tracepoint;
+
+pub use open::{Count, PerfEvent, Watch, is_unsupported, raise_file_limit};
+pub use parse::parse;
+pub use tracefs::tracing_data;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("unknown event `{0}`")]
+    Unknown(String),
+    #[error("bad event `{event}`: {problem}")]
+    Bad { event: String, problem: String },
+    #[error("cannot look up tracepoints: {0}; tracefs needs root, or a mount that you can read")]
+    Tracefs(std::io::Error),
+}
+
+/// One event of an `-e` list.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Spec {
+    /// As perf would print it.
+    pub name: String,
+    /// Only what the name says. `sample_period` is 0 unless a `period=` or `freq=` term set it.
+    pub attr: Attr,
+    /// It belongs to the group of the event before it. The first of a group is its leader.
+    pub joins_group: bool,
+    /// `:u`, `:k` or `:h` was given, so the `EXCLUDE_*` flags are the user's choice.
+    pub levels_chosen: bool,
+    /// `:P`: the precise level is 3, and may be lowered until the event opens.
+    pub most_precise: bool,
+    /// What a count is multiplied by to give `unit`.
+    pub scale: f64,
+    pub unit: String,
+    /// The only CPUs on which it may be opened, where its PMU names them.
+    pub cpus: Option<Vec<u32>>,
+    /// Its PMU counts a package or a device, never a task.
+    pub uncore: bool,
+    pub tracepoint: Option<Tracepoint>,
+}
+
+impl Spec {
+    fn new(name: &str, kind: u32, config: u64) -> Self {
+        let attr = Attr { kind, config, ..Attr::default() };
+        let (scale, unit) = if attr.is_clock() { (1e-6, "msec") } else { (1.0, "") };
+        Self {
+            name: name.to_owned(),
+            attr,
+            joins_group: false,
+            levels_chosen: false,
+            most_precise: false,
+            scale,
+            unit: unit.to_owned(),
+            cpus: None,
+            uncore: false,
+            tracepoint: None,
+        }
+    }
+
+    /// Makes it count user code only, and says so in its name: all that a user without
+    /// privileges may ask for.
+    pub fn restrict_to_user(&mut self) {
+        use perfdata::attr::flag;
+        self.attr.set(flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV, true);
+        self.name = parse::with_modifiers(&self.name, "u", self.tracepoint.is_some());
+        self.levels_chosen = true;
+    }
+
+    pub fn opens_on(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))
+    }
+}
+
+fn bad(event: &str, problem: impl Into<String>) -> Error {
+    Error::Bad { event: event.to_owned(), problem: problem.into() }
+}
+
+/// Whether `name` fits a pattern in which `*` is any text and `?` any one byte.
+fn glob(pattern: &str, name: &str) -> bool {
+    let (pattern, name) = (pattern.as_bytes(), name.as_bytes());
+    let (mut p, mut n, mut retry) = (0, 0, None);
+    while n < name.len() {
+        match (pattern.get(p), retry) {
+            (Some(b'*'), _) => (p, retry) = (p + 1, Some((p + 1, n))),
+            (Some(&byte), _) if byte == b'?' || byte == name[n] => (p, n) = (p + 1, n + 1),
+            (_, Some((after, from))) => (p, n, retry) = (after, from + 1, Some((after, from + 1))),
+            _ => return false,
+        }
+    }
+    pattern[p..].iter().all(|&byte| byte == b'*')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::glob;
+
+    #[test]
+    fn wildcards_match_whole_names() {
+        assert!(glob("sys_*_read?", "sys_enter_readv"));
+        assert!(glob("*a*a", "banana") && glob("*", ""));
+        assert!(!glob("sys_*_read", "sys_enter_readv"));
+    }
+}

@@ -1,0 +1,309 @@
+//! The grammar of `-e`.
+
+use std::cell::OnceCell;
+use std::path::Path;
+
+use perfdata::attr::{flag, kind};
+
+use super::pmu::{self, Pmu};
+use super::tracefs::Tracefs;
+use super::{Error, Spec, bad, generic};
+
+const MODIFIERS: &str = "ukhIGHpPDe";
+
+/// The events that a list such as `cycles:u,{cs,faults},sched:sched_*,msr/tsc/` stands for.
+pub fn parse(list: &str) -> Result<Vec<Spec>, Error> {
+    Parser::new(Path::new(pmu::SYSFS)).list(list)
+}
+
+struct Parser<'a> {
+    sysfs: &'a Path,
+    pmus: OnceCell<Vec<Pmu>>,
+    tracefs: Option<Tracefs>,
+}
+
+impl<'a> Parser<'a> {
+    fn new(sysfs: &'a Path) -> Self {
+        Self { sysfs, pmus: OnceCell::new(), tracefs: None }
+    }
+
+    fn pmus(&self) -> &[Pmu] {
+        self.pmus.get_or_init(|| pmu::list(self.sysfs))
+    }
+
+    fn list(&mut self, list: &str) -> Result<Vec<Spec>, Error> {
+        let mut specs = Vec::new();
+        for item in split_list(list)? {
+            let Some(group) = item.strip_prefix('{') else {
+                specs.extend(self.event(item, "")?);
+                continue;
+            };
+            let (members, modifiers) = group
+                .rsplit_once('}')
+                .and_then(|(members, rest)| {
+                    Some((members, rest.strip_prefix(':').or(rest.is_empty().then_some(""))?))
+                })
+                .ok_or_else(|| bad(item, "a group is written {a,b} or {a,b}:MODIFIERS"))?;
+            let mut group = Vec::new();
+            for member in split_list(members)? {
+                group.extend(self.event(member, modifiers)?);
+            }
+            specs.extend(regroup(group));
+        }
+        Ok(specs)
+    }
+
+    fn event(&mut self, text: &str, group_modifiers: &str) -> Result<Vec<Spec>, Error> {
+        let (head, terms, modifiers) = match text.split_once('/') {
+            Some((head, rest)) => {
+                let (terms, modifiers) =
+                    rest.split_once('/').ok_or_else(|| bad(text, "a `/` is not closed"))?;
+                (head, Some(terms), modifiers.trim_start_matches(':'))
+            }
+            None => match text.rsplit_once(':') {
+                Some((head, last)) if head.contains(':') || self.is_named_event(head) => {
+                    (head, None, last)
+                }
+                _ => (text, None, ""),
+            },
+        };
+        let mut specs = self.look_up(head, terms)?;
+        let alone = specs.len() == 1 && !head.contains(['*', '?']);
+        let renamed = terms.is_some_and(|terms| pmu::split(terms).any(|term| term.0 == "name"));
+        for spec in &mut specs {
+            if !renamed {
+                let is_tracepoint = spec.tracepoint.is_some();
+                let own = with_modifiers(&spec.name, modifiers, is_tracepoint);
+                spec.name = if alone { text.to_owned() } else { own };
+            }
+            modify(spec, &format!("{modifiers}{group_modifiers}"))?;
+        }
+        Ok(specs)
+    }
+
+    fn is_named_event(&self, name: &str) -> bool {
+        generic::find(name).is_some() || self.pmus().iter().any(|pmu| pmu.has_event(name))
+    }
+
+    fn look_up(&mut self, head: &str, terms: Option<&str>) -> Result<Vec<Spec>, Error> {
+        let mut specs = if let Some((system, name)) = head.split_once(':') {
+            let tracefs = match self.tracefs.take() {
+                Some(tracefs) => tracefs,
+                None => Tracefs::open().map_err(Error::Tracefs)?,
+            };
+            self.tracefs.insert(tracefs).events(system, name)
+        } else if let Some((kind, config)) = generic::find(head) {
+            self.on_each_kind_of_core(Spec::new(head, kind, config))
+        } else {
+            return self.on_pmus(head, terms);
+        };
+        for spec in &mut specs {
+            for (term, value) in pmu::split(terms.unwrap_or("")) {
+                pmu::apply_common(spec, term, value)?;
+            }
+        }
+        if specs.is_empty() { Err(Error::Unknown(head.to_owned())) } else { Ok(specs) }
+    }
+
+    /// On a hybrid machine a plain `cycles` would count on one kind of core only.
+    fn on_each_kind_of_core(&self, spec: Spec) -> Vec<Spec> {
+        if spec.attr.kind == kind::SOFTWARE {
+            return vec![spec];
+        }
+        let cores: Vec<&Pmu> = self.pmus().iter().filter(|pmu| pmu.is_core()).collect();
+        if cores.len() < 2 {
+            return vec![spec];
+        }
+        let claimed = |pmu: &Pmu| {
+            let mut spec = Spec { name: format!("{}/{}/", pmu.name, spec.name), ..spec.clone() };
+            pmu.claim(&mut spec);
+            spec
+        };
+        cores.into_iter().map(claimed).collect()
+    }
+
+    fn on_pmus(&self, head: &str, terms: Option<&str>) -> Result<Vec<Spec>, Error> {
+        let pmus = self.pmus().iter();
+        let mut specs: Vec<_> = match terms {
+            Some(terms) => {
+                pmus.clone().filter(|pmu| pmu.answers_to(head)).map(|p| p.event(terms)).collect()
+            }
+            None => Vec::new(),
+        };
+        if specs.is_empty() {
+            let terms = terms.map_or(head.to_owned(), |terms| format!("{head},{terms}"));
+            specs.extend(pmus.filter(|pmu| pmu.has_event(head)).map(|pmu| pmu.event(&terms)));
+        }
+        if specs.is_empty() {
+            return Err(Error::Unknown(head.to_owned()));
+        }
+        specs.into_iter().collect()
+    }
+}
+
+/// Splits at the commas that are outside braces and slashes.
+fn split_list(list: &str) -> Result<Vec<&str>, Error> {
+    let (mut items, mut start, mut in_group, mut in_terms) = (Vec::new(), 0, false, false);
+    for (at, byte) in list.bytes().enumerate() {
+        match byte {
+            b'/' => in_terms = !in_terms,
+            b'{' if in_group => return Err(bad(list, "groups cannot be nested")),
+            b'{' | b'}' => in_group = byte == b'{',
+            b',' if !in_group && !in_terms => {
+                items.push(list[start..at].trim());
+                start = at + 1;
+            }
+            _ => {}
+        }
+    }
+    items.push(list[start..].trim());
+    if items.contains(&"") { Err(bad(list, "a name is missing")) } else { Ok(items) }
+}
+
+/// The kernel groups only events of one hardware PMU, so a group that spans several becomes one
+/// group for each. Software events stay with the first.
+fn regroup(members: Vec<Spec>) -> Vec<Spec> {
+    let pmu = |spec: &Spec| {
+        let kind = match spec.attr.kind {
+            kind::HARDWARE | kind::CACHE => (spec.attr.config >> 32) as u32,
+            other => other,
+        };
+        spec.cpus.as_ref().map(|_| kind).filter(|&kind| kind != 0)
+    };
+    let first = members.iter().find_map(pmu);
+    let mut groups: Vec<(Option<u32>, Vec<Spec>)> = Vec::new();
+    for mut spec in members {
+        let key = pmu(&spec).or(first);
+        match groups.iter_mut().find(|group| group.0 == key) {
+            Some((_, group)) => {
+                spec.joins_group = true;
+                // Only a leader may carry these.
+                spec.attr.set(flag::PINNED | flag::EXCLUSIVE, false);
+                group.push(spec);
+            }
+            None => groups.push((key, vec![spec])),
+        }
+    }
+    groups.into_iter().flat_map(|group| group.1).collect()
+}
+
+pub(super) fn with_modifiers(name: &str, modifiers: &str, is_tracepoint: bool) -> String {
+    let has_some = name.contains('/') || name.matches(':').count() > usize::from(is_tracepoint);
+    let separator = if has_some || modifiers.is_empty() { "" } else { ":" };
+    format!("{name}{separator}{modifiers}")
+}
+
+fn modify(spec: &mut Spec, modifiers: &str) -> Result<(), Error> {
+    if let Some(unknown) = modifiers.chars().find(|&letter| !MODIFIERS.contains(letter)) {
+        let problem = format!("the modifier `{unknown}` is not one of {MODIFIERS}");
+        return Err(bad(&spec.name, problem));
+    }
+    let precise = modifiers.matches('p').count();
+    if precise > 3 {
+        return Err(bad(&spec.name, "`p` may be given at most three times"));
+    }
+    let levels = [('u', flag::EXCLUDE_USER), ('k', flag::EXCLUDE_KERNEL), ('h', flag::EXCLUDE_HV)];
+    let worlds = [('G', flag::EXCLUDE_GUEST), ('H', flag::EXCLUDE_HOST)];
+    for choices in [&levels[..], &worlds] {
+        if choices.iter().any(|choice| modifiers.contains(choice.0)) {
+            for &(letter, excluded) in choices {
+                spec.attr.set(excluded, !modifiers.contains(letter));
+            }
+        }
+    }
+    for (letter, bit) in [('I', flag::EXCLUDE_IDLE), ('D', flag::PINNED), ('e', flag::EXCLUSIVE)] {
+        spec.attr.set(bit, modifiers.contains(letter));
+    }
+    spec.levels_chosen = modifiers.contains(['u', 'k', 'h']);
+    spec.most_precise = modifiers.contains('P');
+    spec.attr.set_precise(if spec.most_precise { 3 } else { precise as u8 });
+    // Precise sampling cannot follow a guest, and most PMUs refuse to try.
+    if spec.attr.precise() > 0 && !modifiers.contains('G') {
+        spec.attr.set(flag::EXCLUDE_GUEST, true);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn parse_with(files: &[(&str, &str)], list: &str) -> Result<Vec<Spec>, Error> {
+        let sysfs = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            let path = sysfs.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        }
+        Parser::new(sysfs.path()).list(list)
+    }
+
+    fn summary(specs: &[Spec]) -> Vec<(&str, u32, u64, bool)> {
+        specs.iter().map(|s| (&*s.name, s.attr.kind, s.attr.config, s.joins_group)).collect()
+    }
+
+    const POWER: [(&str, &str); 8] = [
+        ("power_0/type", "11"),
+        ("power_0/cpumask", "0,4"),
+        ("power_0/format/event", "config:0-7,32-35"),
+        ("power_0/format/edge", "config1:3"),
+        ("power_0/events/energy", "event=0x102"),
+        ("power_0/events/energy.scale", "0.25"),
+        ("power_0/events/energy.unit", "Joules"),
+        ("power_0/events/open", "event=?"),
+    ];
+
+    #[test]
+    fn generic_names_groups_and_modifiers() {
+        let specs = parse_with(&[], "cs,{cycles:pp,LLC-store-misses}:u,r1a8:k,branch-misses");
+        let specs = specs.unwrap();
+        let expected = [
+            ("cs", 1, 3, false),
+            ("cycles:pp", 0, 0, false),
+            ("LLC-store-misses", 3, 0x10102, true),
+            ("r1a8:k", 4, 0x1a8, false),
+            ("branch-misses", 0, 5, false),
+        ];
+        assert_eq!(summary(&specs), expected);
+        assert_eq!(specs[1].attr.precise(), 2);
+        assert_eq!(specs[2].attr.flags, flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV);
+        assert_eq!(specs[3].attr.flags, flag::EXCLUDE_USER | flag::EXCLUDE_HV);
+    }
+
+    #[test]
+    fn sysfs_terms_aliases_and_units() {
+        let specs = parse_with(&POWER, "power/energy,edge/,energy,cs/period=9,name=x/").unwrap();
+        let expected = [
+            ("power/energy,edge/", 11, 0x1_0000_0002, false),
+            ("energy", 11, 0x1_0000_0002, false),
+            ("x", 1, 3, false),
+        ];
+        assert_eq!(summary(&specs), expected);
+        assert_eq!((specs[0].attr.config1, specs[0].scale, &*specs[0].unit), (8, 0.25, "Joules"));
+        assert_eq!((specs[0].uncore, &specs[0].cpus), (true, &Some(vec![0, 4])));
+        assert_eq!(specs[2].attr.sample_period, 9);
+    }
+
+    #[test]
+    fn hybrid_machines_get_a_group_for_each_kind_of_core() {
+        let files = [("big/type", "4"), ("big/cpus", "0"), ("wee/type", "9"), ("wee/cpus", "1")];
+        let expected = [
+            ("big/cycles/", 0, 4 << 32, false),
+            ("big/instructions/", 0, 4 << 32 | 1, true),
+            ("wee/cycles/", 0, 9 << 32, false),
+            ("wee/instructions/", 0, 9 << 32 | 1, true),
+        ];
+        assert_eq!(summary(&parse_with(&files, "{cycles,instructions}").unwrap()), expected);
+    }
+
+    #[test]
+    fn mistakes_are_refused() {
+        let lists = "cs, nothing cs:z cs:pppp {cs {cs}u {{cs}} power/energy power/open/ \
+            power/event=0x1000/ power/nothing/ cs/period=x/";
+        for list in lists.split(' ').chain([""]) {
+            assert!(parse_with(&POWER, list).is_err(), "{list}");
+        }
+    }
+}
