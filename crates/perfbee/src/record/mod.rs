@@ -2,6 +2,7 @@
 
 pub mod bpf;
 pub mod off_cpu;
+pub mod target;
 
 use std::process::ExitCode;
 
