@@ -1,0 +1,62 @@
+// Loads COUNT copies of one_line_0000. The first gets half of the runs, and the others share the
+// rest as 1:2:3:4:1:2... Prints "ID RUNS" for each at the end.
+// usage: bpf_copies [-l] [-e] COUNT MILLISECONDS-OF-CPU-TIME
+//   -l  say "loaded" before the first run, and wait for a line
+//   -e  say "done" after the last run, and wait for a line
+// flags: -lbpf
+#include "bpf_workload.h"
+#include <sys/resource.h>
+
+#define RUNS_FOR_EACH_WEIGHT 16
+
+struct copy {
+	int program;
+	long weight;
+};
+
+static void raise_file_limit(void)
+{
+	struct rlimit limit;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int main(int argc, char **argv)
+{
+	bool flags[128] = {};
+
+	for (int flag; (flag = getopt(argc, argv, "le")) != -1;)
+		flags[flag] = true;
+	if (flags['?'] || argc - optind != 2 || atoi(argv[optind]) < 2)
+		errx(2, "usage: bpf_copies [-l] [-e] COUNT MILLISECONDS");
+
+	int count = atoi(argv[optind]);
+	struct copy *copies = calloc(count, sizeof(*copies));
+	long rounds = 0;
+
+	raise_file_limit();
+	for (int i = 0; i < count; i++) {
+		struct bpf_object *object = load(open_object("one_line"));
+
+		copies[i].program = dup(first_program(object));
+		bpf_object__close(object);
+		if (i > 0) {
+			copies[i].weight = (i - 1) % 4 + 1;
+			copies[0].weight += copies[i].weight;
+		}
+	}
+	if (flags['l'])
+		pause_after("loaded");
+	for (long long end = cpu_ns() + atol(argv[optind + 1]) * 1000000LL; cpu_ns() < end; rounds++) {
+		for (int i = 0; i < count; i++)
+			run(copies[i].program, copies[i].weight * RUNS_FOR_EACH_WEIGHT);
+	}
+	for (int i = 0; i < count; i++)
+		printf("%u %ld\n", program_id(copies[i].program),
+		       rounds * copies[i].weight * RUNS_FOR_EACH_WEIGHT);
+	if (flags['e'])
+		pause_after("done");
+	return 0;
+}
