@@ -67,7 +67,9 @@ pub fn perf_open_failure(error: &io::Error, attr: &Attr, tid: Option<u32>) -> Ca
         libc::EOPNOTSUPP if attr.sample_period > 0 => {
             Cause::new("its counter cannot interrupt, so it cannot sample", "use `-e cpu-clock`")
         }
-        libc::ENODEV if tid.is_none() => Cause::without_fix("the CPU is offline or lacks the event"),
+        libc::ENODEV if tid.is_none() => {
+            Cause::without_fix("the CPU is offline or lacks the event")
+        }
         libc::ENOENT | libc::ENODEV | libc::ENXIO | libc::EOPNOTSUPP => {
             Cause::without_fix("this machine does not have the event")
         }
@@ -99,7 +101,9 @@ fn perf_refusal(attr: &Attr, tid: Option<u32>) -> Cause {
     if paranoid > allowed_at && !held.perfmon {
         let who = if held.confined { "outside this user namespace" } else { "as root" };
         return Cause::new(
-            format!("kernel.perf_event_paranoid is {paranoid}, which reserves {what} for CAP_PERFMON"),
+            format!(
+                "kernel.perf_event_paranoid is {paranoid}, which reserves {what} for CAP_PERFMON"
+            ),
             format!("run {who}, or run `sysctl kernel.perf_event_paranoid={allowed_at}`"),
         );
     }
@@ -117,7 +121,10 @@ fn perf_refusal(attr: &Attr, tid: Option<u32>) -> Cause {
     }
     match tid {
         Some(tid) if !held.perfmon && std::fs::read_link(format!("/proc/{tid}/exe")).is_err() => {
-            Cause::new(format!("task {tid} belongs to another user or is not dumpable"), "run as root")
+            Cause::new(
+                format!("task {tid} belongs to another user or is not dumpable"),
+                "run as root",
+            )
         }
         _ => policy("perf_event_open"),
     }
@@ -127,9 +134,10 @@ fn perf_refusal(attr: &Attr, tid: Option<u32>) -> Cause {
 pub fn bpf_failure(errno: i32) -> Cause {
     let held = Capabilities::current();
     match errno {
-        libc::ENOSYS => {
-            Cause::new("the kernel or its sandbox has no BPF", "use a kernel with CONFIG_BPF_SYSCALL")
-        }
+        libc::ENOSYS => Cause::new(
+            "the kernel or its sandbox has no BPF",
+            "use a kernel with CONFIG_BPF_SYSCALL",
+        ),
         libc::EMFILE => file_limit(),
         _ if held.confined => Cause::new(
             "BPF needs capabilities that no user namespace can give",

@@ -165,7 +165,9 @@ fn find_program(name: &OsStr) -> Result<PathBuf, Error> {
     let shown = || name.to_string_lossy().into_owned();
     if name.as_bytes().contains(&b'/') {
         let checked = check_executable(Path::new(name));
-        return checked.map(|()| name.into()).map_err(|cause| Error::Exec { command: shown(), cause });
+        return checked
+            .map(|()| name.into())
+            .map_err(|cause| Error::Exec { command: shown(), cause });
     }
     let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
     std::env::split_paths(&path)

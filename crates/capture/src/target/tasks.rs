@@ -51,7 +51,10 @@ pub(super) enum Watch {
     /// Pidfds are refused, as some sandboxes do.
     Process(u32),
     /// A pidfd names a whole process before Linux 6.9.
-    Thread { tid: u32, started: u64 },
+    Thread {
+        tid: u32,
+        started: u64,
+    },
     Ended,
 }
 

@@ -1,8 +1,11 @@
 //! Recorded BPF programs: their names, source lines and the maps that their calls use.
 
+mod calls;
+mod dataflow;
 mod inlining;
 mod names;
 mod object;
+mod translated;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,6 +13,7 @@ use std::sync::Arc;
 use perfdata::extension::{BpfBtf, BpfLine, BpfProgram, Notice};
 use rustc_hash::FxHashMap;
 
+pub use self::calls::{CallSites, MapUse, function_code};
 use self::inlining::Inlining;
 use self::names::Names;
 use self::object::BpfObject;

@@ -175,7 +175,9 @@ fn relocated(file: &object::File<'_>, name: &str) -> Result<Vec<u8>, Problem> {
 }
 
 /// BTF's spelling of each file, and the text of the lines that it has. DWARF has no text.
-struct SourceText(Vec<(Arc<str>, FxHashMap<u32, Arc<str>>)>);
+struct SourceText(Vec<(Arc<str>, TextByLine)>);
+
+type TextByLine = FxHashMap<u32, Arc<str>>;
 
 impl SourceText {
     fn new(records: &[LineRecord]) -> Self {
@@ -189,7 +191,7 @@ impl SourceText {
         Self(files.into_iter().collect())
     }
 
-    fn file(&self, path: &str) -> Option<&(Arc<str>, FxHashMap<u32, Arc<str>>)> {
+    fn file(&self, path: &str) -> Option<&(Arc<str>, TextByLine)> {
         fn parts(path: &str) -> impl Iterator<Item = &str> {
             path.split('/').filter(|part| !matches!(*part, "" | "."))
         }
