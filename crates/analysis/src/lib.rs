@@ -1,1 +1,41 @@
 //! Replays a recording into resolved samples and profiles.
+//!
+//! A [`Replay`] streams [`Sample`]s in time order. Their threads and locations are ids, which its
+//! [`Recording`] turns into names. A [`Profile`] sums samples by stack.
+
+pub mod annotate;
+mod cgroup;
+mod context;
+pub mod diff;
+mod filter;
+mod frame;
+mod input;
+mod location;
+mod losses;
+mod profile;
+pub mod programs;
+mod recording;
+mod replay;
+pub mod waits;
+
+pub use cgroup::Container;
+pub use context::Context;
+pub use filter::{Filter, TimeRanges};
+pub use frame::Frame;
+pub use location::{BpfFunction, CodeKind, Location, LocationId, Module};
+pub use perfdata::extension::Notice;
+pub use perfdata::{Event, text};
+pub use profile::{Profile, Row, StackId, Total};
+pub use recording::{Recording, Thread, ThreadId};
+pub use replay::{Options, Replay, Sample, StackEntry};
+
+/// What stands for a name that the recording does not give.
+pub const UNKNOWN: &str = "[unknown]";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {path}: {cause}")]
+    Input { path: String, cause: String },
+    #[error("{0}")]
+    Options(String),
+}

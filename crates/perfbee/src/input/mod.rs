@@ -1,1 +1,216 @@
 //! The flags that every command that reads a recording shares.
+
+mod progress;
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use analysis::{Filter, Notice, Options, Profile, Recording, Replay, Sample, TimeRanges};
+use anyhow::{Context, Result, bail};
+use progress::Progress;
+use symbols::SearchOptions;
+
+use crate::output;
+
+/// Which recording to read, and how.
+#[derive(clap::Args, Clone, Default)]
+#[group(id = "reading")]
+pub struct Args {
+    /// The recording; `-` is standard input [default: perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    pub input: Option<PathBuf>,
+    /// Accepted as in perf: perfbee reads a file whoever owns it
+    #[arg(short, long)]
+    force: bool,
+    /// Accepted as in perf: perfbee never decodes hardware traces
+    #[arg(long)]
+    no_itrace: bool,
+    #[command(flatten)]
+    pub filter: FilterArgs,
+    #[command(flatten)]
+    pub symbols: SymbolArgs,
+}
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Filters")]
+pub struct FilterArgs {
+    /// Only threads with these names
+    #[arg(long, value_name = "LIST")]
+    comms: Vec<String>,
+    /// Only these processes
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// Only these threads
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    tid: Vec<u32>,
+    /// Only samples on these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_name = "LIST")]
+    cpu: Option<String>,
+    /// Only samples in these binaries
+    #[arg(long, value_name = "LIST")]
+    dsos: Vec<String>,
+    /// Only samples in these functions
+    #[arg(long, value_name = "LIST")]
+    symbols: Vec<String>,
+    /// Only this time: START,STOP in seconds, or 10%-25%
+    #[arg(long, value_name = "SPAN")]
+    time: Option<String>,
+}
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Symbols")]
+pub struct SymbolArgs {
+    /// Look for binaries under this folder
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
+    /// Kernel symbols, as a copy of /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+    /// The kernel's image, for its symbols, lines and code
+    #[arg(long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
+    /// The object that a BPF program was loaded from, for its inlined functions
+    #[arg(long, value_name = "FILE")]
+    bpf_object: Vec<PathBuf>,
+    /// Demangle C++ and Rust names (the default)
+    #[arg(long, overrides_with = "no_demangle")]
+    demangle: bool,
+    /// Show C++ and Rust names as they are in the binary
+    #[arg(long)]
+    no_demangle: bool,
+}
+
+impl SymbolArgs {
+    pub fn options(&self) -> Options {
+        let Self { symfs, kallsyms, vmlinux, bpf_object, no_demangle, .. } = self.clone();
+        let search = SearchOptions { symfs, kallsyms, vmlinux, no_demangle };
+        Options { search, bpf_objects: bpf_object, leaves_only: false }
+    }
+}
+
+impl FilterArgs {
+    pub fn filter(&self, recording: &Recording) -> Result<Filter> {
+        let cpus =
+            self.cpu.as_deref().map(capture::cpus::parse).transpose()?.unwrap_or_default();
+        let has_cpu = |event: &analysis::Event| event.attr.samples(perfdata::attr::field::CPU);
+        if !cpus.is_empty() && !recording.events().iter().any(has_cpu) {
+            bail!("--cpu needs samples that name their CPU; record with --sample-cpu or -a");
+        }
+        let span = recording.header.features.sample_time;
+        Ok(Filter {
+            comms: names(&self.comms)?,
+            pids: self.pid.clone(),
+            tids: self.tid.clone(),
+            cpus,
+            dsos: names(&self.dsos)?,
+            symbols: names(&self.symbols)?,
+            times: self
+                .time
+                .as_ref()
+                .map(|time| TimeRanges::parse(time, span))
+                .transpose()?
+                .unwrap_or_default(),
+            ..Filter::default()
+        })
+    }
+}
+
+/// Splits lists at their commas. `file://PATH` stands for the lines of that file.
+fn names(lists: &[String]) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for list in lists {
+        for name in list.split(',') {
+            match name.strip_prefix("file://") {
+                Some(path) => {
+                    let lines = std::fs::read_to_string(path)
+                        .with_context(|| format!("cannot read {path}"))?;
+                    names.extend(lines.lines().map(str::to_owned));
+                }
+                None => names.push(name.to_owned()),
+            }
+        }
+        // A C++ or Rust name may have commas of its own.
+        names.extend(list.contains(',').then(|| list.clone()));
+    }
+    Ok(names)
+}
+
+impl Args {
+    /// As in perf, a pipe on standard input is the default. A file beside an idle pipe wins here,
+    /// since a script's standard input is often one.
+    pub fn path(&self) -> &Path {
+        const DEFAULT: &str = "perf.data";
+        let has_data = || {
+            use rustix::event::{PollFd, PollFlags, Timespec, poll};
+            let stdin = std::io::stdin();
+            let mut fds = [PollFd::new(&stdin, PollFlags::IN)];
+            let patience = Path::new(DEFAULT).exists().then(Timespec::default);
+            poll(&mut fds, patience.as_ref()).is_ok() && fds[0].revents().contains(PollFlags::IN)
+        };
+        let is_pipe = || {
+            let mode = rustix::fs::fstat(std::io::stdin()).map_or(0, |stat| stat.st_mode);
+            rustix::fs::FileType::from_raw_mode(mode) == rustix::fs::FileType::Fifo
+        };
+        self.input
+            .as_deref()
+            .unwrap_or_else(|| Path::new(if is_pipe() && has_data() { "-" } else { DEFAULT }))
+    }
+
+    pub fn open(&self) -> Result<(Replay, Filter)> {
+        open(self.path(), &self.filter, &self.symbols)
+    }
+
+    /// Reads the whole recording.
+    pub fn profile(&self) -> Result<(Recording, Profile)> {
+        let (replay, filter) = self.open()?;
+        profile(replay, Profile::new(filter))
+    }
+}
+
+pub fn open(path: &Path, filter: &FilterArgs, symbols: &SymbolArgs) -> Result<(Replay, Filter)> {
+    if path == Path::new("-") && std::io::stdin().is_terminal() {
+        bail!(
+            "standard input is a terminal; pipe `perfbee record -o -` into it, or name a file with -i"
+        );
+    }
+    let replay = Replay::open(path, &symbols.options())?;
+    let filter = filter.filter(&replay.recording)?;
+    Ok((replay, filter))
+}
+
+/// Adds all of a replay to `profile`.
+pub fn profile(mut replay: Replay, mut profile: Profile) -> Result<(Recording, Profile)> {
+    run(&mut replay, |recording, sample| profile.add(recording, sample))?;
+    Ok((replay.recording, profile))
+}
+
+/// Replays to the end, with a progress bar if it takes long. Fails if damage left no sample.
+pub fn run(
+    replay: &mut Replay,
+    mut deliver: impl FnMut(&mut Recording, &Sample<'_>),
+) -> Result<()> {
+    let (mut progress, mut any) = (Progress::new(), false);
+    while replay.step(|recording, sample| {
+        any = true;
+        deliver(recording, sample);
+    }) {
+        progress.show(replay.progress());
+    }
+    if any { Ok(()) } else { refuse_if_damaged(&mut replay.recording) }
+}
+
+/// For a recording that gave no sample: an error if that is because it is damaged or cut.
+pub fn refuse_if_damaged(recording: &mut Recording) -> Result<()> {
+    const FATAL: [&str; 4] = ["damaged", "truncated", "unclosed", "damaged-records"];
+    match recording.notices().iter().find(|notice| FATAL.contains(&notice.code.as_str())) {
+        Some(notice) => bail!("no sample can be read: {}", notice.text),
+        None => Ok(()),
+    }
+}
+
+/// Prints notices on standard error.
+pub fn tell(notices: &[Notice]) {
+    for notice in notices {
+        if notice.warning { output::warn(&notice.text) } else { output::note(&notice.text) }
+    }
+}

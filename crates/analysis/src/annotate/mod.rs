@@ -1,0 +1,1 @@
+//! The cost of each source line and instruction of a function or a BPF program.

@@ -1,0 +1,136 @@
+//! From a location to its function and its source line.
+
+use std::sync::Arc;
+
+use symbols::Symbol;
+use symbols::bpf::COMPILER_GENERATED;
+
+use crate::location::slot;
+use crate::{CodeKind, LocationId, Module, Recording, UNKNOWN};
+
+#[derive(Debug, Clone)]
+pub struct Frame {
+    pub module: Arc<Module>,
+    pub symbol: Option<Arc<str>>,
+    /// Bytes from the start of the real function.
+    pub symbol_offset: u64,
+    pub file: Option<Arc<str>>,
+    /// 0 for code that the compiler made up.
+    pub line: Option<u32>,
+    /// The text of the line, which only BPF programs carry.
+    pub text: Option<Arc<str>>,
+    pub inlined: bool,
+}
+
+impl Frame {
+    /// The symbol as perf shows it.
+    pub fn name(&self) -> &str {
+        self.symbol.as_deref().unwrap_or(UNKNOWN)
+    }
+
+    /// The name in the source: a BPF function's without `bpf_prog_` and its tag.
+    pub fn plain_name(&self) -> &str {
+        let tagged =
+            self.name().strip_prefix("bpf_prog_").filter(|_| self.module.kind == CodeKind::Bpf);
+        tagged.and_then(|rest| rest.get(16..)?.strip_prefix('_')).unwrap_or(self.name())
+    }
+
+    /// The file without its folders.
+    pub fn file_name(&self) -> Option<&str> {
+        self.file.as_deref()?.rsplit('/').next()
+    }
+
+    /// `file.c:12`.
+    pub fn source_line(&self) -> Option<String> {
+        Some(match (self.file_name()?, self.line?) {
+            (file, 0) => format!("{file}:{}", self.text.as_deref().unwrap_or(COMPILER_GENERATED)),
+            (file, line) => format!("{file}:{line}"),
+        })
+    }
+}
+
+impl Recording {
+    /// The real function at a location. It reads no debug information.
+    pub fn symbol(&mut self, id: LocationId) -> Option<Symbol> {
+        if let Some(known) = slot(&mut self.symbol_cache, id.index()) {
+            return known.clone();
+        }
+        let location = self.locations.get(id);
+        let found = match (&location.module.function, location.module.image) {
+            (Some(code), _) => Some(Symbol {
+                name: location.module.name.clone(),
+                start: code.address,
+                len: code.len.into(),
+            }),
+            (None, Some(image)) => {
+                // An interrupted address looks like a return address in a kernel stack. One that is
+                // the first byte of a function was not reached by returning.
+                let entry = (location.is_return && location.module.kind == CodeKind::Kernel)
+                    .then(|| self.symbolizer.symbol(image, location.offset))
+                    .flatten()
+                    .filter(|symbol| {
+                        symbol.start == location.offset && !symbol.name.starts_with("__pfx_")
+                    });
+                entry.or_else(|| self.symbolizer.symbol(image, location.instruction()))
+            }
+            (None, None) => None,
+        };
+        self.symbol_cache[id.index()] = Some(found.clone());
+        found
+    }
+
+    /// The real function at a location, as a frame without a source line.
+    pub fn function(&mut self, id: LocationId) -> Frame {
+        let symbol = self.symbol(id);
+        let location = self.locations.get(id);
+        Frame {
+            module: location.module.clone(),
+            symbol_offset: symbol
+                .as_ref()
+                .map_or(0, |symbol| location.offset.saturating_sub(symbol.start)),
+            symbol: symbol.map(|symbol| symbol.name),
+            file: None,
+            line: None,
+            text: None,
+            inlined: false,
+        }
+    }
+
+    /// The frames at a location, with their lines: inlined functions first, the real one last.
+    /// There is always at least one. This reads debug information, which can take seconds.
+    pub fn frames(&mut self, id: LocationId) -> Arc<[Frame]> {
+        if let Some(known) = slot(&mut self.frame_cache, id.index()) {
+            return known.clone();
+        }
+        let real = self.function(id);
+        let location = self.locations.get(id);
+        let offset = if real.symbol.is_some() && real.symbol_offset == 0 {
+            location.offset
+        } else {
+            location.instruction()
+        };
+        let sources = match (location.module.program(), location.module.image) {
+            (Some(program), _) => self.bpf.source(program, offset),
+            (None, Some(image)) => self.symbolizer.source(image, offset),
+            (None, None) => Vec::new(),
+        };
+        let count = sources.len();
+        let frames = sources.into_iter().enumerate().map(|(index, source)| {
+            let inlined = index + 1 < count;
+            let symbol =
+                if inlined { source.function } else { real.symbol.clone().or(source.function) };
+            Frame {
+                symbol,
+                file: source.file,
+                line: source.line,
+                text: source.text,
+                inlined,
+                ..real.clone()
+            }
+        });
+        let frames: Arc<[Frame]> =
+            if count == 0 { [real.clone()].into() } else { frames.collect() };
+        self.frame_cache[id.index()] = Some(frames.clone());
+        frames
+    }
+}

@@ -1,0 +1,91 @@
+//! Opens a recording, and reads it on a thread of its own.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver};
+
+use perfdata::{Batch, ReadSummary, Reader};
+
+use crate::Error;
+
+/// Batches read ahead of the analysis.
+const READ_AHEAD: usize = 4;
+
+pub(crate) enum Read {
+    Batch { batch: Batch, position: u64 },
+    End(ReadSummary),
+}
+
+/// Opens a file, a FIFO, the directory of `perf record --threads`, or standard input for `-`.
+/// Also returns its size, if it has one.
+pub(crate) fn open(path: &Path) -> Result<(Reader, Option<u64>), Error> {
+    let name =
+        if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
+    try_open(path).map_err(|error| {
+        let advice = match &error {
+            perfdata::Error::Io(error) => match error.kind() {
+                io::ErrorKind::NotFound => {
+                    "; run `perfbee record` first, or name a recording with -i"
+                }
+                io::ErrorKind::PermissionDenied => {
+                    "; read it as the user who recorded it, or chown it"
+                }
+                _ => "",
+            },
+            _ => "",
+        };
+        Error::Input { path: name, cause: format!("{error}{advice}") }
+    })
+}
+
+fn try_open(path: &Path) -> Result<(Reader, Option<u64>), perfdata::Error> {
+    if path == Path::new("-") {
+        use std::os::fd::AsFd;
+        return open_file(io::stdin().as_fd().try_clone_to_owned()?.into());
+    }
+    if !path.is_dir() {
+        return open_file(File::open(path)?);
+    }
+    if !path.join("data").is_file() {
+        return Err(perfdata::Error::NotPerfData);
+    }
+    let (mut reader, mut size) = open_file(File::open(path.join("data"))?)?;
+    let mut parts = Vec::new();
+    for entry in fs::read_dir(path)? {
+        let part = entry?.path();
+        let number = part
+            .file_name()
+            .and_then(|name| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok());
+        parts.extend(number.filter(|_| part.is_file()).map(|number| (number, part)));
+    }
+    parts.sort();
+    for (_, part) in parts {
+        let file = File::open(part)?;
+        size = Some(size.unwrap_or(0) + file.metadata()?.len());
+        reader.add_part(file);
+    }
+    Ok((reader, size))
+}
+
+fn open_file(file: File) -> Result<(Reader, Option<u64>), perfdata::Error> {
+    let metadata = file.metadata()?;
+    if metadata.is_file() {
+        Ok((Reader::file(file)?, Some(metadata.len())))
+    } else {
+        Ok((Reader::pipe(file)?, None))
+    }
+}
+
+pub(crate) fn read_ahead(mut reader: Reader) -> Receiver<Read> {
+    let (sender, receiver) = mpsc::sync_channel(READ_AHEAD);
+    std::thread::spawn(move || {
+        while let Some(batch) = reader.next_batch() {
+            if sender.send(Read::Batch { batch, position: reader.position() }).is_err() {
+                return;
+            }
+        }
+        let _ = sender.send(Read::End(reader.summary()));
+    });
+    receiver
+}

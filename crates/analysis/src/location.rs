@@ -1,0 +1,111 @@
+//! Places in code, named so that they mean the same at any time and in any process.
+
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+use symbols::ImageId;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum CodeKind {
+    User,
+    Kernel,
+    /// A function of a BPF program. Trampolines and dispatchers are `Kernel`.
+    Bpf,
+}
+
+/// A binary, the kernel, a kernel module, or one life of one function that the kernel made.
+#[derive(Debug)]
+pub struct Module {
+    pub kind: CodeKind,
+    /// What `--sort dso` shows.
+    pub name: Arc<str>,
+    /// What `script` shows.
+    pub path: Arc<str>,
+    /// Where its symbols are, if it is a file or the kernel.
+    pub image: Option<ImageId>,
+    pub function: Option<BpfFunction>,
+}
+
+/// Code that a `KSYMBOL` record announced. Its symbol is its module's name.
+#[derive(Debug)]
+pub struct BpfFunction {
+    pub address: u64,
+    pub len: u32,
+    pub(crate) program: OnceLock<u32>,
+}
+
+impl Module {
+    pub(crate) fn named(
+        kind: CodeKind,
+        name: &str,
+        path: &str,
+        image: Option<ImageId>,
+    ) -> Arc<Self> {
+        Arc::new(Self { kind, name: name.into(), path: path.into(), image, function: None })
+    }
+
+    /// The id of the BPF program that this function belongs to.
+    pub fn program(&self) -> Option<u32> {
+        self.function.as_ref()?.program.get().copied()
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Location {
+    pub module: Arc<Module>,
+    /// The offset in the file for a user binary, else the address.
+    pub offset: u64,
+    /// It is where a call returns to, so the cost belongs to the instruction before.
+    pub is_return: bool,
+}
+
+impl Location {
+    /// An offset inside the instruction that the cost belongs to.
+    pub fn instruction(&self) -> u64 {
+        self.offset.saturating_sub(self.is_return.into())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct LocationId(u32);
+
+impl LocationId {
+    /// Ids count up from 0, so a vector can hold something for each.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Locations {
+    all: Vec<Location>,
+    /// A module is known by its address in memory, which `all` keeps from being reused.
+    ids: FxHashMap<(usize, u64, bool), LocationId>,
+}
+
+impl Locations {
+    pub fn intern(&mut self, module: &Arc<Module>, offset: u64, is_return: bool) -> LocationId {
+        *self.ids.entry((Arc::as_ptr(module).addr(), offset, is_return)).or_insert_with(|| {
+            self.all.push(Location { module: module.clone(), offset, is_return });
+            LocationId(self.all.len() as u32 - 1)
+        })
+    }
+
+    pub fn get(&self, id: LocationId) -> &Location {
+        &self.all[id.index()]
+    }
+
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+}
+
+/// The slot for `index`, in a vector that grows as ids appear.
+#[inline]
+pub(crate) fn slot<T: Default>(slots: &mut Vec<T>, index: usize) -> &mut T {
+    if index >= slots.len() {
+        slots.resize_with(index + 1, T::default);
+    }
+    &mut slots[index]
+}

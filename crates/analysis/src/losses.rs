@@ -1,0 +1,188 @@
+//! Counts what a recording lacks, and puts it into words.
+
+use perfdata::extension::Notice;
+use perfdata::record::kind;
+use perfdata::{Header, ReadSummary};
+
+#[derive(Debug, Default)]
+pub(crate) struct Losses {
+    pub samples: u64,
+    pub lost_records: u64,
+    pub lost_samples: u64,
+    pub throttled: u64,
+    pub malformed: u64,
+    pub first_malformed: Option<u64>,
+    pub stacks_at_limit: u64,
+    pub stack_copies_too_short: u64,
+    pub stacks_not_unwound: u64,
+    pub deferred_missing: u64,
+    pub mappings_timed_out: bool,
+}
+
+impl Losses {
+    /// perf counts the same loss in both ways.
+    pub fn lost(&self) -> u64 {
+        self.lost_records.max(self.lost_samples)
+    }
+
+    pub fn notices(&self, summary: &ReadSummary, header: &Header) -> Vec<Notice> {
+        let mut notices = self.of_the_file(summary);
+        notices.extend(self.of_the_samples());
+        notices.extend(of_what_was_skipped(summary, header));
+        notices
+    }
+
+    fn of_the_file(&self, summary: &ReadSummary) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        let mut warn = |code, text| notices.push(Notice::warning(code, text));
+        if let Some(damage) = &summary.damage {
+            let (offset, what) = (damage.offset, &damage.what);
+            warn(
+                "damaged",
+                format!(
+                    "the recording is damaged at offset {offset} ({what}); only what comes before is shown"
+                ),
+            );
+        } else if summary.unclosed {
+            warn("unclosed", "the recording was never closed (its recorder was killed or ran out of space, or the file was cut); its end is missing".into());
+        } else if let Some(offset) = summary.cut_at {
+            warn(
+                "truncated",
+                format!(
+                    "the recording is cut short at offset {offset}; only what comes before is shown"
+                ),
+            );
+        }
+        if !summary.damaged_features.is_empty() {
+            let count = summary.damaged_features.len();
+            warn(
+                "damaged-header",
+                format!(
+                    "{count} header sections are cut or damaged; event names, build ids or BPF source may be missing"
+                ),
+            );
+        }
+        if let Some(offset) = summary.first_skipped.into_iter().chain(self.first_malformed).min() {
+            let count = summary.skipped + self.malformed;
+            warn(
+                "damaged-records",
+                format!(
+                    "{count} records are damaged or belong to no known event and were skipped, the first at offset {offset}"
+                ),
+            );
+        }
+        if summary.unreadable_extensions > 0 {
+            let count = summary.unreadable_extensions;
+            warn(
+                "unreadable-extensions",
+                format!(
+                    "{count} of perfbee's own records are damaged or from a later release and were skipped; try a newer perfbee"
+                ),
+            );
+        }
+        notices
+    }
+
+    fn of_the_samples(&self) -> Vec<Notice> {
+        let share = |count: u64, of: u64| 100.0 * count as f64 / of.max(1) as f64;
+        let mut notices = Vec::new();
+        if self.lost() > 0 {
+            let (lost, percent) =
+                (self.lost(), share(self.lost(), self.samples.saturating_add(self.lost())));
+            let text = format!(
+                "{lost} records ({percent:.1}%) were lost while recording, so shares may be skewed and names missing; record with a larger -m or a lower -F"
+            );
+            notices.push(Notice::warning("lost-records", text));
+        }
+        if self.throttled > 0 {
+            let text = format!(
+                "the kernel throttled sampling {} times, so busy moments are under-counted; record with a lower -F or a larger -c",
+                self.throttled
+            );
+            notices.push(Notice::warning("throttled", text));
+        }
+        if self.mappings_timed_out {
+            let text = "perf gave up reading a process's mappings, so some of its code is [unknown]; record with a larger --proc-map-timeout";
+            notices.push(Notice::warning("mappings-incomplete", text));
+        }
+        for (count, code, why) in [
+            (
+                self.stacks_at_limit,
+                "stacks-truncated",
+                "reach the kernel's depth limit and lack their outer callers; raise the sysctl kernel.perf_event_max_stack",
+            ),
+            (
+                self.stack_copies_too_short,
+                "stack-copy-short",
+                "are deeper than the copied bytes and lack their outer callers; record with --call-graph dwarf,32768",
+            ),
+            (
+                self.stacks_not_unwound,
+                "unwind-stopped",
+                "could not be unwound to their end and lack their outer callers; a binary or its unwind table is missing",
+            ),
+            (
+                self.deferred_missing,
+                "deferred-missing",
+                "lack their user frames, which the kernel deferred and never delivered",
+            ),
+        ] {
+            if count > 0 {
+                let percent = share(count, self.samples);
+                let text = format!("{count} stacks ({percent:.1}%) {why}");
+                notices.push(if percent >= 1.0 {
+                    Notice::warning(code, text)
+                } else {
+                    Notice::note(code, text)
+                });
+            }
+        }
+        notices
+    }
+}
+
+fn of_what_was_skipped(summary: &ReadSummary, header: &Header) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    let mut note = |code, text| notices.push(Notice::note(code, text));
+    if let Some(offset) = summary.first_unknown {
+        let unknown = summary.records.iter().filter(|(number, _)| kind::name(**number).is_none());
+        let count: u64 = unknown.map(|(_, count)| count).sum();
+        note(
+            "unknown-records",
+            format!(
+                "{count} records of unknown kinds were skipped, the first at offset {offset}; `report --stats` lists them"
+            ),
+        );
+    }
+    if !summary.unknown_features.is_empty() {
+        note(
+            "unknown-features",
+            format!(
+                "{} header sections of unknown kinds were skipped",
+                summary.unknown_features.len()
+            ),
+        );
+    }
+    if summary.aux_bytes > 0 {
+        note(
+            "aux-skipped",
+            format!(
+                "{} bytes of hardware trace (AUX data) were skipped; perf can decode them",
+                summary.aux_bytes
+            ),
+        );
+    }
+    if summary.out_of_order > 0 {
+        note(
+            "out-of-order",
+            format!("{} records came too late to be put in time order", summary.out_of_order),
+        );
+    }
+    if header.features.counts_only {
+        note(
+            "counts-only",
+            "this file holds counts and no samples; `perf stat report` reads it".into(),
+        );
+    }
+    notices
+}

@@ -1,0 +1,170 @@
+//! The kernel's address space. Code that it makes at run time has a name only from the record
+//! that announces it to the one that withdraws it, since its memory is reused at once.
+
+use std::sync::{Arc, OnceLock};
+
+use perfdata::record::{BpfEvent, Ksymbol, Mmap};
+use perfdata::text;
+use rustc_hash::FxHashMap;
+
+use super::mappings::{Mapping, Mappings};
+use crate::{BpfFunction, CodeKind, LocationId, Module, Recording, UNKNOWN};
+
+const KERNEL: &str = "[kernel.kallsyms]";
+
+pub(super) struct Kernel {
+    /// The kernel itself and its modules.
+    lasting: Mappings,
+    /// BPF functions, trampolines and dispatchers.
+    generated: Mappings,
+    /// The BPF functions that each thread has announced. The record with their program's id follows.
+    unclaimed: FxHashMap<u32, Vec<Arc<Module>>>,
+    unmapped: Option<Arc<Module>>,
+    unknown: Arc<Module>,
+}
+
+impl Default for Kernel {
+    fn default() -> Self {
+        Self {
+            lasting: Mappings::default(),
+            generated: Mappings::default(),
+            unclaimed: FxHashMap::default(),
+            unmapped: None,
+            unknown: Module::named(CodeKind::Kernel, UNKNOWN, UNKNOWN, None),
+        }
+    }
+}
+
+impl Kernel {
+    pub fn map(&mut self, mmap: &Mmap<'_>, recording: &mut Recording) {
+        let path = text::from_bytes(mmap.path);
+        let image = Some(recording.symbolizer.image(mmap));
+        let module = match path.rsplit('/').next().and_then(|file| file.split_once(".ko")) {
+            _ if path.starts_with(KERNEL) || path.starts_with("__entry_SYSCALL") => {
+                Module::named(CodeKind::Kernel, KERNEL, KERNEL, image)
+            }
+            Some((name, _)) => Module::named(
+                CodeKind::Kernel,
+                &format!("[{}]", name.replace('-', "_")),
+                &path,
+                image,
+            ),
+            None => Module::named(CodeKind::Kernel, &path, &path, image),
+        };
+        let end = mmap.start.saturating_add(mmap.len);
+        self.lasting.insert(Mapping {
+            start: mmap.start,
+            end,
+            offset: mmap.start,
+            module,
+            jit: false,
+        });
+    }
+
+    pub fn add_symbol(&mut self, symbol: &Ksymbol<'_>, tid: u32) {
+        let (start, end) = (symbol.address, symbol.address.saturating_add(symbol.len.into()));
+        let name = text::from_bytes(symbol.name);
+        if symbol.unregister {
+            // A record that comes late must not withdraw the code that has taken the place.
+            if self
+                .generated
+                .find(start)
+                .is_some_and(|old| old.start == start && *old.module.name == *name)
+            {
+                self.generated.remove(start, start.saturating_add(1));
+            }
+            return;
+        }
+        // An address of 0 was hidden by kptr_restrict.
+        if start == 0 {
+            return;
+        }
+        let is_program = name.starts_with("bpf_prog_");
+        let name: Arc<str> = name.into();
+        let module = Arc::new(Module {
+            kind: if is_program { CodeKind::Bpf } else { CodeKind::Kernel },
+            path: name.clone(),
+            name,
+            image: None,
+            function: Some(BpfFunction {
+                address: start,
+                len: symbol.len,
+                program: OnceLock::new(),
+            }),
+        });
+        if is_program {
+            self.unclaimed.entry(tid).or_default().push(module.clone());
+        }
+        // Whatever it overlaps has been freed, even if the record that said so is missing.
+        self.generated.remove(start, end);
+        self.generated.insert(Mapping { start, end, offset: start, module, jit: false });
+        if self.lasting.find(start).is_some() {
+            self.lasting.forget_resolved();
+        }
+    }
+
+    /// Gives a program the functions that its loader has just announced.
+    pub fn claim(&mut self, event: &BpfEvent, tid: u32, recording: &Recording) {
+        let announced = self.unclaimed.remove(&tid).unwrap_or_default();
+        let saved = recording.bpf.program(event.id).map(|program| &program.functions);
+        let saved =
+            saved.filter(|functions| functions.iter().any(|function| function.address != 0));
+        for function in announced.iter().filter_map(|module| module.function.as_ref()) {
+            if saved.is_none_or(|saved| saved.iter().any(|saved| saved.address == function.address))
+            {
+                let _ = function.program.set(event.id);
+            }
+        }
+    }
+
+    /// After a loss, the next program's record may not be the one that these were waiting for.
+    pub fn records_lost(&mut self) {
+        self.unclaimed.clear();
+    }
+
+    #[inline]
+    pub fn locate(
+        &mut self,
+        address: u64,
+        is_return: bool,
+        recording: &mut Recording,
+    ) -> LocationId {
+        match self.lasting.resolved(address, is_return) {
+            Some(location) => location,
+            None => self.locate_new(address, is_return, recording),
+        }
+    }
+
+    fn locate_new(
+        &mut self,
+        address: u64,
+        is_return: bool,
+        recording: &mut Recording,
+    ) -> LocationId {
+        if let Some(mapping) = self.generated.find(address) {
+            return recording.locations.intern(&mapping.module, address, is_return);
+        }
+        if let Some(mapping) = self.lasting.find(address) {
+            let location = recording.locations.intern(&mapping.module, address, is_return);
+            self.lasting.remember(address, is_return, location);
+            return location;
+        }
+        let image = recording.symbolizer.kernel_image();
+        let module = match recording.symbolizer.symbol(image, address) {
+            Some(_) => self.unmapped.get_or_insert_with(|| {
+                Module::named(CodeKind::Kernel, KERNEL, KERNEL, Some(image))
+            }),
+            None => &self.unknown,
+        };
+        recording.locations.intern(module, address, is_return)
+    }
+
+    /// For code of a hypervisor or a guest, of which the recording knows nothing.
+    pub fn unknown(&self, address: u64, recording: &mut Recording) -> LocationId {
+        recording.locations.intern(&self.unknown, address, false)
+    }
+
+    pub fn forget_history(&mut self) {
+        self.lasting.forget_resolved();
+    }
+}

@@ -1,0 +1,176 @@
+//! Follows the records in time order, so that each address is resolved against what was there
+//! when its sample was taken.
+
+mod kernel;
+mod mappings;
+mod resolve;
+mod sample;
+mod tasks;
+mod user;
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use perfdata::record::{kind, misc};
+use perfdata::{Header, Malformed, Reader, Record, SampleId, TimedRecord, text};
+use resolve::Resolver;
+pub use sample::{Sample, StackEntry};
+use symbols::SearchOptions;
+
+use crate::input::{self, Read};
+use crate::{Error, Recording};
+
+#[derive(Default, Clone)]
+pub struct Options {
+    pub search: SearchOptions,
+    /// Objects whose DWARF names the inlined functions of BPF programs.
+    pub bpf_objects: Vec<PathBuf>,
+    /// Leave call chains unresolved, which is much faster.
+    pub leaves_only: bool,
+}
+
+pub struct Replay {
+    pub recording: Recording,
+    batches: Receiver<Read>,
+    resolver: Resolver,
+    position: u64,
+    size: Option<u64>,
+}
+
+impl Replay {
+    /// `path` is a file, a FIFO, a directory from `perf record --threads`, or `-`.
+    pub fn open(path: &Path, options: &Options) -> Result<Self, Error> {
+        let (reader, size) = input::open(path)?;
+        Ok(Self { size, ..Self::new(reader, options)? })
+    }
+
+    pub fn new(reader: Reader, options: &Options) -> Result<Self, Error> {
+        let recording = Recording::new(reader.header().clone(), options)?;
+        let mut replay = Self {
+            recording,
+            batches: input::read_ahead(reader),
+            resolver: Resolver::default(),
+            position: 0,
+            size: None,
+        };
+        replay.set_leaves_only(options.leaves_only);
+        Ok(replay)
+    }
+
+    pub fn set_leaves_only(&mut self, leaves_only: bool) {
+        self.resolver.wants_callers = !leaves_only;
+    }
+
+    /// Bytes read so far, and in all if that is known.
+    pub fn progress(&self) -> (u64, Option<u64>) {
+        (self.position, self.size)
+    }
+
+    /// Replays the next batch of records. Returns false once the recording has ended.
+    pub fn step(&mut self, deliver: impl FnMut(&mut Recording, &Sample<'_>)) -> bool {
+        self.batches.recv().is_ok_and(|read| self.take(read, deliver))
+    }
+
+    /// Like [`Replay::step`], but waits no longer than `timeout` for a live recording.
+    pub fn step_within(
+        &mut self,
+        timeout: Duration,
+        deliver: impl FnMut(&mut Recording, &Sample<'_>),
+    ) -> bool {
+        match self.batches.recv_timeout(timeout) {
+            Ok(read) => self.take(read, deliver),
+            Err(error) => error == RecvTimeoutError::Timeout,
+        }
+    }
+
+    /// Drops all that only past samples need, so that a live view's memory stays flat. Every id of
+    /// a location or a thread becomes invalid, and so does every profile.
+    pub fn forget_history(&mut self) {
+        self.resolver.forget_history();
+        self.recording.forget_history();
+    }
+
+    fn take(&mut self, read: Read, mut deliver: impl FnMut(&mut Recording, &Sample<'_>)) -> bool {
+        let mut batch = match read {
+            Read::Batch { batch, position } => {
+                self.position = position;
+                batch
+            }
+            Read::End(summary) => {
+                self.resolver.flush_deferred(&mut self.recording, &mut deliver);
+                self.recording.summary = summary;
+                return false;
+            }
+        };
+        self.recording.header = batch.header.clone();
+        batch.extensions.drain(..).for_each(|extension| self.recording.add_extension(extension));
+        for record in batch.records() {
+            let taken = if record.raw.kind == kind::SAMPLE {
+                self.resolver.sample(&record, &batch.header, &mut self.recording, &mut deliver)
+            } else {
+                self.side_band(&record, &batch.header, &mut deliver)
+            };
+            if taken.is_err() {
+                self.recording.losses.malformed += 1;
+                self.recording.losses.first_malformed.get_or_insert(record.offset);
+            }
+        }
+        true
+    }
+
+    fn side_band(
+        &mut self,
+        record: &TimedRecord<'_>,
+        header: &Header,
+        deliver: &mut impl FnMut(&mut Recording, &Sample<'_>),
+    ) -> Result<(), Malformed> {
+        let Self { recording, resolver, .. } = self;
+        let attr = &header.events.get(record.event).ok_or(Malformed)?.attr;
+        let cause = SampleId::parse(record.raw.body, attr)?;
+        let flags = record.raw.misc;
+        match Record::parse(record.raw)? {
+            Record::Mmap(_)
+                if matches!(flags & misc::MODE_MASK, misc::GUEST_KERNEL | misc::GUEST_USER) => {}
+            Record::Mmap(mmap) if mmap.in_kernel => resolver.kernel.map(&mmap, recording),
+            Record::Mmap(mmap) => {
+                recording.losses.mappings_timed_out |= flags & misc::PROC_MAP_TIMEOUT != 0;
+                resolver.binaries.map(&mmap, resolver.tasks.process(mmap.pid), recording);
+            }
+            Record::Comm(comm) => resolver.tasks.rename(&comm),
+            Record::Fork(task) => resolver.tasks.fork(&task),
+            Record::Exit(task) => {
+                resolver.complete_deferred(task.tid, None, recording, deliver);
+                resolver.tasks.exit(&task, record.time);
+            }
+            Record::Lost { count, .. } => {
+                recording.losses.lost_records = recording.losses.lost_records.saturating_add(count);
+                resolver.kernel.records_lost();
+            }
+            Record::LostSamples { count } if flags & misc::LOST_SAMPLES_BPF == 0 => {
+                recording.losses.lost_samples = recording.losses.lost_samples.saturating_add(count);
+            }
+            Record::Throttle => recording.losses.throttled += 1,
+            Record::Ksymbol(symbol) => resolver.kernel.add_symbol(&symbol, cause.tid),
+            Record::BpfEvent(event) => {
+                if !event.unload {
+                    resolver.kernel.claim(&event, cause.tid, recording);
+                }
+                let loader = resolver.tasks.thread_id(cause.pid, cause.tid, recording);
+                recording.programs.add_event(
+                    &event,
+                    record.time,
+                    &recording.threads[loader.index()],
+                );
+            }
+            Record::Cgroup { id, path } => {
+                drop(recording.cgroups.insert(id, text::from_bytes(path).into()))
+            }
+            Record::CallchainDeferred { cookie, frames } => {
+                resolver.complete_deferred(cause.tid, Some((cookie, frames)), recording, deliver);
+            }
+            Record::LostSamples { .. } | Record::Other => {}
+        }
+        Ok(())
+    }
+}

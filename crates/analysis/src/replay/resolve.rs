@@ -1,0 +1,277 @@
+//! Turns the sample records of the stream into resolved samples.
+
+use perfdata::attr::field;
+use perfdata::record::misc;
+use perfdata::sample::context;
+use perfdata::{Attr, Header, Malformed, TimedRecord, Words};
+use rustc_hash::FxHashMap;
+use symbols::Unwound;
+
+use super::kernel::Kernel;
+use super::tasks::Tasks;
+use super::user::{At, Binaries};
+use super::{Sample, StackEntry};
+use crate::{LocationId, Recording, waits};
+
+/// The kernel's default limit on the frames of a call chain.
+const DEFAULT_MAX_STACK: usize = 127;
+/// Samples of one thread that may wait for their user frames.
+const MOST_DEFERRED: usize = 1 << 16;
+
+/// A sample whose user frames come in a later record.
+struct Deferred {
+    sample: Sample<'static>,
+    stack: Vec<StackEntry>,
+    raw: Vec<u8>,
+    cookie: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Resolver {
+    pub kernel: Kernel,
+    pub tasks: Tasks,
+    pub binaries: Binaries,
+    pub wants_callers: bool,
+    stack: Vec<StackEntry>,
+    unwound: Vec<u64>,
+    deferred: FxHashMap<u32, Vec<Deferred>>,
+    /// The last value of each counter that samples read, by id and thread.
+    counters: FxHashMap<(u64, u32), u64>,
+}
+
+impl Resolver {
+    #[inline]
+    pub fn sample(
+        &mut self,
+        record: &TimedRecord<'_>,
+        header: &Header,
+        recording: &mut Recording,
+        deliver: &mut impl FnMut(&mut Recording, &Sample<'_>),
+    ) -> Result<(), Malformed> {
+        let event = header.events.get(record.event).ok_or(Malformed)?;
+        let mut raw = perfdata::Sample::parse(record.raw.body, &event.attr)?;
+        let mut mode = record.raw.misc & misc::MODE_MASK;
+        waits::unpack(event, &mut raw, &mut mode);
+
+        let thread = self.tasks.thread_id(raw.pid, raw.tid, recording);
+        let process = self.tasks.process(raw.pid);
+        if mode == misc::USER && process.before_exec.is_some() {
+            process.before_exec = None;
+        }
+        let at = At { process, thread, time: raw.time };
+        let mut walk =
+            Walk { kernel: &mut self.kernel, binaries: &mut self.binaries, at, recording };
+        let leaf = walk.locate(mode, raw.ip, false);
+        self.stack.clear();
+        let mut cookie = None;
+        if self.wants_callers {
+            cookie = walk.chain(raw.callchain, mode, &event.attr, &mut self.stack);
+            if raw.regs_abi != 0 && event.attr.samples(field::STACK_USER) {
+                walk.unwind(&raw, &event.attr, &mut self.unwound, &mut self.stack);
+            }
+        }
+
+        recording.losses.samples += 1;
+        if raw.time != 0 && raw.time < waits::MADE_UP_TIME {
+            let (first, last) = recording.sample_span.unwrap_or((raw.time, raw.time));
+            recording.sample_span = Some((first.min(raw.time), last.max(raw.time)));
+        }
+        let perfdata::Sample { time, cpu, cgroup, period, ip, weight, addr, .. } = raw;
+        let sample = Sample {
+            event: record.event,
+            time,
+            thread,
+            cpu,
+            cgroup,
+            period,
+            ip,
+            leaf,
+            stack: &[],
+            weight,
+            addr,
+            raw: &[],
+        };
+        if !event.attr.samples(field::READ) {
+            self.hand_over(sample, &raw, cookie, recording, deliver);
+            return Ok(());
+        }
+        // A sample that reads a group stands for one sample of each member that has counted since.
+        let owner = if event.attr.has(perfdata::attr::flag::INHERIT) { raw.tid } else { 0 };
+        for (id, value) in raw.counters(&event.attr) {
+            let before = self.counters.insert((id, owner), value).unwrap_or(0);
+            let member = if id == raw.id { Some(record.event) } else { header.event_with_id(id) };
+            if let (Some(event), period @ 1..) =
+                (member, value.checked_sub(before).unwrap_or(value))
+            {
+                self.hand_over(
+                    Sample { event, period, ..sample },
+                    &raw,
+                    cookie,
+                    recording,
+                    deliver,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn hand_over(
+        &mut self,
+        sample: Sample<'static>,
+        raw: &perfdata::Sample<'_>,
+        cookie: Option<u64>,
+        recording: &mut Recording,
+        deliver: &mut impl FnMut(&mut Recording, &Sample<'_>),
+    ) {
+        if let Some(cookie) = cookie {
+            let waiting = self.deferred.entry(raw.tid).or_default();
+            if waiting.len() < MOST_DEFERRED {
+                waiting.push(Deferred {
+                    sample,
+                    stack: self.stack.clone(),
+                    raw: raw.raw.to_vec(),
+                    cookie,
+                });
+                return;
+            }
+            recording.losses.deferred_missing += 1;
+        }
+        deliver(recording, &Sample { stack: &self.stack, raw: raw.raw, ..sample });
+    }
+
+    /// Delivers the samples of thread `tid` that were waiting for their user frames.
+    pub fn complete_deferred(
+        &mut self,
+        tid: u32,
+        user_frames: Option<(u64, Words<'_>)>,
+        recording: &mut Recording,
+        deliver: &mut impl FnMut(&mut Recording, &Sample<'_>),
+    ) {
+        for Deferred { sample, mut stack, raw, cookie } in
+            self.deferred.remove(&tid).unwrap_or_default()
+        {
+            match user_frames.filter(|frames| frames.0 == cookie) {
+                Some((_, frames)) => {
+                    let process = self.tasks.process(recording.thread(sample.thread).pid);
+                    let at = At { process, thread: sample.thread, time: sample.time };
+                    let mut walk = Walk {
+                        kernel: &mut self.kernel,
+                        binaries: &mut self.binaries,
+                        at,
+                        recording,
+                    };
+                    walk.chain(frames, misc::USER, &Attr::default(), &mut stack);
+                }
+                None => recording.losses.deferred_missing += 1,
+            }
+            deliver(recording, &Sample { stack: &stack, raw: &raw, ..sample });
+        }
+    }
+
+    pub fn flush_deferred(
+        &mut self,
+        recording: &mut Recording,
+        deliver: &mut impl FnMut(&mut Recording, &Sample<'_>),
+    ) {
+        let mut tids: Vec<u32> = self.deferred.keys().copied().collect();
+        tids.sort_unstable();
+        for tid in tids {
+            self.complete_deferred(tid, None, recording, deliver);
+        }
+    }
+
+    pub fn forget_history(&mut self) {
+        self.kernel.forget_history();
+        self.tasks.forget_history();
+        self.deferred.clear();
+    }
+}
+
+/// Resolves the addresses of one sample.
+struct Walk<'a> {
+    kernel: &'a mut Kernel,
+    binaries: &'a mut Binaries,
+    at: At<'a>,
+    recording: &'a mut Recording,
+}
+
+impl Walk<'_> {
+    #[inline(always)]
+    fn locate(&mut self, mode: u16, address: u64, is_return: bool) -> LocationId {
+        match mode {
+            misc::USER => self.binaries.locate(&mut self.at, address, is_return, self.recording),
+            misc::KERNEL => self.kernel.locate(address, is_return, self.recording),
+            _ => self.kernel.unknown(address, self.recording),
+        }
+    }
+
+    /// Returns the cookie of the user frames, if they are deferred.
+    #[inline]
+    fn chain(
+        &mut self,
+        chain: Words<'_>,
+        mut mode: u16,
+        attr: &Attr,
+        out: &mut Vec<StackEntry>,
+    ) -> Option<u64> {
+        let mut is_return = false;
+        let mut words = chain.iter();
+        while let Some(address) = words.next() {
+            if address < context::LOWEST {
+                out.push(StackEntry {
+                    address,
+                    location: self.locate(mode, address, is_return),
+                    unwound: false,
+                });
+                is_return = true;
+                continue;
+            }
+            is_return = false;
+            mode = match address {
+                context::KERNEL => misc::KERNEL,
+                context::USER => misc::USER,
+                context::USER_DEFERRED => return words.next(),
+                _ => misc::HYPERVISOR,
+            };
+        }
+        let limit = if attr.sample_max_stack == 0 {
+            DEFAULT_MAX_STACK
+        } else {
+            attr.sample_max_stack.into()
+        };
+        self.recording.losses.stacks_at_limit += u64::from(out.len() == limit);
+        None
+    }
+
+    fn unwind(
+        &mut self,
+        raw: &perfdata::Sample<'_>,
+        attr: &Attr,
+        addresses: &mut Vec<u64>,
+        out: &mut Vec<StackEntry>,
+    ) {
+        if raw.callchain.iter().any(|word| word == context::USER) {
+            return;
+        }
+        let mappings = &self.at.process.mappings;
+        let find = |address| {
+            mappings
+                .find(address)
+                .and_then(|found| Some((found.module.image?, found.offset_of(address))))
+        };
+        addresses.clear();
+        match self.recording.symbolizer.unwind(raw, attr, &find, addresses) {
+            Unwound::Whole => {}
+            Unwound::StackCopyTooShort => self.recording.losses.stack_copies_too_short += 1,
+            Unwound::Stopped => self.recording.losses.stacks_not_unwound += 1,
+        }
+        for (index, &address) in addresses.iter().enumerate() {
+            out.push(StackEntry {
+                address,
+                location: self.locate(misc::USER, address, index > 0),
+                unwound: true,
+            });
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! From an address in a process to a place in a binary.
+
+use std::sync::Arc;
+
+use perfdata::record::{Mmap, PROT_EXEC};
+use perfdata::text;
+use rustc_hash::FxHashMap;
+use symbols::ImageId;
+
+use super::mappings::Mapping;
+use super::tasks::Process;
+use crate::{CodeKind, LocationId, Module, Recording, ThreadId, UNKNOWN};
+
+const ANONYMOUS: [&str; 8] =
+    ["//anon", "/dev/zero", "/anon_hugepage", "[anon", "[stack", "[heap]", "/SYSV", "/memfd:"];
+
+/// One module for each binary, whichever processes map it.
+pub(super) struct Binaries {
+    by_image: FxHashMap<ImageId, Arc<Module>>,
+    unknown: Arc<Module>,
+}
+
+impl Default for Binaries {
+    fn default() -> Self {
+        Self {
+            by_image: FxHashMap::default(),
+            unknown: Module::named(CodeKind::User, UNKNOWN, UNKNOWN, None),
+        }
+    }
+}
+
+impl Binaries {
+    pub fn map(&mut self, mmap: &Mmap<'_>, process: &mut Process, recording: &mut Recording) {
+        let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.len));
+        let path = text::from_bytes(mmap.path);
+        let has_build_id = matches!(mmap.file, perfdata::record::FileId::BuildId(_));
+        let anonymous = !has_build_id
+            && (path.is_empty() || ANONYMOUS.iter().any(|prefix| path.starts_with(prefix)));
+        let (module, offset, jit) = if mmap.protection & PROT_EXEC == 0 {
+            (self.unknown.clone(), start, false)
+        } else if anonymous {
+            (jit_module(mmap.pid, None), start, true)
+        } else {
+            let image = recording.symbolizer.image(mmap);
+            let name = path.rsplit('/').next().unwrap_or_default();
+            let module = self
+                .by_image
+                .entry(image)
+                .or_insert_with(|| Module::named(CodeKind::User, name, &path, Some(image)));
+            (module.clone(), mmap.offset, false)
+        };
+        process.mappings.insert(Mapping { start, end, offset, module, jit });
+    }
+
+    #[inline]
+    pub fn locate(
+        &mut self,
+        at: &mut At<'_>,
+        address: u64,
+        is_return: bool,
+        recording: &mut Recording,
+    ) -> LocationId {
+        match at.process.mappings.resolved(address, is_return) {
+            Some(location) => location,
+            None => self.locate_new(at, address, is_return, recording),
+        }
+    }
+
+    fn locate_new(
+        &mut self,
+        at: &mut At<'_>,
+        address: u64,
+        is_return: bool,
+        recording: &mut Recording,
+    ) -> LocationId {
+        let Some(mapping) = at.process.mappings.find(address) else {
+            return match at.process.before_exec.as_ref().and_then(|mappings| mappings.find(address))
+            {
+                Some(old) => {
+                    recording.locations.intern(&old.module, old.offset_of(address), is_return)
+                }
+                None => recording.locations.intern(&self.unknown, address, is_return),
+            };
+        };
+        if mapping.jit {
+            let thread = &recording.threads[at.thread.index()];
+            let Some((image, offset)) =
+                recording.symbolizer.jit_code(thread.pid, &thread.comm, address, at.time)
+            else {
+                return recording.locations.intern(&mapping.module, address, is_return);
+            };
+            let module =
+                self.by_image.entry(image).or_insert_with(|| jit_module(thread.pid, Some(image)));
+            return recording.locations.intern(module, offset, is_return);
+        }
+        let location =
+            recording.locations.intern(&mapping.module, mapping.offset_of(address), is_return);
+        at.process.mappings.remember(address, is_return, location);
+        location
+    }
+}
+
+/// Whose address it is, and when.
+pub(super) struct At<'a> {
+    pub process: &'a mut Process,
+    pub thread: ThreadId,
+    pub time: u64,
+}
+
+fn jit_module(pid: u32, image: Option<ImageId>) -> Arc<Module> {
+    Module::named(
+        CodeKind::User,
+        &format!("[JIT] tid {pid}"),
+        &format!("/tmp/perf-{pid}.map"),
+        image,
+    )
+}
