@@ -1,6 +1,7 @@
 //! The flags that every command that reads a recording shares.
 
 mod progress;
+pub mod view;
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};

@@ -1,0 +1,1 @@
+//! The flags that choose between time on the CPU, off it, or both.
