@@ -1,0 +1,61 @@
+//! The arm64 guest makes a recording, and `make test-kernels` then opens it on the host.
+
+use std::path::{Path, PathBuf};
+
+use super::column;
+use crate::support::{Ran, Scratch, guest, succeed, workload};
+
+/// Runs perfbee with `home` as its folder and its home, so that the build-id cache travels too.
+fn perfbee(home: &Path, args: &[&str]) -> Ran {
+    succeed(Scratch::new().perfbee(args).current_dir(home).env("HOME", home))
+}
+
+fn has_whole_dwarf_stacks(home: &Path) -> String {
+    let script = perfbee(home, &["script", "-i", "dwarf.data", "--json"]);
+    let mut in_heavy = 0;
+    for sample in script.json_lines() {
+        let stack = sample["stack"].as_array().unwrap();
+        let symbols: Vec<_> = stack.iter().map(|frame| frame["symbol"].as_str()).collect();
+        if symbols.first() == Some(&Some("heavy")) {
+            assert!(symbols.starts_with(&["heavy", "work", "main"].map(Some)), "{symbols:?}");
+            assert!(stack[0]["file"].as_str().unwrap().ends_with("spin.c"), "{sample}");
+            in_heavy += 1;
+        }
+    }
+    assert!(in_heavy >= 20, "{in_heavy} samples in heavy()");
+    perfbee(home, &["script", "-i", "dwarf.data", "-F", "time,ip,sym"]).stdout
+}
+
+fn has_bpf_source_and_disassembly(home: &Path) -> String {
+    let report = perfbee(home, &["report", "-i", "bpf.data", "--sort", "srcline", "--json"]).json();
+    assert!(column(&report, "srcline")[0].contains("three_lines.bpf.c:"), "{report}");
+    let name = "first_sub_function_of_three";
+    let listing = perfbee(home, &["annotate", "-i", "bpf.data", "--stdio", name]).stdout;
+    for part in ["FIRST_COST", "stp", "x29"] {
+        assert!(listing.contains(part), "no {part} in {listing}");
+    }
+    listing
+}
+
+#[test]
+fn records_for_another_machine() {
+    if guest().as_deref() != Some("arm64") {
+        skip!("needs-arm64");
+    }
+    let home = PathBuf::from(std::env::var_os("PERFBEE_GUEST_OUT").unwrap());
+    let record = |args: &[&str]| perfbee(&home, &[&["record", "-e", "cpu-clock"], args].concat());
+    let spin = workload("spin_no_frame_pointers");
+    record(&["-F", "199", "--call-graph", "dwarf", "-o", "dwarf.data", "--", &spin, "1000"]);
+    record(&["-F", "499", "-o", "bpf.data", "--", &workload("bpf_run"), "three_lines", "2000"]);
+    std::fs::write(home.join("stacks.txt"), has_whole_dwarf_stacks(&home)).unwrap();
+    std::fs::write(home.join("listing.txt"), has_bpf_source_and_disassembly(&home)).unwrap();
+}
+
+#[test]
+fn opens_here_as_it_did_there() {
+    let Some(home) = std::env::var_os("PERFBEE_ARM64_OUT") else { skip!("needs-arm64") };
+    let home = PathBuf::from(home);
+    let there = |name| std::fs::read_to_string(home.join(name)).unwrap();
+    assert_eq!(has_whole_dwarf_stacks(&home), there("stacks.txt"));
+    assert_eq!(has_bpf_source_and_disassembly(&home), there("listing.txt"));
+}
