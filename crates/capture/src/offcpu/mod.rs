@@ -1,6 +1,71 @@
 //! Time that threads spend off the CPU.
 
+mod doorbells;
+mod ledger;
+mod messages;
+mod parked;
+mod programs;
+mod samples;
+mod source;
+
+#[allow(clippy::undocumented_unsafe_blocks)]
+mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/offcpu.skel.rs"));
+}
+
+use std::time::Duration;
+
+pub use source::OffCpu;
+
+use crate::probe::{Cause, Finding};
+use crate::record::CallGraph;
+
+/// How a program gets to run in a thread that has just resumed, to take its stacks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    /// `sched_exit_tp`, since Linux 6.16.
+    Tracepoint,
+    /// An interrupt that the CPU sends itself for each sample.
+    Interrupt,
+}
+
+impl Method {
+    fn best() -> Self {
+        if crate::bpf::load::has_tracepoint("sched_exit_tp") {
+            Self::Tracepoint
+        } else {
+            Self::Interrupt
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Settings {
+    /// Waits this long are each a sample. Shorter ones give one sample for this much of their time.
+    pub threshold: Duration,
+    pub wakers: bool,
+    /// `None` is the best that the kernel has.
+    pub method: Option<Method>,
+}
+
+impl Settings {
+    pub const DEFAULT_THRESHOLD: Duration = Duration::from_millis(1);
+}
+
 /// Tries each feature of this module, for `doctor`. It leaves nothing behind.
-pub fn probe() -> Vec<crate::probe::Finding> {
-    Vec::new()
+pub fn probe() -> Vec<Finding> {
+    const FEATURE: &str = "off-cpu";
+    let settings = Settings { threshold: Settings::DEFAULT_THRESHOLD, wakers: true, method: None };
+    let attached = programs::Programs::load(&settings, CallGraph::FramePointers, true)
+        .and_then(|mut programs| programs.attach());
+    vec![match attached {
+        Err(error) => Finding::unavailable(FEATURE, Cause { detail: error.cause, fix: error.fix }),
+        Ok(()) if Method::best() == Method::Tracepoint => {
+            Finding::works(FEATURE, "stacks are taken as a thread resumes, from sched_exit_tp")
+        }
+        Ok(()) => {
+            let detail = "this kernel lacks sched_exit_tp, so each sampled wait costs an interrupt";
+            Finding::fallback(FEATURE, Cause { detail: detail.into(), fix: None })
+        }
+    }]
 }

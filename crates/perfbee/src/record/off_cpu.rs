@@ -1,13 +1,64 @@
 //! The flags of `record` that are about time off the CPU.
 
+use std::time::Duration;
+
+use capture::offcpu::{Method, OffCpu, Settings};
 use capture::record::{Options, Source};
 
 #[derive(clap::Args, Default, Clone)]
-#[group(id = "off_cpu")]
-pub struct Args {}
+#[group(id = "off_cpu_flags")]
+pub struct Args {
+    /// Also record the time that threads spend blocked or waiting for a CPU
+    #[arg(long)]
+    off_cpu: bool,
+
+    /// Waits this long are each a sample, and shorter ones are sampled: ms, or 50us, 2s [default: 1]
+    #[arg(long, value_name = "TIME", requires = "off_cpu", value_parser = parse_wait)]
+    off_cpu_thresh: Option<Duration>,
+
+    /// Also record the thread or interrupt that ended each wait, with its stack
+    #[arg(long, requires = "off_cpu")]
+    wakers: bool,
+
+    /// How to reach a thread that resumes [default: auto]
+    #[arg(long, value_name = "METHOD", requires = "off_cpu")]
+    off_cpu_capture: Option<Capture>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Capture {
+    Auto,
+    Tracepoint,
+    Interrupt,
+}
 
 impl Args {
-    pub fn source(&self, _options: &Options) -> anyhow::Result<Option<Box<dyn Source>>> {
-        Ok(None)
+    pub fn source(&self, options: &Options) -> anyhow::Result<Option<Box<dyn Source>>> {
+        if !self.off_cpu {
+            return Ok(None);
+        }
+        let settings = Settings {
+            threshold: self.off_cpu_thresh.unwrap_or(Settings::DEFAULT_THRESHOLD),
+            wakers: self.wakers,
+            method: match self.off_cpu_capture {
+                None | Some(Capture::Auto) => None,
+                Some(Capture::Tracepoint) => Some(Method::Tracepoint),
+                Some(Capture::Interrupt) => Some(Method::Interrupt),
+            },
+        };
+        Ok(Some(Box::new(OffCpu::new(&settings, options)?)))
     }
+}
+
+/// Reads the length of a wait. A bare number is milliseconds, as in perf.
+pub fn parse_wait(text: &str) -> Result<Duration, String> {
+    const LONGEST_NS: f64 = 3600e9;
+    let units = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("", 1e6)];
+    let nanoseconds = units
+        .iter()
+        .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale));
+    nanoseconds
+        .filter(|nanoseconds| (0.0..=LONGEST_NS).contains(nanoseconds))
+        .map(|nanoseconds| Duration::from_nanos(nanoseconds.round() as u64))
+        .ok_or_else(|| "expected a time of up to an hour, such as 0.5 (ms), 50us or 2s".into())
 }

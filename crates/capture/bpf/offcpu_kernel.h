@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// What the off-CPU programs read from the scheduler's structures, on every kernel since 5.10.
+#pragma once
+#include "base.h"
+
+#define TASK_DEAD 0x80
+#define PF_EXITING 0x4
+#define PF_KTHREAD 0x200000
+
+enum cgroup_subsys_id { cpu_cgrp_id, perf_event_cgrp_id };
+enum bpf_func_id { BPF_FUNC_task_pt_regs = 175 };
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct upid {
+	int nr;
+	void *ns;
+};
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+};
+struct kernfs_node {
+	u64 id;
+};
+struct cgroup {
+	struct kernfs_node *kn;
+};
+struct cgroup_subsys_state {
+	struct cgroup *cgroup;
+	struct cgroup_subsys_state *parent;
+};
+struct css_set {
+	struct cgroup_subsys_state *subsys[1];
+	struct cgroup *dfl_cgrp;
+};
+struct cfs_rq {
+	int throttle_count;
+	u64 throttled_clock_pelt_time;
+	u64 throttled_clock_task_time;
+};
+struct sched_entity {
+	struct cfs_rq *cfs_rq;
+};
+struct task_struct {
+	unsigned int __state;
+	long state;
+	void *stack;
+	unsigned int flags;
+	int on_cpu;
+	struct sched_entity se;
+	unsigned in_iowait : 1;
+	int pid;
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+	char comm[16];
+	struct css_set *cgroups;
+};
+struct pt_regs___size {
+	int unused;
+};
+struct bpf_iter_meta {
+	struct seq_file *seq;
+};
+struct bpf_iter__task {
+	struct bpf_iter_meta *meta;
+	struct task_struct *task;
+};
+#pragma clang attribute pop
+
+// 0 while the task can run.
+static __always_inline long task_state(struct task_struct *task)
+{
+	if (bpf_core_field_exists(task->__state))
+		return task->__state;
+	return task->state;
+}
+
+// Whether a task that is leaving the CPU goes to sleep, rather than back to the run queue.
+static __always_inline bool goes_to_sleep(bool preempted, struct task_struct *task)
+{
+	return !preempted && task_state(task) != 0;
+}
+
+// The cgroup that perf's samples and -G mean: that of the perf_event controller.
+static __always_inline struct cgroup_subsys_state *perf_cgroup(struct task_struct *task)
+{
+	struct cgroup_subsys_state *css = 0;
+	struct css_set *set;
+	u64 index;
+
+	if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, perf_event_cgrp_id))
+		return 0;
+	index = bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id);
+	set = BPF_CORE_READ(task, cgroups);
+	bpf_probe_read_kernel(&css, sizeof(css), (void *)&set->subsys + index * sizeof(css));
+	return css;
+}
+
+static __always_inline u64 cgroup_id(struct cgroup_subsys_state *css)
+{
+	return BPF_CORE_READ(css, cgroup, kn, id);
+}
+
+// Whether the task's cgroup, or one above it, has used up its CPU quota.
+static __always_inline bool is_throttled(struct task_struct *task)
+{
+	if (!bpf_core_field_exists(task->se.cfs_rq->throttle_count))
+		return false;
+	return task->se.cfs_rq->throttle_count > 0;
+}
+
+// How long the task's queue has been throttled in all.
+static __always_inline u64 throttled_time(struct task_struct *task)
+{
+	if (bpf_core_field_exists(task->se.cfs_rq->throttled_clock_pelt_time))
+		return task->se.cfs_rq->throttled_clock_pelt_time;
+	if (bpf_core_field_exists(task->se.cfs_rq->throttled_clock_task_time))
+		return task->se.cfs_rq->throttled_clock_task_time;
+	return 0;
+}
+
+static __always_inline u64 queue_of(struct task_struct *task)
+{
+	if (!bpf_core_field_exists(task->se.cfs_rq))
+		return 0;
+	return (u64)task->se.cfs_rq;
+}

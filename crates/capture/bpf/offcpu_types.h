@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// What offcpu.bpf.c keeps and sends. The Rust side is generated from these.
+#pragma once
+#include "base.h"
+
+#define MAX_FRAMES 127
+#define FRAME_BYTES (MAX_FRAMES * 8)
+// The registers at the start of `struct pt_regs`, up to the stack pointer or the program counter.
+#if defined(__TARGET_ARCH_arm64)
+#define SAVED_REGISTERS 33
+#define SP_INDEX 31
+#define IP_INDEX 32
+#else
+#define SAVED_REGISTERS 21
+#define SP_INDEX 19
+#define IP_INDEX 16
+#endif
+
+// These index the arrays below.
+enum thread_state { BLOCKED, RUNNABLE, RUNNING };
+
+enum follow { FOLLOW_NOTHING, FOLLOW_COMMAND, FOLLOW_PROCESSES, FOLLOW_THREADS, FOLLOW_ALL, FOLLOW_CGROUPS };
+
+// What one run of the task iterator does.
+enum pass { PASS_ADOPT, PASS_TOTALS, PASS_LAST };
+
+enum message_kind { MESSAGE_WAIT, MESSAGE_WAKER, MESSAGE_TOTALS };
+
+// The low bits of a wait's ADDR: see `perfdata::extension::wait_flag`.
+enum wait_flag { WAIT_IO = 1, WAIT_QUOTA = 2, WAIT_CUT = 4 };
+
+// Picks among the short waits of one state.
+struct sampler {
+	// Time in short waits that no sample stands for yet.
+	u64 carry;
+	// The wait during which `carry` reaches this is the next sample.
+	u64 gap;
+	// Time whose samples could not be written.
+	u64 lost;
+	// Waits so far, counted only up to FIRST_WAITS.
+	u64 seen;
+};
+
+// The totals and `unaccounted` add up to `since - start`, except while they are being changed.
+struct thread {
+	u64 start;
+	u64 since;
+	u64 total[3];
+	u64 unaccounted;
+	// The length of the sleep that this wait for a CPU follows.
+	u64 slept;
+	u64 waker_cookie;
+	u64 queue;
+	u64 throttled_before;
+	struct sampler sampler[2];
+	u32 pid;
+	u32 tid;
+	u32 state;
+	u32 flags;
+};
+
+struct identity {
+	u32 pid;
+	u32 tid;
+	u64 cgroup;
+	u8 comm[16];
+};
+
+// A wait or a waker. The kernel frames, the user frames and the copied stack follow.
+struct stack_message {
+	u32 kind;
+	u32 cpu;
+	u64 time;
+	// With `start`, names the thread whatever becomes of its id.
+	u64 task;
+	u64 start;
+	u64 length[2];
+	u64 period[2];
+	u64 cookie;
+	struct identity who;
+	struct identity holder;
+	u32 holder_is_idle;
+	u32 flags;
+	u32 kernel_bytes;
+	u32 user_bytes;
+	u32 stack_bytes;
+	u32 has_registers;
+	u64 registers[33];
+};
+
+struct totals_message {
+	u32 kind;
+	u32 cpu;
+	u64 time;
+	u64 task;
+	struct thread thread;
+	struct identity who;
+};
+
+// From the last pass, for a thread that is off the CPU: follows its totals.
+struct parked_stack {
+	u32 kernel_bytes;
+	u32 has_registers;
+	u64 registers[33];
+	u64 frames[MAX_FRAMES];
+};
+
+struct losses {
+	// Threads that found the table full.
+	u64 unfollowed_threads;
+	u64 samples;
+	u64 wakers;
+	// Threads whose last totals found the ring full, and the time that no sample of theirs holds.
+	u64 departures;
+	u64 departed_time[2];
+	u64 failed_interrupts;
+};

@@ -1,0 +1,206 @@
+//! Loading and driving `offcpu.bpf.c`.
+
+use std::io::Read;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fs, io, ptr};
+
+use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
+use libbpf_rs::{Iter, MapCore, MapFlags, RingBuffer, RingBufferBuilder};
+use rustix::event::{Timespec, epoll};
+
+use super::doorbells::{self, Doorbell};
+use super::messages::{Plain, StackMessage, Thread};
+pub use super::skeleton::types::pass as Pass;
+use super::skeleton::types::{follow, losses};
+use super::skeleton::{OffcpuSkel, OffcpuSkelBuilder};
+use super::{Method, Settings};
+use crate::bpf::{Error, load};
+use crate::record::CallGraph;
+use crate::target::Scope;
+
+const PAGE: u32 = 4096;
+const FRAME_BYTES: u32 = 127 * 8;
+/// Room for threads beyond those that the machine has at the start.
+const SPARE_THREADS: u32 = 32_768;
+
+pub struct Programs {
+    skeleton: OffcpuSkel<'static>,
+    ring: RingBuffer<'static>,
+    /// Messages from the ring, each after its length.
+    inbox: Arc<Mutex<Vec<u8>>>,
+    /// The ring itself is readable whenever it holds anything. This is only after a wake-up.
+    filling: OwnedFd,
+    method: Method,
+    doorbells: Vec<Doorbell>,
+    failed_interrupts: u64,
+}
+
+/// How much of the user stack a sample may hold.
+pub fn stack_limit(call_graph: CallGraph) -> u32 {
+    match call_graph {
+        CallGraph::Dwarf { stack_bytes } => stack_bytes,
+        _ => PAGE,
+    }
+}
+
+fn threads_on_machine() -> u32 {
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    load.split([' ', '/']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
+impl Programs {
+    pub fn load(settings: &Settings, call_graph: CallGraph, inherit: bool) -> Result<Self, Error> {
+        load::prepare()?;
+        let method = settings.method.unwrap_or_else(Method::best);
+        if method == Method::Tracepoint && Method::best() != method {
+            let fix = Some("--off-cpu-capture auto");
+            return Err(Error::new("this kernel has no sched_exit_tp tracepoint", fix));
+        }
+        let cpus = crate::cpus::possible()?.last().map_or(1, |last| last + 1);
+        let dwarf = matches!(call_graph, CallGraph::Dwarf { .. });
+        let stack_limit = stack_limit(call_graph);
+        let ring_megabytes = (cpus / 2).next_power_of_two().clamp(8, 32) << u32::from(dwarf);
+        let ring_bytes = ring_megabytes << 20;
+
+        // The skeleton borrows a place for one pointer.
+        let mut open =
+            OffcpuSkelBuilder::default().open(Box::leak(Box::new(MaybeUninit::uninit())))?;
+        if let Some(constants) = open.maps.rodata_data.as_deref_mut() {
+            constants.threshold = settings.threshold.as_nanos() as u64;
+            constants.wakers = settings.wakers;
+            constants.inherit = inherit;
+            constants.by_interrupt = method == Method::Interrupt;
+            constants.frame_pointers = !dwarf;
+            constants.stack_limit = stack_limit;
+            constants.ring_bytes = ring_bytes.into();
+            constants.kernel_stack_bytes = rustix::param::page_size().max(16_384) as u64;
+        }
+        let draft_bytes = size_of::<StackMessage>() as u32 + 2 * FRAME_BYTES + stack_limit + PAGE;
+        open.maps.drafts.set_value_size(draft_bytes)?;
+        open.maps.drafts.set_max_entries(2 * cpus)?;
+        open.maps.doorbells.set_max_entries(cpus)?;
+        open.maps.ring.set_max_entries(ring_bytes)?;
+        open.maps.threads.set_max_entries(threads_on_machine() + SPARE_THREADS)?;
+        open.progs.perfbee_resume.set_autoload(method == Method::Tracepoint);
+        open.progs.perfbee_irq.set_autoload(method == Method::Interrupt);
+        open.progs.perfbee_waking.set_autoload(settings.wakers);
+        let skeleton = open.load()?;
+
+        let inbox = Arc::new(Mutex::new(Vec::new()));
+        let filled = Arc::clone(&inbox);
+        let mut ring = RingBufferBuilder::new();
+        ring.add(&skeleton.maps.ring, move |message: &[u8]| {
+            let mut inbox = filled.lock().unwrap_or_else(PoisonError::into_inner);
+            inbox.extend_from_slice(&message.len().to_ne_bytes());
+            inbox.extend_from_slice(message);
+            // One ringful holds all that was there at the start. Writers could keep us for ever.
+            -i32::from(inbox.len() > ring_bytes as usize)
+        })?;
+        let ring = ring.build()?;
+        let filling = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(io::Error::from)?;
+        let on_wake_up = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        epoll::add(&filling, &skeleton.maps.ring, epoll::EventData::new_u64(0), on_wake_up)
+            .map_err(io::Error::from)?;
+        let doorbells = Vec::new();
+        Ok(Self { skeleton, ring, inbox, filling, method, doorbells, failed_interrupts: 0 })
+    }
+
+    pub fn attach(&mut self) -> Result<(), Error> {
+        if self.method == Method::Interrupt {
+            self.doorbells = doorbells::install(&self.skeleton.maps.doorbells)?;
+        }
+        Ok(self.skeleton.attach()?)
+    }
+
+    pub fn detach(&mut self) {
+        self.skeleton.links = Default::default();
+    }
+
+    /// Starts to follow the threads of `scope`.
+    pub fn follow(&mut self, scope: &Scope) -> Result<(), Error> {
+        let widened = |ids: &[u32]| ids.iter().map(|&id| u64::from(id)).collect();
+        let (what, ids): (_, Vec<u64>) = match scope {
+            Scope::Command { pid } => (follow::FOLLOW_COMMAND, widened(&[*pid])),
+            Scope::Processes(pids) => (follow::FOLLOW_PROCESSES, widened(pids)),
+            Scope::Threads(tids) => (follow::FOLLOW_THREADS, widened(tids)),
+            Scope::Machine { cpus: Some(_), .. } => {
+                let cause = "a blocked thread is on no CPU, so -C cannot select it";
+                return Err(Error::new(cause, Some("-a in place of -C")));
+            }
+            Scope::Machine { cgroups, .. } => {
+                let named = cgroups.iter().filter(|path| !path.as_os_str().is_empty());
+                let ids = named.map(|path| fs::metadata(path).map(|folder| folder.ino()));
+                let ids = ids.collect::<io::Result<Vec<_>>>()?;
+                (if ids.is_empty() { follow::FOLLOW_ALL } else { follow::FOLLOW_CGROUPS }, ids)
+            }
+        };
+        for id in ids {
+            self.skeleton.maps.targets.update(&id.to_ne_bytes(), &[1], MapFlags::ANY)?;
+        }
+        if let Some(globals) = self.skeleton.maps.bss_data.as_deref_mut() {
+            globals.follow = what;
+        }
+        self.attach()?;
+        self.visit_tasks(Pass::PASS_ADOPT).map(drop)
+    }
+
+    /// Runs the iterator over every task, and returns what it wrote.
+    pub fn visit_tasks(&mut self, pass: Pass) -> Result<Vec<u8>, Error> {
+        if let Some(globals) = self.skeleton.maps.bss_data.as_deref_mut() {
+            globals.pass = pass;
+        }
+        let mut output = Vec::new();
+        if let Some(link) = &self.skeleton.links.perfbee_tasks {
+            let mut tasks = Iter::new(link)?;
+            // The kernel pauses a long silent run with EAGAIN.
+            while let Err(error) = tasks.read_to_end(&mut output) {
+                if error.kind() != io::ErrorKind::WouldBlock {
+                    return Err(error.into());
+                }
+            }
+        }
+        Ok(output)
+    }
+
+    pub fn thread(&self, task: u64) -> Option<Thread> {
+        let value =
+            self.skeleton.maps.threads.lookup(&task.to_ne_bytes(), MapFlags::ANY).ok()??;
+        Thread::take(&mut value.as_slice())
+    }
+
+    pub fn receive(&mut self, mut each: impl FnMut(&[u8])) {
+        let mut events = [MaybeUninit::uninit()];
+        let _ = epoll::wait(&self.filling, &mut events, Some(&Timespec::default()));
+        self.ring.consume_raw();
+        let mut inbox = self.inbox.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut rest = inbox.as_slice();
+        while let Some((len, after)) = rest.split_first_chunk() {
+            let message;
+            (message, rest) = after.split_at(usize::from_ne_bytes(*len));
+            each(message);
+        }
+        inbox.clear();
+    }
+
+    /// A CPU that has come online since the start has no working doorbell.
+    pub fn repair_doorbells(&mut self) -> Result<(), Error> {
+        let failed = self.losses().failed_interrupts;
+        if std::mem::replace(&mut self.failed_interrupts, failed) != failed {
+            self.doorbells = doorbells::install(&self.skeleton.maps.doorbells)?;
+        }
+        Ok(())
+    }
+
+    pub fn losses(&self) -> losses {
+        let globals = self.skeleton.maps.bss_data.as_deref();
+        // SAFETY: it is a reference, read as volatile because the kernel writes there too.
+        globals.map(|globals| unsafe { ptr::read_volatile(&globals.losses) }).unwrap_or_default()
+    }
+
+    pub fn wake_fd(&self) -> BorrowedFd<'_> {
+        self.filling.as_fd()
+    }
+}
