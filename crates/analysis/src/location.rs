@@ -96,6 +96,10 @@ impl Locations {
         &self.all[id.index()]
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = LocationId> + use<> {
+        (0..self.all.len() as u32).map(LocationId)
+    }
+
     pub fn len(&self) -> usize {
         self.all.len()
     }

@@ -1,32 +1,141 @@
 //! BPF programs as wholes: their names, copies, maps and attachments.
 
-use perfdata::extension::{BpfRecord, Notice};
-use perfdata::record::BpfEvent;
-use symbols::bpf::BpfImages;
+mod attribution;
+mod blind_spots;
+mod notices;
+mod summary;
 
-use crate::{Recording, Thread};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+pub use attribution::{MapAccess, innermost, map_access, name, name_at};
+pub(crate) use attribution::{access_at, architecture, call_sites, kernel_function};
+pub(crate) use notices::notices;
+use perfdata::extension::{BpfAttachment, BpfMap, BpfRecord, BpfStats};
+use perfdata::record::BpfEvent;
+use rustc_hash::{FxHashMap, FxHashSet};
+pub use summary::{Grouping, KernelRuns, NotSampled, Summary, TailCall, summarize, tail_calls};
+use symbols::bpf::{BpfImages, CallSites};
+
+use crate::Thread;
+
+/// What a recording says of its programs, apart from their code.
+#[derive(Default)]
+pub struct Programs {
+    lives: FxHashMap<u32, Life>,
+    maps: FxHashMap<u32, BpfMap>,
+    /// For each tail-call table, every slot and program that was seen in it.
+    tables: FxHashMap<u32, BTreeSet<(u32, u32)>>,
+    call_sites: FxHashMap<u32, Arc<CallSites>>,
+}
 
 #[derive(Default)]
-pub struct Programs {}
+struct Life {
+    announced: bool,
+    unloaded: bool,
+    /// How often history was forgotten while the kernel had not announced it.
+    unannounced_for: u8,
+    loader: Option<Loader>,
+    attachments: BTreeSet<BpfAttachment>,
+    stats: Option<BpfStats>,
+    /// The statistics when history was last forgotten.
+    forgotten_stats: Option<BpfStats>,
+}
+
+/// The process that loaded a program.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Loader {
+    pub comm: Arc<str>,
+    /// 0 if it is outside the recorder's pid namespace.
+    pub pid: u32,
+    /// The program is older than the recording, and this process only holds it open.
+    pub inferred: bool,
+}
+
+impl fmt::Display for Loader {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let held = if self.inferred { " (holder)" } else { "" };
+        write!(out, "{}[{}]{held}", self.comm, self.pid)
+    }
+}
 
 impl Programs {
+    pub fn loader(&self, id: u32) -> Option<&Loader> {
+        self.lives.get(&id)?.loader.as_ref()
+    }
+
+    /// Every place that the program was seen attached to.
+    pub fn attachments(&self, id: u32) -> impl Iterator<Item = &BpfAttachment> {
+        self.lives.get(&id).into_iter().flat_map(|life| &life.attachments)
+    }
+
     /// Comes ahead of the timed records that it belongs to.
     pub(crate) fn add_record(&mut self, record: BpfRecord, images: &mut BpfImages) {
-        #[allow(unreachable_patterns)]
         match record {
-            BpfRecord::Program(program) => images.add_program(*program),
+            BpfRecord::Program(program) => {
+                self.life(program.id);
+                self.call_sites.remove(&program.id);
+                images.add_program(*program);
+            }
             BpfRecord::Btf(btf) => images.add_btf(btf),
-            _ => {}
+            BpfRecord::Map(map) => drop(self.maps.insert(map.id, map)),
+            BpfRecord::Attachment(attachment) => {
+                self.life(attachment.program).attachments.insert(attachment);
+            }
+            BpfRecord::Loader(found) => {
+                let known = &mut self.life(found.program).loader;
+                if !found.comm.is_empty() && (known.is_none() || !found.inferred) {
+                    let comm = found.comm.into();
+                    *known = Some(Loader { comm, pid: found.pid, inferred: found.inferred });
+                }
+            }
+            BpfRecord::TailCall(call) if call.program != 0 => {
+                self.tables.entry(call.map).or_default().insert((call.slot, call.program));
+            }
+            BpfRecord::Stats(all) => {
+                all.into_iter().for_each(|stats| self.life(stats.program).stats = Some(stats));
+            }
+            BpfRecord::TailCall(_) | BpfRecord::Totals(_) => {}
         }
     }
 
     /// A load or an unload, in time order. `time` is 0 for a program that was there at the start.
-    pub(crate) fn add_event(&mut self, _event: &BpfEvent, _time: u64, _cause: &Thread) {}
+    pub(crate) fn add_event(&mut self, event: &BpfEvent, time: u64, cause: &Thread) {
+        let life = self.life(event.id);
+        life.announced = true;
+        life.unloaded = event.unload;
+        // A record that the recorder made up names no process.
+        let is_real = !event.unload && time != 0 && cause.pid as i32 > 0;
+        if is_real && life.loader.as_ref().is_none_or(|loader| loader.inferred) {
+            life.loader =
+                Some(Loader { comm: cause.comm.clone(), pid: cause.pid, inferred: false });
+        }
+    }
 
-    /// Drops the programs that are unloaded.
-    pub(crate) fn forget_history(&mut self, _images: &mut BpfImages) {}
-}
+    /// Drops the programs that are unloaded, and starts the statistics of the others anew.
+    pub(crate) fn forget_history(&mut self, images: &mut BpfImages) {
+        self.lives.retain(|&id, life| {
+            life.forgotten_stats = life.stats;
+            // Facts may come a little before the load, and long after the unload.
+            life.unannounced_for = if life.announced { 0 } else { life.unannounced_for + 1 };
+            let is_gone = life.unloaded || life.unannounced_for > 3;
+            if is_gone {
+                images.forget(id);
+            }
+            !is_gone
+        });
+        let used: FxHashSet<u32> =
+            images.programs().flat_map(|program| program.map_ids.iter().copied()).collect();
+        self.maps.retain(|id, _| used.contains(id));
+        self.call_sites.retain(|id, _| self.lives.contains_key(id));
+        self.tables.retain(|id, slots| {
+            slots.retain(|(_, program)| self.lives.contains_key(program));
+            used.contains(id)
+        });
+    }
 
-pub(crate) fn notices(_recording: &mut Recording) -> Vec<Notice> {
-    Vec::new()
+    fn life(&mut self, id: u32) -> &mut Life {
+        self.lives.entry(id).or_default()
+    }
 }

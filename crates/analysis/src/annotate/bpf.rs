@@ -1,0 +1,155 @@
+//! Annotates a BPF program. Its hottest copy lends the instructions, and all are charged to them.
+
+use std::sync::Arc;
+
+use perfdata::extension::BpfProgram;
+use rustc_hash::FxHashMap;
+use symbols::bpf::function_code;
+use symbols::disassemble::{Architecture, disassemble};
+
+use super::lines::{self, Lines};
+use super::{Annotation, Cost, Place, Program, Sites};
+use crate::programs::{self, MapAccess};
+use crate::{Notice, Recording, Total};
+
+/// The name of a map where the copies of a program use maps with different names.
+const DIFFERS: &str = "[differs among copies]";
+
+pub(super) fn fill(
+    annotation: &mut Annotation,
+    recording: &mut Recording,
+    architecture: Architecture,
+    sites: &Sites,
+) {
+    let name = annotation.subject.name.clone();
+    let mut sampled = FxHashMap::<u32, Vec<(u64, Cost)>>::default();
+    for (&location, &cost) in sites {
+        let location = recording.location(location);
+        if let Some(id) = location.module.program() {
+            sampled.entry(id).or_default().push((location.instruction(), cost));
+        }
+    }
+    let ids = copies(recording, &name, &annotation.subject.place);
+    let heat = |id: &u32| {
+        let costs = sampled.get(id).into_iter().flatten().map(|(_, cost)| *cost);
+        (costs.sum::<Cost>().total().period, *id)
+    };
+    let shown = ids.iter().copied().max_by_key(heat);
+    let Some(shown) = shown.and_then(|id| recording.bpf.program(id)).cloned() else {
+        let text = format!(
+            "the code of the BPF program {name} is not in the recording; record as root with \
+             `perfbee record --bpf-capture exact`"
+        );
+        return annotation.notices.push(Notice::note("no-code", text));
+    };
+    annotation.program = Some(Program { kind: shown.kind_name(), tag: shown.tag, ids });
+
+    let names: Vec<_> =
+        (0..shown.functions.len()).map(|at| function_name(recording, &shown, at)).collect();
+    let listed = list(recording, architecture, &shown, &names);
+    let mut functions: Vec<(Arc<str>, Lines)> = names.into_iter().zip(listed).collect();
+    let mut lines_only = Total::default();
+    for (id, costs) in sampled {
+        charge_copy(recording, &shown, id, &costs, &mut functions, &mut lines_only);
+    }
+    if lines_only.samples > 0 {
+        let text = format!(
+            "{} samples are in copies of {name} with other machine code; they count for their \
+             lines, but for no instruction",
+            lines_only.samples
+        );
+        annotation.notices.push(Notice::note("bpf-copies-differ", text));
+    }
+    annotation.functions = functions.into_iter().map(|(name, lines)| lines.finish(name)).collect();
+}
+
+fn copies(recording: &mut Recording, name: &str, place: &Place) -> Vec<u32> {
+    let is_build = |program: &&BpfProgram| {
+        !program.code.is_empty() && *place == Place::Program { tag: Some(program.tag) }
+    };
+    let mut ids: Vec<u32> = recording.bpf.programs().filter(is_build).map(|it| it.id).collect();
+    ids.retain(|&id| *programs::name(recording, id) == *name);
+    ids.sort_unstable();
+    ids
+}
+
+fn function_name(recording: &mut Recording, program: &BpfProgram, index: usize) -> Arc<str> {
+    recording.bpf.function_name(program.id, index).unwrap_or_else(|| match index {
+        0 => programs::name(recording, program.id),
+        _ => format!("function {index}").into(),
+    })
+}
+
+fn list(
+    recording: &mut Recording,
+    architecture: Architecture,
+    program: &BpfProgram,
+    names: &[Arc<str>],
+) -> Vec<Lines> {
+    let sites = programs::call_sites(recording, program.id).unwrap_or_default();
+    let list_function = |(start, bytes): (u64, &[u8])| {
+        let (mut listed, code) =
+            (Lines::default(), start..start.saturating_add(bytes.len() as u64));
+        for decoded in disassemble(architecture, start, bytes) {
+            let mut instruction = lines::describe(&decoded, &code, |target| {
+                let own = program.functions.iter().position(|function| function.address == target);
+                own.map(|at| names[at].clone())
+                    .or_else(|| programs::kernel_function(recording, target))
+            });
+            instruction.map = programs::access_at(recording, &sites, decoded.address)
+                .or_else(|| MapAccess::inlined_at(recording, &sites, decoded.address));
+            listed.add(
+                &recording.bpf.source(program.id, decoded.address),
+                instruction,
+                decoded.len,
+            );
+        }
+        listed
+    };
+    function_code(program).map(list_function).collect()
+}
+
+fn charge_copy(
+    recording: &mut Recording,
+    shown: &BpfProgram,
+    id: u32,
+    costs: &[(u64, Cost)],
+    functions: &mut Vec<(Arc<str>, Lines)>,
+    lines_only: &mut Total,
+) {
+    let Some(copy) = recording.bpf.program(id).cloned() else { return };
+    let alike = layout(&copy).eq(layout(shown));
+    let sites = programs::call_sites(recording, id).unwrap_or_default();
+    for &(address, cost) in costs {
+        let offset = |index: usize| address.wrapping_sub(copy.functions[index].address);
+        let index =
+            (0..copy.functions.len()).find(|&at| offset(at) < copy.functions[at].len.into());
+        let function = index.filter(|_| alike).and_then(|at| Some((at, functions.get_mut(at)?)));
+        if let Some(instruction) = function.and_then(|(at, it)| it.1.charge(offset(at), cost)) {
+            if let Some(map) = &mut instruction.map
+                && programs::access_at(recording, &sites, address).is_some_and(|own| own != *map)
+            {
+                (map.name, map.kind) = (DIFFERS.into(), None);
+            }
+            continue;
+        }
+        // The verifier removes the code that a copy's constants rule out, whole functions too.
+        let name = function_name(recording, &copy, index.unwrap_or(0));
+        let at = functions.iter().position(|(known, _)| *known == name).unwrap_or_else(|| {
+            functions.push((name, Lines::default()));
+            functions.len() - 1
+        });
+        functions[at].1.charge_line(&recording.bpf.source(id, address), cost);
+        lines_only.add(cost.total().samples, cost.total().period);
+    }
+}
+
+/// What must be equal for an offset to mean the same instruction in two copies.
+fn layout(program: &BpfProgram) -> impl Iterator<Item = (u64, u32)> {
+    let offset = |address: u64| {
+        let offsets = program.functions.iter().map(|it| address.wrapping_sub(it.address));
+        offsets.min().unwrap_or(0)
+    };
+    let functions = program.functions.iter().map(|it| (u64::from(it.len), it.instruction));
+    functions.chain(program.lines.iter().map(move |it| (offset(it.address), it.line_and_column)))
+}

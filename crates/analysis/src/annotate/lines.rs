@@ -1,0 +1,103 @@
+//! Sorts a function's instructions under the source lines that they came from.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use symbols::SourceFrame;
+use symbols::disassemble::{self, Flow};
+
+use super::{Cost, Function, Instruction, Line};
+
+type Key = (Option<Arc<str>>, Option<u32>, Option<Arc<str>>, Option<Arc<str>>);
+
+#[derive(Default)]
+pub(super) struct Lines {
+    /// Each with the line number that it is sorted by.
+    lines: Vec<(u32, Line)>,
+    index: FxHashMap<Key, usize>,
+    /// The end of each instruction, and its indices in `lines`.
+    instructions: Vec<(u64, usize, usize)>,
+    own_file: Option<Arc<str>>,
+    last_real_line: u32,
+}
+
+impl Lines {
+    /// Instructions must come in the order of their addresses.
+    pub fn add(&mut self, frames: &[SourceFrame], instruction: Instruction, len: u8) {
+        let line = self.line(frames);
+        let instructions = &mut self.lines[line].1.instructions;
+        self.instructions.push((instruction.offset + u64::from(len), line, instructions.len()));
+        instructions.push(instruction);
+    }
+
+    /// Charges the instruction that covers `offset`, and its line.
+    pub fn charge(&mut self, offset: u64, cost: Cost) -> Option<&mut Instruction> {
+        let covering = self.instructions.partition_point(|&(end, ..)| end <= offset);
+        let &(_, line, index) = self.instructions.get(covering)?;
+        let line = &mut self.lines[line].1;
+        line.cost += cost;
+        line.instructions[index].cost += cost;
+        Some(&mut line.instructions[index])
+    }
+
+    /// Charges a line, but none of its instructions.
+    pub fn charge_line(&mut self, frames: &[SourceFrame], cost: Cost) {
+        let line = self.line(frames);
+        self.lines[line].1.cost += cost;
+    }
+
+    fn line(&mut self, frames: &[SourceFrame]) -> usize {
+        let SourceFrame { function, file, line, text } =
+            frames.first().cloned().unwrap_or_default();
+        let inlined = function.filter(|_| frames.len() > 1);
+        if self.own_file.is_none() {
+            self.own_file = frames.last().and_then(|outermost| outermost.file.clone());
+        }
+        let position = match line {
+            Some(0) => self.last_real_line,
+            line => line.unwrap_or(0),
+        };
+        self.last_real_line = position;
+        let key = (file.clone(), line, text.clone(), inlined.clone());
+        *self.index.entry(key).or_insert_with(|| {
+            self.lines.push((position, Line { file, line, text, inlined, ..Line::default() }));
+            self.lines.len() - 1
+        })
+    }
+
+    pub fn finish(mut self, name: Arc<str>) -> Function {
+        self.lines.sort_by_key(|(position, line)| {
+            (line.file != self.own_file, line.file.clone(), *position, line.line == Some(0))
+        });
+        let lines: Vec<Line> = self.lines.into_iter().map(|(_, line)| line).collect();
+        Function { name, cost: lines.iter().map(|line| line.cost).sum(), lines }
+    }
+}
+
+/// Gives an instruction of the function at `code` the name of its target.
+pub(super) fn describe(
+    decoded: &disassemble::Instruction,
+    code: &Range<u64>,
+    name_of: impl FnOnce(u64) -> Option<Arc<str>>,
+) -> Instruction {
+    let (mut callee, mut jump) = (None, None);
+    let target = match decoded.flow {
+        Flow::Jump(target) if code.contains(&target) => {
+            jump = Some(target - code.start);
+            format!("+{:#x}", target - code.start)
+        }
+        Flow::Call(target) | Flow::Jump(target) => {
+            callee = name_of(target);
+            callee.as_ref().map_or_else(|| format!("{target:#x}"), |name| name.to_string())
+        }
+        Flow::Other => String::new(),
+    };
+    let text = match (target.is_empty(), decoded.text.starts_with("blr ")) {
+        (true, _) => decoded.text.clone(),
+        (false, true) => format!("{} <{target}>", decoded.text),
+        (false, false) => format!("{:<6} {target}", decoded.text),
+    };
+    let offset = decoded.address.wrapping_sub(code.start);
+    Instruction { offset, text, callee, jump, map: None, cost: Cost::default() }
+}

@@ -1,0 +1,100 @@
+//! What every view must say about BPF programs.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use perfdata::extension::Notice;
+
+use super::blind_spots::{self, Exposure};
+use super::{name, name_at};
+use crate::{CodeKind, LocationId, Recording};
+
+/// How many programs a notice names.
+const MOST_NAMED: usize = 3;
+
+pub(crate) fn notices(recording: &mut Recording) -> Vec<Notice> {
+    let mut notices = without_source(recording);
+    notices.extend(hidden(recording));
+    notices
+}
+
+/// The sampled programs whose lines cannot be shown.
+fn without_source(recording: &mut Recording) -> Vec<Notice> {
+    let in_bpf = |id: &LocationId| recording.location(*id).module.kind == CodeKind::Bpf;
+    let sampled: Vec<LocationId> = recording.locations.ids().filter(in_bpf).collect();
+    let (mut not_saved, mut no_btf) = (BTreeSet::new(), BTreeSet::new());
+    for location in sampled {
+        let id = recording.location(location).module.program();
+        let group = match id.and_then(|id| recording.bpf.program(id)) {
+            Some(program) if !program.lines.is_empty() => {
+                if recording.bpf.function_name(program.id, 0).is_some() {
+                    continue;
+                }
+                &mut not_saved
+            }
+            Some(program) if !program.code.is_empty() => &mut no_btf,
+            _ => &mut not_saved,
+        };
+        group.insert(name_at(recording, location));
+    }
+
+    let mut notices = Vec::new();
+    if !not_saved.is_empty() {
+        let text = format!(
+            "the recording lacks the code or source of {}, whose samples have no line and no map; \
+             record as root with `perfbee record --bpf-capture exact`",
+            list(&not_saved)
+        );
+        notices.push(Notice::warning("bpf-source-missing", text));
+    }
+    if !no_btf.is_empty() {
+        let text = format!(
+            "no source lines for {}, loaded without BTF line information; compile with `clang -g`, \
+             or for aya with `-C debuginfo=2 -C link-arg=--btf`",
+            list(&no_btf)
+        );
+        notices.push(Notice::note("bpf-no-btf", text));
+    }
+    notices
+}
+
+/// The loaded programs that the sampling event may be unable to see.
+fn hidden(recording: &mut Recording) -> Option<Notice> {
+    let mut events = recording.events().iter();
+    let event = events.find(|event| blind_spots::is_maskable(recording, event))?.name.clone();
+    let was_idle = |id| {
+        let stats = recording.programs.lives.get(&id).and_then(|life| life.stats);
+        stats.is_some_and(|stats| stats.runs == 0)
+    };
+    let exposed: Vec<_> = (recording.bpf.programs())
+        .filter(|program| !blind_spots::is_perfbees(recording, program) && !was_idle(program.id))
+        .map(|program| (blind_spots::exposure(recording, program), program.id))
+        .collect();
+    let worst = exposed.iter().map(|(exposure, _)| *exposure).max()?;
+    let verb = match worst {
+        Exposure::Visible => return None,
+        Exposure::Uncertain => "may hide",
+        Exposure::InterruptsOff => "hides",
+    };
+    let ids = exposed.into_iter().filter(|(exposure, _)| *exposure == worst);
+    let names = list(&ids.map(|(_, id)| name(recording, id)).collect());
+    let has_stats = recording.programs.lives.values().any(|life| life.stats.is_some());
+    let way_out = match has_stats {
+        true => "`report --sort prog` shows the kernel's own timing",
+        false => "record with --bpf-stats for the kernel's own timing",
+    };
+    let text = format!(
+        "{event} cannot sample with interrupts off, which {verb} {names}; that time lands on \
+         whatever runs next; {way_out}"
+    );
+    Some(Notice::note("bpf-interrupts-off", text))
+}
+
+fn list(names: &BTreeSet<Arc<str>>) -> String {
+    let named: Vec<&str> = names.iter().take(MOST_NAMED).map(|name| &**name).collect();
+    match names.len() {
+        1 => format!("the BPF program {}", named[0]),
+        ..=MOST_NAMED => format!("the BPF programs {}", named.join(", ")),
+        all => format!("the BPF programs {} and {} more", named.join(", "), all - MOST_NAMED),
+    }
+}
