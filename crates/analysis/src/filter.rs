@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::location::slot;
-use crate::{Error, Recording, Sample};
+use crate::{Error, Recording, Sample, Thread};
 
 /// An empty list lets everything pass. Binaries and symbols are those of the sampled address.
 #[derive(Debug, Clone, Default)]
@@ -27,15 +27,18 @@ impl Filter {
             && (self.cpus.is_empty() || self.cpus.contains(&sample.cpu))
     }
 
+    #[inline]
+    pub fn has_thread(&self, thread: &Thread) -> bool {
+        let among = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);
+        listed(&self.comms, &[&thread.comm])
+            && among(&self.pids, thread.pid)
+            && among(&self.tids, thread.tid)
+    }
+
     /// Whether its thread, binary and symbol are among those chosen.
     #[inline]
     pub fn matches(&mut self, recording: &mut Recording, sample: &Sample<'_>) -> bool {
-        let thread = recording.thread(sample.thread);
-        let among = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);
-        if !(listed(&self.comms, &[&thread.comm])
-            && among(&self.pids, thread.pid)
-            && among(&self.tids, thread.tid))
-        {
+        if !self.has_thread(recording.thread(sample.thread)) {
             return false;
         }
         if self.dsos.is_empty() && self.symbols.is_empty() {

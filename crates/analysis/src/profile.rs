@@ -56,13 +56,14 @@ impl Total {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Profile {
     pub rows: Vec<Row>,
     /// For each event: all samples in the chosen time, whether or not the filter let them pass.
     pub totals: Vec<Total>,
     pub filter: Filter,
     pub keeps_cpus: bool,
+    pub waits: waits::Accounts,
     row_index: HashTable<u32>,
     /// The locations of every stack, one stack after another.
     locations: Vec<LocationId>,
@@ -78,29 +79,32 @@ impl Profile {
 
     #[inline]
     pub fn add(&mut self, recording: &mut Recording, sample: &Sample<'_>) {
-        if !self.filter.covers(sample) {
-            return;
-        }
+        self.take(recording, sample);
+    }
+
+    /// Like [`Profile::add`], and returns what the sample added to its row.
+    #[inline]
+    pub fn take(&mut self, recording: &mut Recording, sample: &Sample<'_>) -> Option<Row> {
+        let (wait, period) = waits::admit(self, recording, sample)?;
         let mut locations = std::mem::take(&mut self.scratch);
         sample.locations(recording, &mut locations);
         let stack = self.intern(&locations);
         self.scratch = locations;
-        let Some(wait) = waits::describe(recording, sample, stack) else { return };
-        slot(&mut self.totals, sample.event).add(1, sample.period);
-        if self.filter.matches(recording, sample) {
+        slot(&mut self.totals, sample.event).add(1, period);
+        self.filter.matches(recording, sample).then(|| {
             let cpu = if self.keeps_cpus { sample.cpu } else { ABSENT };
-            let Sample { thread, cgroup, period, .. } = *sample;
-            self.add_row(Row {
-                event: sample.event as u16,
-                thread,
-                cpu,
-                cgroup,
-                stack,
-                wait,
-                samples: 1,
-                period,
-            });
-        }
+            let (event, thread, cgroup) = (sample.event as u16, sample.thread, sample.cgroup);
+            let row = Row { event, thread, cpu, cgroup, stack, wait, samples: 1, period };
+            self.waits.add_length(recording, &row, sample);
+            self.add_row(row);
+            row
+        })
+    }
+
+    pub(crate) fn retain_rows(&mut self, mut keep: impl FnMut(&Row) -> bool) {
+        self.row_index.clear();
+        let rows = std::mem::take(&mut self.rows);
+        rows.into_iter().filter(|row| keep(row)).for_each(|row| self.add_row(row));
     }
 
     #[inline]

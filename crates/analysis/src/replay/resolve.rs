@@ -61,15 +61,28 @@ impl Resolver {
         let at = At { process, thread, time: raw.time };
         let mut walk =
             Walk { kernel: &mut self.kernel, binaries: &mut self.binaries, at, recording };
-        let leaf = walk.locate(mode, raw.ip, false);
+        let mut leaf = walk.locate(mode, raw.ip, false);
         self.stack.clear();
         let mut cookie = None;
-        if self.wants_callers {
+        let wait = waits::Kind::of(event);
+        if self.wants_callers || wait.is_some() {
             cookie = walk.chain(raw.callchain, mode, &event.attr, &mut self.stack);
             if raw.regs_abi != 0 && event.attr.samples(field::STACK_USER) {
                 walk.unwind(&raw, &event.attr, &mut self.unwound, &mut self.stack);
+            } else if let Some((top, attr)) = waits::stack_top(&event.attr, &raw) {
+                walk.mend(&top, &attr, &mut self.unwound, &mut self.stack);
             }
         }
+        if let Some(kind) = wait {
+            self.stack.drain(..waits::frames_to_hide(recording, kind, &self.stack));
+            if let Some(first) = self.stack.first() {
+                (leaf, raw.ip) = (first.location, first.address);
+            }
+            if !self.wants_callers {
+                self.stack.clear();
+            }
+        }
+        recording.waits.note(event, thread, &raw);
 
         recording.losses.samples += 1;
         if raw.time != 0 && raw.time < waits::MADE_UP_TIME {
@@ -254,6 +267,46 @@ impl Walk<'_> {
         if raw.callchain.iter().any(|word| word == context::USER) {
             return;
         }
+        match self.unwind_addresses(raw, attr, addresses) {
+            Unwound::Whole => {}
+            Unwound::StackCopyTooShort => self.recording.losses.stack_copies_too_short += 1,
+            Unwound::Stopped => self.recording.losses.stacks_not_unwound += 1,
+        }
+        self.add_unwound(addresses, out);
+    }
+
+    /// Unwinds the `top` of a wait's stack, to find the callers that frame pointers skip.
+    fn mend(
+        &mut self,
+        top: &perfdata::Sample<'_>,
+        attr: &Attr,
+        addresses: &mut Vec<u64>,
+        out: &mut Vec<StackEntry>,
+    ) {
+        let outcome = self.unwind_addresses(top, attr, addresses);
+        let [leaf, _, ..] = addresses[..] else { return };
+        let Some(first_user) = out.iter().position(|entry| entry.address == leaf) else { return };
+        let chain = out.split_off(first_user);
+        self.add_unwound(addresses, out);
+        let rest = waits::rejoin(addresses, &chain);
+        // Code without frame pointers keeps anything in their register.
+        let is_code = |entry: &StackEntry| self.at.process.mappings.find(entry.address).is_some();
+        match outcome {
+            Unwound::Whole => {}
+            _ if rest.first().is_some_and(is_code) => out.extend_from_slice(rest),
+            Unwound::StackCopyTooShort if chain.len() < 3 || rest.len() + 1 == chain.len() => {
+                self.recording.losses.stack_copies_too_short += 1;
+            }
+            _ => {}
+        }
+    }
+
+    fn unwind_addresses(
+        &mut self,
+        raw: &perfdata::Sample<'_>,
+        attr: &Attr,
+        addresses: &mut Vec<u64>,
+    ) -> Unwound {
         let mappings = &self.at.process.mappings;
         let find = |address| {
             mappings
@@ -261,11 +314,10 @@ impl Walk<'_> {
                 .and_then(|found| Some((found.module.image?, found.offset_of(address))))
         };
         addresses.clear();
-        match self.recording.symbolizer.unwind(raw, attr, &find, addresses) {
-            Unwound::Whole => {}
-            Unwound::StackCopyTooShort => self.recording.losses.stack_copies_too_short += 1,
-            Unwound::Stopped => self.recording.losses.stacks_not_unwound += 1,
-        }
+        self.recording.symbolizer.unwind(raw, attr, &find, addresses)
+    }
+
+    fn add_unwound(&mut self, addresses: &[u64], out: &mut Vec<StackEntry>) {
         for (index, &address) in addresses.iter().enumerate() {
             out.push(StackEntry {
                 address,

@@ -48,14 +48,16 @@ pub struct Settings {
     pub method: Option<Method>,
 }
 
-impl Settings {
-    pub const DEFAULT_THRESHOLD: Duration = Duration::from_millis(1);
+impl Default for Settings {
+    fn default() -> Self {
+        Self { threshold: Duration::from_millis(1), wakers: false, method: None }
+    }
 }
 
 /// Tries each feature of this module, for `doctor`. It leaves nothing behind.
 pub fn probe() -> Vec<Finding> {
     const FEATURE: &str = "off-cpu";
-    let settings = Settings { threshold: Settings::DEFAULT_THRESHOLD, wakers: true, method: None };
+    let settings = Settings { wakers: true, ..Settings::default() };
     let attached = programs::Programs::load(&settings, CallGraph::FramePointers, true)
         .and_then(|mut programs| programs.attach());
     vec![match attached {

@@ -1,1 +1,57 @@
 //! The flags that choose between time on the CPU, off it, or both.
+
+use std::time::Duration;
+
+use analysis::waits::{Table, View};
+use analysis::{Profile, Recording};
+use anyhow::Result;
+
+#[derive(clap::Args, Clone, Default)]
+#[group(id = "view_flags")]
+pub struct Args {
+    /// Which time to show [default: wall for a recording with --off-cpu, else events]
+    #[arg(long, value_name = "VIEW")]
+    view: Option<Choice>,
+    /// Only waits at least this long: ms, or 50us, 2s
+    #[arg(long, value_name = "TIME", value_parser = crate::record::off_cpu::parse_wait)]
+    min_wait: Option<Duration>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Choice {
+    /// Running
+    Cpu,
+    /// Blocked, or waiting for a CPU
+    OffCpu,
+    /// All three
+    Wall,
+    /// Each event by itself, as it was recorded
+    Events,
+}
+
+impl Args {
+    /// Call this before the first sample.
+    pub fn prepare(&self, profile: &mut Profile) {
+        profile.waits.min_wait = self.min_wait.map_or(0, |wait| wait.as_nanos() as u64);
+    }
+
+    /// `None` shows each event by itself.
+    pub fn view(&self, recording: &Recording) -> Option<View> {
+        match self.view {
+            Some(Choice::Cpu) => Some(View::Cpu),
+            Some(Choice::OffCpu) => Some(View::OffCpu),
+            Some(Choice::Wall) => Some(View::Wall),
+            Some(Choice::Events) => None,
+            None if self.min_wait.is_some() => Some(View::OffCpu),
+            None => View::default_for(recording),
+        }
+    }
+
+    /// Call this once, after the last sample.
+    pub fn apply(&self, recording: &mut Recording, profile: &mut Profile) -> Result<Vec<Table>> {
+        Ok(match self.view(recording) {
+            Some(view) => vec![view.apply(recording, profile)?],
+            None => Table::for_each_event(recording, profile),
+        })
+    }
+}

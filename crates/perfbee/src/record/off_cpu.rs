@@ -38,7 +38,7 @@ impl Args {
             return Ok(None);
         }
         let settings = Settings {
-            threshold: self.off_cpu_thresh.unwrap_or(Settings::DEFAULT_THRESHOLD),
+            threshold: self.off_cpu_thresh.unwrap_or(Settings::default().threshold),
             wakers: self.wakers,
             method: match self.off_cpu_capture {
                 None | Some(Capture::Auto) => None,

@@ -1,0 +1,92 @@
+//! The frames that every wait has on top of its stack, and that say nothing about it.
+
+use super::Kind;
+use crate::location::slot;
+use crate::{CodeKind, LocationId, Recording, StackEntry};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// Everything above it is the scheduler's work or the tracer's.
+    Switch,
+    /// The same for a waker.
+    Wake,
+    /// Only a way into the scheduler.
+    WayIn,
+    /// Only a way to wake a thread.
+    WayToWake,
+    OtherKernel,
+    User,
+}
+
+const WAYS_IN: [&str; 22] = [
+    "schedule",
+    "io_schedule",
+    "preempt_schedule",
+    "__cond_resched",
+    "_cond_resched",
+    "dynamic_irqentry_exit",
+    "raw_irqentry_exit",
+    "irqentry_exit",
+    "exit_to_user_mode",
+    "syscall_exit_to_user_mode",
+    "do_notify_resume",
+    "work_pending",
+    "arm64_preempt_schedule",
+    "arm64_exit_to_",
+    "asm_sysvec_",
+    "sysvec_",
+    "asm_common_interrupt",
+    "common_interrupt",
+    "el0_interrupt",
+    "el1_interrupt",
+    "__el0_irq_handler",
+    // The kernel leaves it out for a thread that is still asleep.
+    "do_nanosleep",
+];
+const ARM_INTERRUPTS: [&str; 5] =
+    ["el0t_64_irq", "el1h_64_irq", "el0_irq", "el1_irq", "el1_preempt"];
+
+fn role_of(name: &str) -> Role {
+    match name.split('.').next().unwrap_or_default() {
+        "__schedule" | "schedule_tail" | "finish_task_switch" | "__switch_to" => Role::Switch,
+        "try_to_wake_up" => Role::Wake,
+        "default_wake_function" | "autoremove_wake_function" | "woken_wake_function" => {
+            Role::WayToWake
+        }
+        name if name.trim_start_matches('_').starts_with("wake_up") => Role::WayToWake,
+        name if WAYS_IN.iter().chain(&ARM_INTERRUPTS).any(|way| name.starts_with(way)) => {
+            Role::WayIn
+        }
+        _ => Role::OtherKernel,
+    }
+}
+
+fn role(recording: &mut Recording, location: LocationId) -> Role {
+    if let Some(known) = *slot(&mut recording.waits.roles, location.index()) {
+        return known;
+    }
+    let role = if recording.location(location).module.kind == CodeKind::User {
+        Role::User
+    } else {
+        recording.symbol(location).map_or(Role::OtherKernel, |symbol| role_of(&symbol.name))
+    };
+    recording.waits.roles[location.index()] = Some(role);
+    role
+}
+
+/// How many frames to take off the top. At least one stays.
+pub(crate) fn frames_to_hide(recording: &mut Recording, kind: Kind, stack: &[StackEntry]) -> usize {
+    let (mark, way) = match kind {
+        Kind::Waker => (Role::Wake, Role::WayToWake),
+        _ => (Role::Switch, Role::WayIn),
+    };
+    let mut hidden = 0;
+    for (index, entry) in stack.iter().enumerate() {
+        match role(recording, entry.location) {
+            Role::User => break,
+            role if role == mark || (role == way && index == hidden) => hidden = index + 1,
+            _ => {}
+        }
+    }
+    hidden.min(stack.len().saturating_sub(1))
+}

@@ -1,0 +1,243 @@
+//! The views of a profile in nanoseconds: on the CPU, off it, or both.
+
+use std::cmp::Reverse;
+use std::sync::{Arc, OnceLock};
+
+use perfdata::Event;
+use perfdata::attr::{field, flag, kind};
+use perfdata::sample::ABSENT;
+
+use super::threads::{self, Life};
+use super::{Kind, Wait};
+use crate::{
+    BpfFunction, CodeKind, Error, Module, Notice, Profile, Recording, Row, StackId, Total,
+};
+
+/// The frame for running time that no CPU sample fell into.
+const NOT_SAMPLED: &str = "[not sampled]";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum View {
+    Cpu,
+    OffCpu,
+    Wall,
+}
+
+/// The rows of a profile that are shown together.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Table {
+    /// The event's name, or the view's.
+    pub name: String,
+    pub events: Vec<usize>,
+    /// Of the rows that the filter dropped too.
+    pub total: Total,
+    /// Periods are nanoseconds.
+    pub is_time: bool,
+    pub view: Option<View>,
+}
+
+impl Table {
+    /// One for each event that has samples of its own.
+    pub fn for_each_event(recording: &Recording, profile: &Profile) -> Vec<Self> {
+        let events = recording.events().iter().enumerate();
+        let own = events.filter(|(_, event)| Kind::is_wait(event) || Kind::of(event).is_none());
+        own.map(|(index, event)| Self {
+            name: event.name.clone(),
+            events: vec![index],
+            total: profile.total(index),
+            is_time: event.attr.is_clock() || Kind::is_wait(event),
+            view: None,
+        })
+        .collect()
+    }
+
+    pub fn has(&self, row: &Row) -> bool {
+        self.events.contains(&usize::from(row.event))
+    }
+}
+
+/// The events whose samples divide running time: the first clock, or cycles of every kind of core.
+pub(super) fn cpu_events(events: &[Event]) -> Vec<usize> {
+    let is_cycles = |event: &Event| {
+        (event.attr.kind == kind::HARDWARE && event.attr.config as u32 == 0)
+            || ["cycles", "cpu-cycles"].contains(&event.name.split('/').nth(1).unwrap_or_default())
+    };
+    let clock = events.iter().position(|event| event.attr.is_clock());
+    let cycles = || (0..events.len()).filter(|&index| is_cycles(&events[index])).collect();
+    clock.map_or_else(cycles, |index| vec![index])
+}
+
+impl View {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::OffCpu => "off-cpu",
+            Self::Wall => "wall",
+        }
+    }
+
+    /// `Wall` for a recording that has all three states.
+    pub fn default_for(recording: &Recording) -> Option<Self> {
+        let mut kinds = recording.events().iter().map(Kind::of);
+        kinds.any(|kind| kind == Some(Kind::Runnable)).then_some(Self::Wall)
+    }
+
+    /// Turns the periods of CPU samples into nanoseconds, and fills [`super::Accounts::threads`]. Call it
+    /// once, after the last sample.
+    pub fn apply(self, recording: &mut Recording, profile: &mut Profile) -> Result<Table, Error> {
+        let header = recording.header.clone();
+        let all = &header.events;
+        let waits: Vec<usize> =
+            (0..all.len()).filter(|&index| Kind::is_wait(&all[index])).collect();
+        if waits.is_empty() && self != Self::Cpu {
+            let text = "this recording has no time off the CPU; record with --off-cpu";
+            return Err(Error::Options(text.into()));
+        }
+        let has_switches = Self::default_for(recording).is_some();
+        if !has_switches && self != Self::Cpu {
+            let text = "perf leaves out time spent waiting for a CPU after preemption, and threads \
+                that stay blocked; `perfbee record --off-cpu` has both";
+            recording.add_notice(Notice::warning("perf-off-cpu", text));
+        }
+        let mut events = if self == Self::OffCpu { Vec::new() } else { cpu_events(all) };
+        if has_switches {
+            self.divide_running_time(recording, profile, &mut events);
+        } else if self != Self::OffCpu {
+            estimate_running_time(recording, profile, &events)?;
+        }
+        events.extend(waits.iter().filter(|_| self != Self::Cpu));
+        let mut total = Total::default();
+        for sum in events.iter().map(|&event| profile.total(event)) {
+            total.add(sum.samples, sum.period);
+        }
+        Ok(Table { name: self.name().into(), events, total, is_time: true, view: Some(self) })
+    }
+
+    /// Shares each thread's running time among its CPU samples.
+    fn divide_running_time(
+        self,
+        recording: &mut Recording,
+        profile: &mut Profile,
+        events: &mut Vec<usize>,
+    ) {
+        let lives = threads::lives(recording, profile);
+        let chosen = |life: &&Life| profile.filter.has_thread(recording.thread(life.totals.thread));
+        profile.waits.threads = lives.values().filter(chosen).map(|life| life.totals).collect();
+        profile.waits.threads.sort_by_key(|thread| Reverse((thread.running, thread.total)));
+        if !profile.filter.times.0.is_empty() {
+            let text = "with --time, a thread's totals are estimated from the samples of its waits";
+            recording.add_notice(Notice::note("thread-times-estimated", text));
+        }
+        if self == Self::OffCpu {
+            return;
+        }
+        let sampled = lives.values().filter(|life| life.tally.cpu_period > 0);
+        let (running, period) = sampled.fold((0.0, 0.0), |(running, period), life| {
+            (running + life.totals.running as f64, period + life.tally.cpu_period as f64)
+        });
+        // The idle task, and threads in the last of their exit, have samples but no wall-clock time.
+        let is_clock =
+            events.first().is_some_and(|&event| recording.events()[event].attr.is_clock());
+        let unfollowed = match self {
+            Self::Wall => 0.0,
+            _ if is_clock => 1.0,
+            _ => running / f64::max(period, 1.0),
+        };
+        let scale = |thread| match lives.get(&recording.thread(thread).life) {
+            Some(life) => life.totals.running as f64 / life.tally.cpu_period.max(1) as f64,
+            None => unfollowed,
+        };
+        let is_cpu = |row: &Row| events.contains(&usize::from(row.event));
+        for row in profile.rows.iter_mut().filter(|row| is_cpu(row)) {
+            row.period = (row.period as f64 * scale(row.thread)).round() as u64;
+        }
+        profile.retain_rows(|row| row.period > 0 || !is_cpu(row));
+        let tallies =
+            profile.waits.tallies.iter().zip(0..).filter(|(tally, _)| tally.covered_period > 0);
+        let shares =
+            tallies.map(|(tally, id)| tally.covered_period as f64 * scale(crate::ThreadId(id)));
+        let mut total = shares.sum::<f64>().round() as u64;
+
+        // Without an event for the CPU, any that is not about waits can carry the running time.
+        if events.is_empty() {
+            let other = |event: &Event| Kind::of(event).is_none();
+            events.extend(recording.events().iter().position(other));
+            profile.retain_rows(|row| !events.contains(&usize::from(row.event)));
+            let text = "no clock or cycles event was recorded, so running time has no stacks";
+            recording.add_notice(Notice::note("running-time-not-sampled", text));
+        }
+        let Some(&event) = events.first() else { return };
+        let stack = not_sampled(recording, profile);
+        let has_cgroups = recording.events()[event].attr.samples(field::CGROUP);
+        let is_unsampled = |life: &&Life| life.tally.cpu_period == 0 && life.totals.running > 0;
+        let by_cpu = !profile.filter.cpus.is_empty();
+        for Life { totals, .. } in lives.values().filter(is_unsampled).filter(|_| !by_cpu) {
+            let (thread, period, filter) = (totals.thread, totals.running, &profile.filter);
+            total = total.saturating_add(period);
+            if filter.has_thread(recording.thread(thread))
+                && filter.dsos.is_empty()
+                && filter.symbols.is_empty()
+            {
+                let (event, wait) = (event as u16, Wait::default());
+                let cgroup = if has_cgroups { totals.cgroup } else { 0 };
+                profile.add_row(Row {
+                    event,
+                    thread,
+                    cpu: ABSENT,
+                    cgroup,
+                    stack,
+                    wait,
+                    samples: 0,
+                    period,
+                });
+            }
+        }
+        for &other in events.iter() {
+            crate::location::slot(&mut profile.totals, other).period = 0;
+        }
+        profile.totals[event].period = total;
+    }
+}
+
+fn not_sampled(recording: &mut Recording, profile: &mut Profile) -> StackId {
+    let module = Arc::new(Module {
+        kind: CodeKind::Kernel,
+        name: NOT_SAMPLED.into(),
+        path: NOT_SAMPLED.into(),
+        image: None,
+        function: Some(BpfFunction { address: 0, len: 1, program: OnceLock::new() }),
+    });
+    let location = recording.locations.intern(&module, 0, false);
+    profile.intern(&[location])
+}
+
+/// Without switch timestamps, only the samples themselves can tell.
+fn estimate_running_time(
+    recording: &mut Recording,
+    profile: &mut Profile,
+    events: &[usize],
+) -> Result<(), Error> {
+    let attrs: Vec<_> =
+        events.iter().map(|&event| (event, recording.events()[event].attr)).collect();
+    if attrs.first().is_some_and(|(_, attr)| attr.is_clock()) {
+        return Ok(());
+    }
+    if attrs.is_empty()
+        || !attrs.iter().all(|(_, attr)| attr.has(flag::FREQ) && attr.sample_period > 0)
+    {
+        let text = "time on the CPU needs samples of cpu-clock, or of cycles at a frequency (-F)";
+        return Err(Error::Options(text.into()));
+    }
+    for (event, attr) in attrs {
+        let total = crate::location::slot(&mut profile.totals, event);
+        let nanoseconds = total.samples as f64 * 1e9 / attr.sample_period as f64;
+        let scale = nanoseconds / total.period.max(1) as f64;
+        total.period = nanoseconds as u64;
+        for row in profile.rows.iter_mut().filter(|row| usize::from(row.event) == event) {
+            row.period = (row.period as f64 * scale).round() as u64;
+        }
+    }
+    let text = "time on the CPU is estimated from the number of samples and their frequency";
+    recording.add_notice(Notice::note("running-time-estimated", text));
+    Ok(())
+}
