@@ -212,7 +212,26 @@ fn file_limit() -> Cause {
 }
 
 /// Core PMUs are called `cpu`, or list the CPUs that they cover.
-fn has_pmu() -> bool {
+pub fn has_pmu() -> bool {
     let devices = std::fs::read_dir("/sys/bus/event_source/devices").into_iter().flatten();
     devices.flatten().any(|pmu| pmu.file_name() == "cpu" || pmu.path().join("cpus").exists())
+}
+
+/// Explains why /proc/kallsyms gives no addresses.
+pub fn hidden_kernel_addresses() -> Cause {
+    match sysctl("kernel.kptr_restrict") {
+        _ if std::fs::File::open("/proc/kallsyms").is_err() => Cause::new(
+            "/proc/kallsyms is missing or unreadable",
+            "use a kernel built with CONFIG_KALLSYMS, and do not mask the file",
+        ),
+        Some(2..) => Cause::new(
+            "kernel.kptr_restrict is 2, which hides addresses even from root",
+            "run `sysctl kernel.kptr_restrict=1`",
+        ),
+        _ if !Capabilities::current().syslog => Cause::new(
+            "the kernel shows its addresses only with CAP_SYSLOG",
+            "run as root, or run `sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1`",
+        ),
+        _ => Cause::new("/proc/kallsyms lists no addresses", "do not mask the file"),
+    }
 }

@@ -1,7 +1,49 @@
 //! Sampling into a stream of perf records.
 
+mod binaries;
+mod build_id;
+mod cache;
+mod cgroups;
+mod clock;
+mod control;
+mod events;
+mod existing;
+mod header;
+mod inspect;
+mod kallsyms;
+mod kernel;
 mod options;
+mod overlap;
+mod plan;
+mod recorder;
+pub(crate) mod ring;
 mod source;
 
-pub use options::{CallGraph, Options};
+pub use cache::default_cache;
+pub use clock::now;
+pub use control::Control;
+pub use options::{CallGraph, Options, Rate};
+pub use recorder::{Output, Recorder, Summary};
 pub use source::{Sink, Source, SourceError};
+
+use crate::probe::Cause;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot sample {event}: {cause}")]
+    Open { event: String, cause: Cause },
+    #[error("cannot map the sample buffers: {0}")]
+    Rings(Cause),
+    #[error("{0}")]
+    Refused(String),
+    #[error("cannot write the recording")]
+    Write(#[source] std::io::Error),
+    #[error("{0}")]
+    Source(SourceError),
+    #[error(transparent)]
+    Target(#[from] crate::target::Error),
+    #[error(transparent)]
+    Event(#[from] crate::event::Error),
+    #[error(transparent)]
+    System(#[from] std::io::Error),
+}

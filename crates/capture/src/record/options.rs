@@ -1,5 +1,10 @@
 //! What to record.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::event::Spec;
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum CallGraph {
     #[default]
@@ -11,12 +16,54 @@ pub enum CallGraph {
     },
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Rate {
+    /// 4,000 samples a second, and every hit of a tracepoint.
+    #[default]
+    Default,
+    Frequency(u64),
+    /// The highest frequency that the kernel allows.
+    Highest,
+    Period(u64),
+}
+
 #[derive(Debug, Clone)]
 pub struct Options {
+    /// With none, cycles are sampled, or else cpu-clock.
+    pub events: Vec<Spec>,
+    pub rate: Rate,
     pub call_graph: CallGraph,
     pub clockid: i32,
+    /// Follow the threads and processes that the target starts.
+    pub inherit: bool,
     /// Samples name their cgroup.
     pub all_cgroups: bool,
+    /// The size of each CPU's ring, a power of two. `None` takes what is allowed and useful.
+    pub ring_bytes: Option<usize>,
+    /// The zstd level.
+    pub compression: Option<u32>,
+    /// The folder that keeps a copy of each mapped binary.
+    pub cache: Option<PathBuf>,
+    /// The longest time between two passes over the rings. A reader is two rounds behind.
+    pub round: Duration,
     /// The recording feeds a live view, so nothing may be kept until its end.
     pub live: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            events: Vec::new(),
+            rate: Rate::Default,
+            call_graph: CallGraph::None,
+            clockid: libc::CLOCK_MONOTONIC,
+            inherit: true,
+            all_cgroups: false,
+            ring_bytes: None,
+            compression: None,
+            cache: None,
+            round: Duration::from_millis(250),
+            live: false,
+        }
+    }
 }

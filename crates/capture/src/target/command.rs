@@ -182,3 +182,13 @@ fn check_executable(path: &Path) -> io::Result<()> {
     }
     Ok(rustix::fs::access(path, Access::EXEC_OK)?)
 }
+
+/// Whether we were started with this signal ignored, as `nohup` does with SIGHUP.
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only reads.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut current);
+        current.sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-pub use command::{Command, Stdout, exit_code};
+pub use command::{Command, Stdout, exit_code, is_ignored};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 use tasks::Watch;

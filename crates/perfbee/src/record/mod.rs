@@ -1,14 +1,163 @@
 //! `perfbee record`.
 
 pub mod bpf;
+mod destination;
+pub mod live;
 pub mod off_cpu;
+pub mod sampling;
 pub mod target;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
+use capture::record::{Control, Error, Options, Recorder, Summary, default_cache};
+use capture::target::{Stdout, exit_code};
+use perfdata::extension::Notice;
+use rustix::time::ClockId;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+
+use crate::output;
+
+const EXAMPLE: &str = "\
+Examples:
+  perfbee record -g -- ./load-and-run-my-xdp
+  perfbee record -a -g -- sleep 10
+  perfbee record --call-graph dwarf -p 1234";
+
+/// Sample a command, running tasks or the whole machine into perf.data
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLE, args_override_self = true)]
+pub struct Args {
+    #[command(flatten)]
+    sampling: sampling::Args,
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`record` is not built yet")
+    /// The file to write, or `-` for standard output. An earlier file becomes FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    output: PathBuf,
+
+    /// Compress with zstd, at a level from 1 to 22
+    #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "1", value_parser = clap::value_parser!(u32).range(0..=22))]
+    compression_level: Option<u32>,
+
+    /// The clock of the timestamps: monotonic, monotonic_raw, realtime, boottime or tai
+    #[arg(short = 'k', long, value_name = "CLOCK", default_value = "monotonic", value_parser = clock)]
+    clockid: i32,
+
+    /// Do not follow the threads and processes that the target starts
+    #[arg(short = 'i', long)]
+    no_inherit: bool,
+
+    /// Record the cgroup of each sample
+    #[arg(long)]
+    all_cgroups: bool,
+
+    /// Record the CPU of each sample, which is always done
+    #[arg(long)]
+    sample_cpu: bool,
+
+    /// Keep no copies of binaries in the build-id cache
+    #[arg(short = 'N', long)]
+    no_buildid_cache: bool,
+
+    /// Print nothing but errors. Warnings stay in the recording
+    #[arg(short, long, conflicts_with = "verbose")]
+    quiet: bool,
+
+    /// Print the events as opened, and libbpf's log
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
+
+    #[command(flatten)]
+    bpf: bpf::Args,
+
+    #[command(flatten)]
+    off_cpu: off_cpu::Args,
+
+    #[command(flatten)]
+    target: target::Args,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    capture::bpf::load::set_verbose(args.verbose > 0);
+    let options = Options {
+        clockid: args.clockid,
+        // As in perf, -t means these threads and no others.
+        inherit: !args.no_inherit && args.target.tid.is_empty(),
+        all_cgroups: args.all_cgroups,
+        compression: args.compression_level.filter(|&level| level > 0),
+        cache: default_cache().filter(|_| !args.no_buildid_cache),
+        ..args.sampling.options()?
+    };
+    let to_stdout = destination::is_stdout(&args.output);
+    let mut target =
+        args.target.open(if to_stdout { Stdout::ToStderr } else { Stdout::Inherit })?;
+    // Opening a FIFO waits for its reader, and Ctrl-C must end that.
+    let (output, pending) = destination::open(&args.output)?;
+    let control = catch_signals()?;
+    let sources = [args.bpf.source(&options)?, args.off_cpu.source(&options)?];
+    let sources = sources.into_iter().flatten().collect();
+
+    let mut recorder = Recorder::start(options, &mut target, sources, output)?;
+    pending.map(destination::Pending::commit).transpose()?;
+    if args.verbose > 0 {
+        recorder.describe().iter().for_each(output::note);
+    }
+    args.tell(&recorder.take_notices());
+    let summary = recorder.run(&mut target, &control).map_err(|error| match error {
+        // As text, since a closed pipe cuts a recording short and must not pass for success.
+        Error::Write(cause) => anyhow::anyhow!(
+            "stopped recording, and kept what was written: cannot write {}: {cause}",
+            args.output.display()
+        ),
+        other => other.into(),
+    })?;
+    let status = target.finish().filter(|_| !control.is_stopped());
+    args.conclude(&summary);
+    Ok(status.map_or(ExitCode::SUCCESS, |status| exit_code(status).into()))
+}
+
+impl Args {
+    fn tell(&self, notices: &[Notice]) {
+        for notice in notices.iter().filter(|_| !self.quiet) {
+            if notice.warning { output::warn(&notice.text) } else { output::note(&notice.text) }
+        }
+    }
+
+    fn conclude(&self, summary: &Summary) {
+        self.tell(&summary.notices);
+        if !self.quiet {
+            let (samples, megabytes) = (summary.samples, summary.bytes as f64 / 1e6);
+            let place = self.output.display();
+            output::note(format!("wrote {samples} samples to {place} ({megabytes:.3} MB)"));
+        }
+    }
+}
+
+/// Called after the command is forked, which keeps the signal handling that it was given.
+fn catch_signals() -> std::io::Result<Control> {
+    let control = Control::new()?;
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        if signal != SIGHUP || !capture::target::is_ignored(SIGHUP) {
+            signal_hook::flag::register(signal, control.stop.clone())?;
+            signal_hook::low_level::pipe::register(signal, control.waker()?)?;
+        }
+    }
+    // A limit on the file's size then fails the write, as a full disk does.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    Ok(control)
+}
+
+fn clock(text: &str) -> Result<i32, &'static str> {
+    const TAI: i32 = 11;
+    let name = text.to_ascii_lowercase();
+    match name.strip_prefix("clock_").unwrap_or(&name) {
+        "monotonic" | "mono" | "1" => Ok(ClockId::Monotonic as i32),
+        "monotonic_raw" | "raw" | "4" => Ok(ClockId::MonotonicRaw as i32),
+        "realtime" | "real" | "0" => Ok(ClockId::Realtime as i32),
+        "boottime" | "boot" | "7" => Ok(ClockId::Boottime as i32),
+        "tai" | "11" => Ok(TAI),
+        _ => Err("expected monotonic, monotonic_raw, realtime, boottime or tai"),
+    }
 }

@@ -8,6 +8,7 @@
 mod bpf;
 mod carrier;
 mod machine;
+mod scan;
 mod waits;
 
 pub use bpf::*;

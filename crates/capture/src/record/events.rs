@@ -1,0 +1,353 @@
+//! The open events of a recording, and the rings that they write to.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use perfdata::attr::{flag, read_format};
+use perfdata::extension::Notice;
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::process::{Resource, Rlimit};
+
+use super::plan::Plan;
+use super::ring::{Ring, quiet_attr};
+use super::{CallGraph, Error, Options};
+use crate::cpus;
+use crate::event::{PerfEvent, Watch};
+use crate::probe::{Cause, perf_open_failure, sysctl};
+use crate::target::{self, Scope};
+
+/// A thread is missed only if this many generations of threads each start during one pass.
+const ATTACH_PASSES: usize = 8;
+const SMALLEST_RING: usize = 16 << 10;
+/// Descriptors for everything but the events.
+const SPARE_DESCRIPTORS: u64 = 256;
+
+struct Descriptor {
+    event: PerfEvent,
+    /// Its index in the plan.
+    index: usize,
+    cpu: u32,
+}
+
+/// Tells whether a CPU has been offline: that stops its events for good, and without an error.
+struct Sentinel {
+    event: PerfEvent,
+    enabled_ns: u64,
+}
+
+pub struct Events {
+    pub plan: Plan,
+    pub rings: Vec<Ring>,
+    pub ring_bytes: usize,
+    /// The index in the plan of each id that the kernel gave.
+    pub index_of: FxHashMap<u64, usize>,
+    /// A thread that started during the attach may have inherited events besides its own.
+    pub may_overlap: bool,
+    descriptors: Vec<Descriptor>,
+    /// For each event, the cgroups that it is opened on. With none, it sees every task.
+    cgroups: Vec<Vec<File>>,
+    sentinels: FxHashMap<u32, Sentinel>,
+    /// For each event, whether the kernel has taken its attributes, which fixes them.
+    settled: Vec<bool>,
+    scope: Scope,
+    clockid: i32,
+}
+
+impl Events {
+    pub fn open(plan: Plan, options: &Options, scope: &Scope) -> Result<Self, Error> {
+        let online = cpus::online()?;
+        let (cpus, cgroups) = match scope {
+            Scope::Machine { cgroups, .. } => (online.clone(), &cgroups[..]),
+            // A task's events outlast hotplug, so they are ready on the CPUs that may return.
+            _ => (present_cpus().unwrap_or_else(|| online.clone()), &[][..]),
+        };
+        let (rings, ring_bytes) = map_rings(&cpus, &online, &plan, options)?;
+        let mut events = Self {
+            rings,
+            ring_bytes,
+            index_of: FxHashMap::default(),
+            may_overlap: false,
+            descriptors: Vec::new(),
+            cgroups: open_cgroups(cgroups, &plan)?,
+            sentinels: FxHashMap::default(),
+            settled: vec![false; plan.specs.len()],
+            scope: scope.clone(),
+            clockid: options.clockid,
+            plan,
+        };
+        match scope {
+            Scope::Machine { .. } => cpus.iter().try_for_each(|&cpu| events.open_cpu(cpu))?,
+            Scope::Command { pid } => events.open_threads(&[*pid], &online)?,
+            Scope::Threads(tids) => events.open_threads(tids, &online)?,
+            Scope::Processes(pids) => events.open_processes(pids, &online)?,
+        }
+        match events.settled.iter().position(|&settled| !settled) {
+            None => Ok(events),
+            Some(index) => Err(Error::Open {
+                event: events.plan.specs[index].name.clone(),
+                cause: Cause::without_fix("the target has exited, or its CPUs lack the event"),
+            }),
+        }
+    }
+
+    fn open_processes(&mut self, pids: &[u32], online: &[u32]) -> Result<(), Error> {
+        let mut attached = FxHashSet::default();
+        for pass in 0..ATTACH_PASSES {
+            let threads = pids.iter().flat_map(|&pid| target::threads_of(pid).unwrap_or_default());
+            let new: Vec<u32> = threads.filter(|&tid| attached.insert(tid)).collect();
+            if new.is_empty() {
+                break;
+            }
+            self.may_overlap = pass > 0;
+            self.open_threads(&new, online)?;
+        }
+        Ok(())
+    }
+
+    fn open_threads(&mut self, tids: &[u32], online: &[u32]) -> Result<(), Error> {
+        let wanted = tids.len() * self.rings.len() * self.plan.specs.len();
+        allow_descriptors((self.descriptors.len() + wanted) as u64 + SPARE_DESCRIPTORS);
+        for &tid in tids {
+            for ring in 0..self.rings.len() {
+                match self.open_all(ring, Some(tid)) {
+                    Err((_, error)) if error.raw_os_error() == Some(libc::ESRCH) => break,
+                    Err(_) if !online.contains(&self.rings[ring].cpu) => {}
+                    Err((index, error)) => return Err(self.failure(index, &error, Some(tid))),
+                    Ok(()) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn open_cpu(&mut self, cpu: u32) -> Result<(), Error> {
+        let ring = match self.rings.iter().position(|ring| ring.cpu == cpu) {
+            Some(ring) => ring,
+            None => {
+                let owner = Ring::open_owner(cpu, self.ring_bytes, self.clockid)?;
+                self.rings.push(Ring::map(owner, cpu, self.ring_bytes)?);
+                self.rings.len() - 1
+            }
+        };
+        let mut attr = quiet_attr(0, self.clockid);
+        attr.read_format = read_format::TOTAL_TIME_ENABLED | read_format::TOTAL_TIME_RUNNING;
+        let event = PerfEvent::open(&attr, Watch::Cpu(cpu), None);
+        let event = event.map_err(|error| self.failure(0, &error, None))?;
+        self.open_all(ring, None).map_err(|(index, error)| self.failure(index, &error, None))?;
+        self.sentinels.insert(cpu, Sentinel { event, enabled_ns: 0 });
+        Ok(())
+    }
+
+    /// Opens every event for one CPU, on a thread or on the whole of it.
+    fn open_all(&mut self, ring: usize, tid: Option<u32>) -> Result<(), (usize, io::Error)> {
+        let cpu = self.rings[ring].cpu;
+        let sampled = self.samples_cpu(cpu);
+        let mut leader = None;
+        for index in 0..self.plan.specs.len() {
+            let spec = &self.plan.specs[index];
+            leader = leader.filter(|_| spec.joins_group);
+            let only_tracks = self.plan.tracks_apart && index == self.plan.tracking;
+            if !spec.opens_on(cpu) || !(sampled || only_tracks) {
+                continue;
+            }
+            for cgroup in 0..self.cgroups[index].len().max(1) {
+                self.open_one(index, ring, tid, cgroup, leader).map_err(|error| (index, error))?;
+            }
+            leader = leader.or(Some(self.descriptors.len() - 1));
+        }
+        Ok(())
+    }
+
+    fn open_one(
+        &mut self,
+        index: usize,
+        ring: usize,
+        tid: Option<u32>,
+        cgroup: usize,
+        leader: Option<usize>,
+    ) -> io::Result<()> {
+        let cpu = self.rings[ring].cpu;
+        let watch = match (tid, self.cgroups[index].get(cgroup)) {
+            (Some(tid), _) => Watch::Thread { tid, cpu: Some(cpu) },
+            (None, Some(folder)) => Watch::Cgroup { folder: folder.as_fd(), cpu },
+            (None, None) => Watch::Cpu(cpu),
+        };
+        let leader = leader.map(|leader| &self.descriptors[leader].event);
+        let event = loop {
+            match PerfEvent::open(&self.plan.specs[index].attr, watch, leader) {
+                Err(error) if !self.settled[index] && self.plan.weaken(index, &error, tid) => {}
+                opened => break opened?,
+            }
+        };
+        self.settled[index] = true;
+        event.set_output(&self.rings[ring].owner)?;
+        self.index_of.insert(event.id()?, index);
+        self.descriptors.push(Descriptor { event, index, cpu });
+        Ok(())
+    }
+
+    fn samples_cpu(&self, cpu: u32) -> bool {
+        !matches!(&self.scope, Scope::Machine { cpus: Some(cpus), .. } if !cpus.contains(&cpu))
+    }
+
+    fn failure(&self, index: usize, error: &io::Error, tid: Option<u32>) -> Error {
+        let spec = &self.plan.specs[index];
+        let on_cgroup = !self.cgroups[index].is_empty();
+        let cause = super::cgroups::legacy_controller()
+            .filter(|_| {
+                on_cgroup && matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EBADF))
+            })
+            .unwrap_or_else(|| perf_open_failure(error, &spec.attr, tid));
+        Error::Open { event: spec.name.clone(), cause }
+    }
+
+    /// Starts the events that wait for no `exec`: the one that tracks tasks, or all the others.
+    pub fn enable(&self, tracking: bool) -> io::Result<()> {
+        let mut chosen = self.descriptors.iter().filter(|descriptor| {
+            let attr = &self.plan.specs[descriptor.index].attr;
+            (descriptor.index == self.plan.tracking) == tracking
+                && attr.has(flag::DISABLED)
+                && !attr.has(flag::ENABLE_ON_EXEC)
+        });
+        chosen.try_for_each(|descriptor| descriptor.event.enable())
+    }
+
+    pub fn disable(&self) {
+        for descriptor in &self.descriptors {
+            // An event that cannot be stopped writes nothing that is read.
+            let _ = descriptor.event.disable();
+        }
+    }
+
+    /// Opens the events again on CPUs that came online. `busy` CPUs are known to be alive, and are
+    /// spared the interrupt that reading an event costs.
+    pub fn follow_hotplug(&mut self, busy: &FxHashSet<u32>) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        self.sentinels.retain(|cpu, sentinel| {
+            let before = sentinel.enabled_ns;
+            busy.contains(cpu) || {
+                sentinel.enabled_ns = sentinel.event.read().map_or(before, |count| count.enabled);
+                sentinel.enabled_ns > before
+            }
+        });
+        for cpu in cpus::online().unwrap_or_default() {
+            let text = if !matches!(self.scope, Scope::Machine { .. }) {
+                if self.rings.iter().any(|ring| ring.cpu == cpu) {
+                    continue;
+                }
+                format!("CPU {cpu} was added after the start, and is not sampled; record again")
+            } else if self.sentinels.contains_key(&cpu) {
+                continue;
+            } else {
+                match self.reopen(cpu) {
+                    Ok(()) if !self.samples_cpu(cpu) => continue,
+                    Ok(()) => format!(
+                        "CPU {cpu} came online during the recording; its first second or two may \
+                         have no samples"
+                    ),
+                    Err(error) => format!("CPU {cpu} came online, but has no samples: {error}"),
+                }
+            };
+            notices.push(Notice::warning("cpu-hotplug", text));
+        }
+        notices
+    }
+
+    fn reopen(&mut self, cpu: u32) -> Result<(), Error> {
+        self.descriptors.retain(|descriptor| descriptor.cpu != cpu);
+        let first = self.descriptors.len();
+        self.open_cpu(cpu)?;
+        Ok(self.descriptors[first..].iter().try_for_each(|descriptor| descriptor.event.enable())?)
+    }
+}
+
+fn present_cpus() -> Option<Vec<u32>> {
+    cpus::parse(&std::fs::read_to_string("/sys/devices/system/cpu/present").ok()?).ok()
+}
+
+/// Root may go past the hard limit, which a process with thousands of threads calls for.
+fn allow_descriptors(count: u64) {
+    if rustix::process::getrlimit(Resource::Nofile).current.is_some_and(|limit| limit < count) {
+        let most = sysctl("fs.nr_open").map(|most| most as u64);
+        // If this is refused, the open that meets the limit names it.
+        let _ =
+            rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    }
+}
+
+/// Maps a ring for each CPU, halving a size that the user did not choose until they all fit.
+fn map_rings(
+    cpus: &[u32],
+    online: &[u32],
+    plan: &Plan,
+    options: &Options,
+) -> Result<(Vec<Ring>, usize), Error> {
+    let (total, least, most) = match options.call_graph {
+        CallGraph::Dwarf { .. } => (32 << 20, 2 << 20, 8 << 20),
+        _ => (16 << 20, 512 << 10, 4 << 20),
+    };
+    let default = (total / cpus.len().next_power_of_two()).clamp(least, most);
+    let mut size = options.ring_bytes.unwrap_or(default);
+    let smallest = SMALLEST_RING.max(rustix::param::page_size());
+    'sizes: loop {
+        let mut rings = Vec::new();
+        for &cpu in cpus {
+            let owner = match Ring::open_owner(cpu, size, options.clockid) {
+                Ok(owner) => owner,
+                Err(_) if !online.contains(&cpu) => continue,
+                Err(error) => {
+                    let attr = quiet_attr(0, options.clockid);
+                    let cause = perf_open_failure(&error, &attr, Some(std::process::id()));
+                    return Err(Error::Open { event: plan.specs[0].name.clone(), cause });
+                }
+            };
+            match Ring::map(owner, cpu, size) {
+                Ok(ring) => rings.push(ring),
+                Err(_) if options.ring_bytes.is_none() && size > smallest => {
+                    size /= 2;
+                    continue 'sizes;
+                }
+                Err(error) => return Err(Error::Rings(ring_failure(&error, size, cpus.len()))),
+            }
+        }
+        return Ok((rings, size));
+    }
+}
+
+fn ring_failure(error: &io::Error, size: usize, cpus: usize) -> Cause {
+    let wanted = format!("{} KiB on each of {cpus} CPUs", size >> 10);
+    if error.raw_os_error() != Some(libc::EPERM) {
+        return Cause::new(format!("the kernel has no room for {wanted}"), "use a smaller -m");
+    }
+    Cause::new(
+        format!("{wanted} is more memory than you may lock"),
+        "use a smaller -m, or raise `ulimit -l` or `sysctl kernel.perf_event_mlock_kb`",
+    )
+}
+
+/// As in perf, the first cgroup goes with the first event and so on, and a lone cgroup with all.
+/// A lone event goes with every cgroup.
+fn open_cgroups(folders: &[PathBuf], plan: &Plan) -> Result<Vec<Vec<File>>, Error> {
+    let sampled = plan.specs.len() - usize::from(plan.tracks_apart);
+    let nested = |(index, outer): (usize, &PathBuf)| {
+        folders.iter().enumerate().any(|(other, inner)| other != index && inner.starts_with(outer))
+    };
+    if sampled == 1 && folders.iter().enumerate().any(nested) {
+        let problem = "one cgroup of -G holds another, whose samples would count twice";
+        return Err(Error::Refused(problem.to_owned()));
+    }
+    if sampled > 1 && folders.len() > sampled {
+        return Err(Error::Refused("-G names more cgroups than -e names events".to_owned()));
+    }
+    let open = |index: usize| {
+        let chosen = match index {
+            _ if index >= sampled => &[],
+            _ if sampled == 1 || folders.len() == 1 => folders,
+            _ => folders.get(index..=index).unwrap_or_default(),
+        };
+        chosen.iter().filter(|folder| !folder.as_os_str().is_empty()).map(File::open).collect()
+    };
+    Ok((0..plan.specs.len()).map(open).collect::<io::Result<_>>()?)
+}

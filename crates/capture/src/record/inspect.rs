@@ -1,0 +1,138 @@
+//! Looks at every record on its way out, and adds what a reader will need to understand it.
+
+use perfdata::attr::field;
+use perfdata::record::{HEADER_SIZE, kind, misc};
+use perfdata::sample::context;
+use perfdata::{Attr, Event, RawRecord, Record, RecordBuf, Sample, SampleId};
+use rustc_hash::FxHashMap;
+
+use super::binaries::Binaries;
+use super::cgroups::Cgroups;
+use super::kernel::Kernel;
+use super::overlap::Overlap;
+use super::plan::recorded_id;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Tally {
+    pub samples: u64,
+    pub lost: u64,
+    pub throttles: u64,
+    /// The times of the first and the last sample.
+    pub span: Option<(u64, u64)>,
+}
+
+pub struct Inspector {
+    pub kernel: Kernel,
+    pub binaries: Binaries,
+    pub cgroups: Option<Cgroups>,
+    pub overlap: Option<Overlap>,
+    /// Tasks outside our pid namespace all appear as pid 0, so what they map belongs to nobody.
+    pub hides_outsiders: bool,
+    pub events: Vec<Event>,
+    pub tally: Tally,
+}
+
+impl Inspector {
+    /// Copies the kernel's records to `out`, each with the one id that its event has in the recording.
+    pub fn ring_records(
+        &mut self,
+        mut records: &mut [u8],
+        index_of: &FxHashMap<u64, usize>,
+        out: &mut RecordBuf,
+    ) {
+        while let Ok(Some(raw)) = RawRecord::first(records) {
+            let (kind, size) = (raw.kind, raw.size());
+            let record;
+            (record, records) = records.split_at_mut(size);
+            let id_at = if kind == kind::SAMPLE { HEADER_SIZE } else { size - 8 };
+            let Some(id_bytes) = record[id_at..].first_chunk_mut() else { continue };
+            let id = u64::from_le_bytes(*id_bytes);
+            let Some(&event) = index_of.get(&id) else { continue };
+            *id_bytes = recorded_id(event).to_le_bytes();
+
+            let Ok(Some(raw)) = RawRecord::first(record) else { continue };
+            let attr = self.events[event].attr;
+            if kind != kind::SAMPLE {
+                self.side_band(raw, &attr, event, id, out);
+            } else if let Ok(sample) = Sample::parse(raw.body, &attr) {
+                let overlap = self.overlap.as_mut();
+                if overlap.is_none_or(|overlap| overlap.admits(sample.tid, sample.cpu, event, id)) {
+                    self.sample(&sample, raw.misc, &attr);
+                    out.append(record);
+                }
+            }
+        }
+    }
+
+    fn side_band(
+        &mut self,
+        raw: RawRecord<'_>,
+        attr: &Attr,
+        event: usize,
+        id: u64,
+        out: &mut RecordBuf,
+    ) {
+        let (Ok(record), Ok(at)) = (Record::parse(raw), SampleId::parse(raw.body, attr)) else {
+            return;
+        };
+        if let Record::Lost { count, .. } = record {
+            self.tally.lost += count;
+            return out.lost(recorded_id(event), count, at);
+        }
+        if let Some(overlap) = &mut self.overlap {
+            let admitted = overlap.admits(at.tid, at.cpu, event, id);
+            if let Record::Fork(task) | Record::Exit(task) = record {
+                overlap.forget(task.tid);
+            }
+            if !admitted {
+                return;
+            }
+        }
+        match record {
+            Record::Mmap(perfdata::record::Mmap { pid: 0, .. })
+            | Record::Comm(perfdata::record::Comm { pid: 0, .. })
+            | Record::Fork(perfdata::record::Task { pid: 0, .. })
+            | Record::Exit(perfdata::record::Task { pid: 0, .. })
+                if self.hides_outsiders =>
+            {
+                return;
+            }
+            Record::Mmap(mmap) => return self.binaries.record(&mmap, at, out),
+            Record::Throttle => self.tally.throttles += 1,
+            Record::LostSamples { count } => self.tally.lost += count,
+            Record::Cgroup { id, .. } => self.cgroups.iter_mut().for_each(|all| all.announced(id)),
+            _ => {}
+        }
+        out.raw(raw);
+    }
+
+    /// Looks at records that a source made.
+    pub fn source_records(&mut self, records: &[u8]) {
+        for raw in RawRecord::all(records).filter(|raw| raw.kind == kind::SAMPLE) {
+            let Some(id) = raw.body.first_chunk().map(|id| u64::from_le_bytes(*id)) else {
+                continue;
+            };
+            let attr = self.events.iter().find(|event| event.ids.contains(&id)).map(|e| e.attr);
+            if let Some((Ok(sample), attr)) = attr.map(|a| (Sample::parse(raw.body, &a), a)) {
+                self.sample(&sample, raw.misc, &attr);
+            }
+        }
+    }
+
+    fn sample(&mut self, sample: &Sample<'_>, flags: u16, attr: &Attr) {
+        let (first, last) = self.tally.span.unwrap_or((u64::MAX, 0));
+        self.tally.span = Some((first.min(sample.time), last.max(sample.time)));
+        self.tally.samples += 1;
+        if flags & misc::MODE_MASK == misc::KERNEL {
+            self.kernel.need(sample.ip);
+        }
+        for address in sample.callchain.iter().take_while(|&word| word != context::USER) {
+            if address < context::LOWEST {
+                self.kernel.need(address);
+            }
+        }
+        if let Some(cgroups) = self.cgroups.as_mut().filter(|_| attr.samples(field::CGROUP)) {
+            cgroups.need(sample.cgroup);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The flags that say how to sample, shared by every command that samples.
+
+use capture::record::{CallGraph, Options, Rate};
+
+const DEFAULT_STACK_BYTES: u32 = 8192;
+/// The kernel's limit: a whole record must fit in 64 KiB.
+const LARGEST_STACK_BYTES: u32 = 65528;
+const LARGEST_RING_BYTES: usize = 1 << 30;
+
+#[derive(clap::Args, Default, Clone)]
+#[group(id = "sampling")]
+pub struct Args {
+    /// Events to sample, such as cycles:u,sched:sched_switch [default: cycles, else cpu-clock]
+    #[arg(short, long, value_name = "EVENT,...")]
+    pub event: Vec<String>,
+
+    /// Samples a second, or `max` [default: 4000]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency, conflicts_with = "count")]
+    pub freq: Option<Rate>,
+
+    /// Take a sample every N events
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    pub count: Option<u64>,
+
+    /// Record stacks, by frame pointers unless --call-graph says otherwise
+    #[arg(short = 'g')]
+    pub stacks: bool,
+
+    /// Record stacks: `fp`, or `dwarf[,SIZE]` to copy SIZE bytes of user stack [default SIZE: 8192]
+    #[arg(long, value_name = "MODE", value_parser = call_graph)]
+    pub call_graph: Option<CallGraph>,
+
+    /// Each CPU's buffer, in pages or with a suffix K, M or G
+    #[arg(short, long, value_name = "SIZE", value_parser = ring_bytes)]
+    pub mmap_pages: Option<usize>,
+}
+
+impl Args {
+    pub fn options(&self) -> anyhow::Result<Options> {
+        let mut events = Vec::new();
+        for list in &self.event {
+            events.extend(capture::event::parse(list)?);
+        }
+        let plain = if self.stacks { CallGraph::FramePointers } else { CallGraph::None };
+        Ok(Options {
+            events,
+            rate: self.freq.or(self.count.map(Rate::Period)).unwrap_or_default(),
+            call_graph: self.call_graph.unwrap_or(plain),
+            ring_bytes: self.mmap_pages,
+            ..Options::default()
+        })
+    }
+}
+
+fn frequency(text: &str) -> Result<Rate, &'static str> {
+    match (text, text.parse()) {
+        ("max", _) => Ok(Rate::Highest),
+        (_, Ok(hertz @ 1..)) => Ok(Rate::Frequency(hertz)),
+        _ => Err("expected a number above 0, or `max`"),
+    }
+}
+
+fn call_graph(text: &str) -> Result<CallGraph, String> {
+    match text.split_once(',').unwrap_or((text, "")) {
+        ("fp", "") => Ok(CallGraph::FramePointers),
+        ("dwarf", "") => Ok(CallGraph::Dwarf { stack_bytes: DEFAULT_STACK_BYTES }),
+        ("dwarf", size) => match size.parse::<u32>() {
+            Ok(size @ 1..=LARGEST_STACK_BYTES) => {
+                Ok(CallGraph::Dwarf { stack_bytes: size.next_multiple_of(8) })
+            }
+            _ => Err(format!("the size must be from 1 to {LARGEST_STACK_BYTES} bytes")),
+        },
+        ("lbr", _) => Err("perf's `lbr` is not supported; use `fp` or `dwarf`".to_owned()),
+        _ => Err("expected `fp` or `dwarf[,SIZE]`".to_owned()),
+    }
+}
+
+fn ring_bytes(text: &str) -> Result<usize, &'static str> {
+    let page = rustix::param::page_size();
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = match text[digits.len()..].to_ascii_uppercase().as_str() {
+        "" => Some(page),
+        "B" => Some(1),
+        "K" => Some(1 << 10),
+        "M" => Some(1 << 20),
+        "G" => Some(1 << 30),
+        _ => None,
+    };
+    match digits.parse::<usize>().ok().zip(unit).and_then(|(count, unit)| count.checked_mul(unit)) {
+        Some(bytes @ 1..=LARGEST_RING_BYTES) => Ok(bytes.max(page).next_power_of_two()),
+        _ => Err("expected a number of pages, or a size such as 4M, up to 1G"),
+    }
+}
