@@ -16,6 +16,7 @@ mod profile;
 pub mod programs;
 mod recording;
 mod replay;
+pub mod tracepoint;
 pub mod waits;
 
 pub use cgroup::Container;

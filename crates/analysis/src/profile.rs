@@ -139,6 +139,15 @@ impl Profile {
         id
     }
 
+    /// Frees the rows and their stacks, for a reader that has summed them. The totals stay.
+    pub fn forget_rows(&mut self) {
+        self.rows.clear();
+        self.row_index.clear();
+        self.locations.clear();
+        self.stack_ends.clear();
+        self.stack_index.clear();
+    }
+
     /// The leaf comes first. A stack is never empty.
     #[inline]
     pub fn stack(&self, id: StackId) -> &[LocationId] {

@@ -97,6 +97,12 @@ impl Recording {
         &self.threads[id.index()]
     }
 
+    /// By pid: the last name of its main thread, or of another if that was never sampled.
+    pub fn process_names(&self) -> FxHashMap<u32, &str> {
+        let (main, others): (Vec<_>, _) = self.threads.iter().partition(|it| it.pid == it.tid);
+        others.into_iter().chain(main).map(|thread| (thread.pid, &*thread.comm)).collect()
+    }
+
     pub fn location(&self, id: LocationId) -> &Location {
         self.locations.get(id)
     }

@@ -28,7 +28,7 @@ Example:
 
 /// A Linux profiler for systems that run BPF
 #[derive(Parser)]
-#[command(name = "perfbee", version, after_help = EXAMPLE)]
+#[command(name = "perfbee", version, after_help = EXAMPLE, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -51,7 +51,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| perf_flags::refuse(error));
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return perf_flags::refuse(&error),
+    };
     let outcome = match cli.command {
         Command::Record(args) => record::run(*args),
         Command::Report(args) => report::run(*args),

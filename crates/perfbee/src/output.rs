@@ -1,22 +1,26 @@
-//! Messages for the person at the terminal. Results go to standard output; these go to
-//! standard error.
+//! Where output goes: results to standard output, and messages to standard error.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 
-use perfdata::text::printable;
+use perfdata::text::{is_obeyed, printable};
 
 /// Something that makes a figure doubtful or incomplete.
-#[allow(dead_code)]
 pub fn warn(message: impl Display) {
     say("warning: ", &message.to_string());
 }
 
 /// Something worth knowing that leaves the figures right.
-#[allow(dead_code)]
 pub fn note(message: impl Display) {
     say("note: ", &message.to_string());
+}
+
+/// Why a command cannot go on.
+pub fn error(message: impl Display) {
+    say("", &message.to_string());
 }
 
 /// Reports the error that ended a command, in one line. A closed pipe is no error.
@@ -25,11 +29,27 @@ pub fn fail(error: &anyhow::Error) -> ExitCode {
     if causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    say("", &format!("{error:#}"));
+    self::error(format_args!("{error:#}"));
     ExitCode::FAILURE
 }
 
 fn say(label: &str, message: &str) {
     // With standard error closed there is nowhere left to complain.
     let _ = writeln!(io::stderr(), "perfbee: {label}{}", printable(message));
+}
+
+/// Standard output without the buffer that flushes at every line.
+pub fn stdout() -> io::Result<File> {
+    io::stdout().as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// Writes JSON on one line. It also escapes the controls that JSON allows and terminals obey.
+pub fn write_json(mut out: impl Write, value: &impl serde::Serialize) -> io::Result<()> {
+    let text = serde_json::to_string(value)?;
+    let mut written = 0;
+    for (at, control) in text.char_indices().filter(|&(_, character)| is_obeyed(character)) {
+        write!(out, "{}\\u{:04x}", &text[written..at], u32::from(control))?;
+        written = at + control.len_utf8();
+    }
+    out.write_all(&text.as_bytes()[written..])
 }

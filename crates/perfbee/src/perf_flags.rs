@@ -1,6 +1,45 @@
 //! Turns a command line that was not understood into one clear line.
 
-/// Prints help, the version or the usage error, and exits.
-pub fn refuse(error: clap::Error) -> ! {
-    error.exit()
+use std::process::ExitCode;
+
+use clap::error::{ContextKind, ErrorKind};
+
+use crate::output;
+
+const USAGE_ERROR: u8 = 2;
+
+/// Prints help or the version, or says what is wrong with the command line.
+pub fn refuse(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        let _ = error.print();
+        return ExitCode::from(if error.use_stderr() { USAGE_ERROR } else { 0 });
+    }
+    let command = std::env::args_os().nth(1).unwrap_or_default();
+    let command = command.to_string_lossy();
+    let about = |kind| error.get(kind).map(ToString::to_string);
+    let similar =
+        about(ContextKind::SuggestedArg).or_else(|| about(ContextKind::SuggestedSubcommand));
+    let similar = similar.map(|word| format!(" (did you mean {word}?)")).unwrap_or_default();
+    let message = match (error.kind(), about(ContextKind::InvalidArg)) {
+        (ErrorKind::InvalidSubcommand, _) => {
+            format!("there is no command `{command}`{similar}; `perfbee --help` lists them")
+        }
+        (ErrorKind::UnknownArgument, _) if command.starts_with('-') => {
+            format!("{command} is not supported before a command; see `perfbee --help`")
+        }
+        (ErrorKind::UnknownArgument, Some(flag)) if flag.starts_with('-') => {
+            format!(
+                "{command} does not support {flag}{similar}; `perfbee {command} --help` lists its flags"
+            )
+        }
+        _ => {
+            let whole = error.render().to_string();
+            let first =
+                whole.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            let lines: Vec<_> = first.lines().map(str::trim).collect();
+            format!("{}; see `perfbee {command} --help`", lines.join(" "))
+        }
+    };
+    output::error(message);
+    ExitCode::from(USAGE_ERROR)
 }

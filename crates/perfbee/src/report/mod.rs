@@ -1,10 +1,196 @@
-//! `perfbee report`.
+//! `perfbee report`: samples summed by the chosen keys.
 
+mod callers;
+mod graph;
+mod header;
+mod json;
+mod keys;
+mod table;
+mod text;
+
+use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use analysis::{Profile, Recording, Replay};
+use anyhow::{Context, Result, bail};
+pub use header::write_header;
+use keys::Key;
+use perfdata::attr::field;
+use table::{Layout, Section, Table};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`report` is not built yet")
+use crate::{input, output};
+
+const EXAMPLE: &str = "\
+Example:
+  perfbee report --stdio --no-children -g none
+  perfbee report --sort srcline --no-children
+  perfbee report --sort prog --json";
+
+/// Rows of a profile that are summed at a time, when nothing needs the whole of it.
+const ROWS_AT_A_TIME: usize = 4096;
+
+/// Show where a recording's samples fell
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+#[command(mut_arg("comms", |arg| arg.short('c')), mut_arg("dsos", |arg| arg.short('d')))]
+#[command(mut_arg("symbols", |arg| arg.short('S')), mut_arg("vmlinux", |arg| arg.short('k')))]
+pub struct Args {
+    /// Print text, even on a terminal
+    #[arg(long)]
+    stdio: bool,
+    /// Print one JSON object
+    #[arg(long, conflicts_with_all = ["stdio", "field_separator", "header_only"])]
+    json: bool,
+    #[arg(short, long, value_name = "KEYS", help = keys::help())]
+    sort: Vec<String>,
+    /// Add a column with the number of samples
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Add a column with the sum of their periods
+    #[arg(long)]
+    show_total_period: bool,
+    /// Put this between columns, and no padding
+    #[arg(short = 't', long, value_name = "SEP", allow_hyphen_values = true)]
+    field_separator: Option<String>,
+    /// Charge callers for what they call too (the default, given call graphs)
+    #[arg(long, overrides_with = "no_children")]
+    children: bool,
+    /// Charge only the sampled code
+    #[arg(long)]
+    no_children: bool,
+    /// How to print call graphs: graph|fractal|flat|folded|none, a threshold in percent, a number
+    /// of paths, caller|callee, function|address|srcline, percent|period|count
+    #[arg(short = 'g', long, value_name = "LIST", num_args = 0..=1, default_missing_value = "graph")]
+    call_graph: Option<String>,
+    /// Print call graphs from the caller down, as `-g caller` does
+    #[arg(short = 'G', long)]
+    inverted: bool,
+    /// Leave out rows under this share
+    #[arg(long, value_name = "PERCENT", value_parser = graph::parse_percent)]
+    percent_limit: Option<f64>,
+    /// Whether shares are of all samples, or of those that pass the filters
+    #[arg(long, value_name = "OF", default_value = "absolute")]
+    percentage: Percentage,
+    /// Use at most this many frames of each stack
+    #[arg(long, value_name = "N")]
+    max_stack: Option<std::num::NonZeroUsize>,
+    /// Show inlined functions as callers (the default)
+    #[arg(long, overrides_with = "no_inline")]
+    inline: bool,
+    /// Show only real functions, which is faster
+    #[arg(long)]
+    no_inline: bool,
+    /// Show source files with their folders
+    #[arg(long)]
+    full_source_path: bool,
+    /// Accepted as in perf: each event of a group has its own table
+    #[arg(long)]
+    no_group: bool,
+    /// Describe the recording and its machine first
+    #[arg(long)]
+    header: bool,
+    /// Only describe the recording and its machine
+    #[arg(long)]
+    header_only: bool,
+    /// Count the records of each kind
+    #[arg(long)]
+    stats: bool,
+    /// Print only the rows
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    input: input::Args,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+enum Percentage {
+    Absolute,
+    Relative,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let keys = keys::parse(&args.sort)?;
+    let graph = graph::Style::parse(&args)?;
+    if args.field_separator.as_deref().is_some_and(|separator| matches!(separator, "" | ".")) {
+        bail!("-t needs a separator other than `.`, such as a comma");
+    }
+    let (mut replay, filter) = args.input.open()?;
+    let mut out = BufWriter::new(output::stdout()?);
+    let mut profile = Profile::new(filter);
+    let written = if args.header_only {
+        write_header(&mut out, &replay.recording)
+    } else if args.stats {
+        let samples = header::count_samples(&mut replay)?;
+        let notices = replay.recording.notices();
+        input::tell(&notices);
+        match args.json {
+            true => json::write_stats(&mut out, &replay.recording, &samples, &notices),
+            false => header::write_stats(&mut out, &replay.recording, &samples),
+        }
+    } else {
+        keys.iter().try_for_each(|key| key.check(&replay.recording))?;
+        let layout = lay_out(&args, keys, graph, &replay.recording);
+        profile.keeps_cpus = layout.keys.contains(&Key::Cpu);
+        let sections = sum(&layout, &mut replay, &mut profile)?;
+        let notices = replay.recording.notices();
+        input::tell(&notices);
+        match args.json {
+            true => json::write(&mut out, &args, &layout, &replay.recording, &sections, &notices),
+            false => text::write(&mut out, &args, &layout, &replay.recording, &sections, &notices),
+        }
+    };
+    written.and_then(|()| out.flush()).context("cannot write the report")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn lay_out(args: &Args, keys: Vec<Key>, graph: Option<graph::Style>, of: &Recording) -> Layout {
+    let has_stacks = of.events().iter().any(|event| event.attr.samples(field::CALLCHAIN));
+    Layout {
+        keys,
+        children: has_stacks && !args.no_children,
+        graph: graph.filter(|_| has_stacks),
+        inline: !args.no_inline,
+        full_paths: args.full_source_path,
+        max_stack: args.max_stack.map_or(usize::MAX, usize::from),
+        percent_limit: args.percent_limit.unwrap_or(0.0),
+        relative: args.percentage == Percentage::Relative,
+    }
+}
+
+/// Reads the recording, and makes one section for each event that has samples.
+fn sum(layout: &Layout, replay: &mut Replay, profile: &mut Profile) -> Result<Vec<Section>> {
+    let needs_stacks = layout.graph.is_some() || layout.keys.iter().any(|key| key.reads_stack());
+    replay.set_leaves_only(!needs_stacks && !layout.children);
+    let mut tables: Vec<Table> = Vec::new();
+    let mut add_rows = |recording: &mut Recording, profile: &Profile| {
+        tables.resize_with(recording.events().len(), Table::default);
+        for row in &profile.rows {
+            tables[usize::from(row.event)].add(layout, recording, profile, row);
+        }
+    };
+    input::run(replay, |recording, sample| {
+        profile.add(recording, sample);
+        if !needs_stacks && profile.rows.len() >= ROWS_AT_A_TIME {
+            add_rows(recording, profile);
+            profile.forget_rows();
+        }
+    })?;
+    let recording = &mut replay.recording;
+    add_rows(recording, profile);
+
+    let header = recording.header.clone();
+    let mut sections = Vec::new();
+    for (index, (table, event)) in tables.into_iter().zip(&header.events).enumerate() {
+        let total = profile.total(index);
+        if total.samples > 0 {
+            let rows = profile.rows.iter().filter(|row| usize::from(row.event) == index);
+            sections.push(table.finish(layout, recording, profile, rows, &event.name, total));
+        }
+    }
+    if sections.is_empty() {
+        let text =
+            "there are no samples in the chosen time; record for longer, or with a higher -F";
+        recording.add_notice(analysis::Notice::note("no-samples", text));
+    }
+    Ok(sections)
 }

@@ -1,10 +1,110 @@
-//! `perfbee script`.
+//! `perfbee script`: every sample, in perf's layout or as JSON.
 
+mod fields;
+mod json;
+mod text;
+
+use std::io::Write;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use analysis::{Recording, Sample};
+use anyhow::{Context, Result};
+use fields::Choice;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`script` is not built yet")
+use crate::input;
+
+const EXAMPLE: &str = "\
+Example:
+  perfbee script -F comm,time,ip,sym,srcline
+  perfbee script --json | jq -r '.stack[0].symbol'";
+
+/// Output is written in pieces of about this size.
+const WRITE_BYTES: usize = 64 << 10;
+
+/// Print every sample of a recording
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+#[command(mut_arg("comms", |arg| arg.short('c')), mut_arg("dsos", |arg| arg.short('d')))]
+#[command(mut_arg("symbols", |arg| arg.short('S')), mut_arg("vmlinux", |arg| arg.short('k')))]
+pub struct Args {
+    /// The fields to print: comm, pid, tid, cpu, time, event, period, trace, addr, weight, cgroup,
+    /// ip, sym, symoff, dso, srcline. +FIELD and -FIELD change the default
+    #[arg(short = 'F', long, value_name = "LIST", allow_hyphen_values = true)]
+    fields: Vec<String>,
+    /// Print the sampled address without its callers
+    #[arg(short = 'G', long)]
+    hide_call_graph: bool,
+    /// Print at most this many frames of each stack
+    #[arg(long, value_name = "N")]
+    max_stack: Option<usize>,
+    /// Print times with nanoseconds
+    #[arg(long)]
+    ns: bool,
+    /// Print inlined functions as frames (the default)
+    #[arg(long, overrides_with = "no_inline")]
+    inline: bool,
+    /// Print only real functions, which is faster
+    #[arg(long)]
+    no_inline: bool,
+    /// Print source files with their folders
+    #[arg(long)]
+    full_source_path: bool,
+    /// Print the recording's header first
+    #[arg(long, conflicts_with = "json")]
+    header: bool,
+    /// Print one JSON object a sample, with every field
+    #[arg(long, conflicts_with_all = ["fields", "ns"])]
+    json: bool,
+    #[command(flatten)]
+    input: input::Args,
+}
+
+enum Printer {
+    Text(text::Printer),
+    Json(json::Printer),
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let choice = Choice::parse(&args.fields)?;
+    let (mut replay, mut filter) = args.input.open()?;
+    choice.check(replay.recording.events())?;
+    replay.set_leaves_only(args.hide_call_graph);
+    let mut printer = if args.json {
+        Printer::Json(json::Printer::new(&args))
+    } else {
+        Printer::Text(text::Printer::new(&args, choice))
+    };
+
+    let mut stdout = crate::output::stdout()?;
+    let mut out = Vec::with_capacity(2 * WRITE_BYTES);
+    if args.header {
+        crate::report::write_header(&mut out, &replay.recording)?;
+    }
+    let (mut written, mut any, mut more) = (Ok(()), false, true);
+    while more {
+        more = replay.step(|recording: &mut Recording, sample: &Sample<'_>| {
+            any = true;
+            if written.is_err() || !filter.covers(sample) || !filter.matches(recording, sample) {
+                return;
+            }
+            match &mut printer {
+                Printer::Text(printer) => printer.print(recording, sample, &mut out),
+                Printer::Json(printer) => printer.print(recording, sample, &mut out),
+            }
+            if out.len() >= WRITE_BYTES {
+                written = stdout.write_all(&out);
+                out.clear();
+            }
+        });
+        // Written after each batch too, so that a live pipe is not held up.
+        std::mem::replace(&mut written, Ok(()))
+            .and_then(|()| stdout.write_all(&out))
+            .context("cannot write the output")?;
+        out.clear();
+    }
+    if !any {
+        input::refuse_if_damaged(&mut replay.recording)?;
+    }
+    input::tell(&replay.recording.notices());
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,210 @@
+//! `--sort`: what tells one row of a report from another.
+
+use analysis::{CodeKind, Container, Context, Frame, Location, Profile, Recording, Row, UNKNOWN};
+use anyhow::{Result, bail};
+use perfdata::attr::field;
+use perfdata::sample::ABSENT;
+use serde_json::{Value, json};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Key {
+    Comm,
+    Pid,
+    Tid,
+    Cpu,
+    Dso,
+    Symbol,
+    Srcline,
+    Srcfile,
+    Cgroup,
+    Context,
+}
+
+/// Each key's name and heading.
+const KEYS: &[(Key, &str, &str)] = &[
+    (Key::Comm, "comm", "Command"),
+    (Key::Pid, "pid", "    Pid:Command"),
+    (Key::Tid, "tid", "    Tid:Command"),
+    (Key::Cpu, "cpu", "CPU"),
+    (Key::Dso, "dso", "Shared Object"),
+    (Key::Symbol, "symbol", "Symbol"),
+    (Key::Srcline, "srcline", "Source:Line"),
+    (Key::Srcfile, "srcfile", "Source File"),
+    (Key::Cgroup, "cgroup", "Cgroup"),
+    (Key::Context, "context", "Context"),
+];
+
+/// A key's value in one row. Rows merge when all their cells are equal.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Cell {
+    pub text: String,
+    /// What it adds to the row in JSON.
+    pub fields: Vec<(&'static str, Value)>,
+    /// Keeps apart what only looks the same, such as two static functions with one name.
+    identity: Option<(u32, u64)>,
+}
+
+impl Cell {
+    pub fn new(text: impl Into<String>, fields: Vec<(&'static str, Value)>) -> Self {
+        Self { text: text.into(), fields, identity: None }
+    }
+
+    /// A cell that reads the same in text and in JSON.
+    pub fn plain(key: Key, text: &str) -> Self {
+        Self::new(text, vec![(key.name(), json!(text))])
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Value> {
+        self.fields.iter().find(|field| field.0 == name).map(|field| &field.1)
+    }
+}
+
+fn names() -> String {
+    KEYS.iter().map(|known| known.1).collect::<Vec<_>>().join(", ")
+}
+
+pub fn help() -> String {
+    format!("What makes a row: {} [default: comm,dso,symbol]", names())
+}
+
+/// As in perf, a leading `+` adds to the default, and the last `--sort` counts.
+pub fn parse(lists: &[String]) -> Result<Vec<Key>> {
+    let list = lists.last().map_or("+", String::as_str);
+    let mut keys =
+        if list.starts_with('+') { vec![Key::Comm, Key::Dso, Key::Symbol] } else { Vec::new() };
+    for word in list.trim_start_matches('+').split([',', ' ']).filter(|word| !word.is_empty()) {
+        let name = match word {
+            "sym" => "symbol",
+            "tgid" => "pid",
+            "overhead" | "overhead_children" => continue,
+            name => name,
+        };
+        match KEYS.iter().find(|known| known.1 == name) {
+            Some((key, ..)) if keys.contains(key) => {}
+            Some((key, ..)) => keys.push(*key),
+            None => bail!("--sort has no key `{word}`; choose from {}", names()),
+        }
+    }
+    if keys.is_empty() {
+        bail!("--sort needs a key; choose from {}", names());
+    }
+    Ok(keys)
+}
+
+impl Key {
+    pub fn name(self) -> &'static str {
+        KEYS.iter().find(|known| known.0 == self).map_or("", |known| known.1)
+    }
+
+    pub fn heading(self) -> &'static str {
+        KEYS.iter().find(|known| known.0 == self).map_or("", |known| known.2)
+    }
+
+    /// Whether each frame of a stack has a value of its own.
+    pub fn is_of_frame(self) -> bool {
+        matches!(self, Self::Dso | Self::Symbol | Self::Srcline | Self::Srcfile)
+    }
+
+    pub fn reads_lines(self) -> bool {
+        matches!(self, Self::Srcline | Self::Srcfile)
+    }
+
+    /// Whether its value takes more of a row than its thread, CPU and cgroup.
+    pub fn reads_stack(self) -> bool {
+        !self.is_of_frame()
+            && !matches!(self, Self::Comm | Self::Pid | Self::Tid | Self::Cpu | Self::Cgroup)
+    }
+
+    /// Refuses a key that the recording cannot answer.
+    pub fn check(self, recording: &Recording) -> Result<()> {
+        let (needs, flag) = match self {
+            Self::Cpu => (field::CPU, "--sample-cpu or -a"),
+            Self::Cgroup => (field::CGROUP, "--all-cgroups"),
+            Self::Context => (field::CALLCHAIN, "-g"),
+            _ => return Ok(()),
+        };
+        if !recording.events().iter().any(|event| event.attr.samples(needs)) {
+            bail!("--sort {} needs more than these samples hold; record with {flag}", self.name());
+        }
+        Ok(())
+    }
+
+    /// For a key that is not [`Key::is_of_frame`].
+    pub fn of_row(self, recording: &mut Recording, profile: &Profile, row: &Row) -> Cell {
+        let thread = recording.thread(row.thread);
+        let (pid, tid, comm) = (thread.pid as i32, thread.tid as i32, &*thread.comm);
+        match self {
+            Self::Comm => Cell::plain(self, comm),
+            // Its name is added by `name_process`, once the last one is known.
+            Self::Pid => Cell::new(format!("{pid:7}"), vec![("pid", json!(pid))]),
+            Self::Tid => {
+                let fields = vec![("tid", json!(tid)), ("thread", json!(comm))];
+                Cell::new(format!("{tid:7}:{comm}"), fields)
+            }
+            Self::Cpu if row.cpu == ABSENT => Cell::new("-", vec![("cpu", Value::Null)]),
+            Self::Cpu => Cell::new(format!("{:03}", row.cpu), vec![("cpu", json!(row.cpu))]),
+            Self::Cgroup => {
+                let path = recording.cgroup(row.cgroup).map_or(UNKNOWN, |path| path);
+                let Container { id, pod_uid } = Container::of(path);
+                let mut cell = Cell::plain(self, path);
+                cell.fields.extend([("container_id", json!(id)), ("pod_uid", json!(pod_uid))]);
+                cell
+            }
+            Self::Context => {
+                Cell::plain(self, Context::of(recording, profile.stack(row.stack)).name())
+            }
+            Self::Dso | Self::Symbol | Self::Srcline | Self::Srcfile => Cell::plain(self, UNKNOWN),
+        }
+    }
+
+    /// For a key that [`Key::is_of_frame`].
+    pub fn of_frame(self, frame: &Frame, at: &Location, full_paths: bool) -> Cell {
+        let file = if full_paths { frame.file.as_deref() } else { frame.file_name() };
+        match self {
+            Self::Symbol => symbol(frame, at),
+            Self::Srcline => {
+                let mut cell = Cell::plain(self, &source_line(frame, at, full_paths));
+                cell.fields.extend([
+                    ("file", json!(frame.file.as_deref())),
+                    ("line", json!(frame.line)),
+                    ("source", json!(frame.text.as_deref().map(str::trim))),
+                ]);
+                cell
+            }
+            Self::Srcfile => Cell::plain(self, file.unwrap_or(UNKNOWN)),
+            _ => Cell::plain(self, &frame.module.name),
+        }
+    }
+}
+
+fn symbol(frame: &Frame, at: &Location) -> Cell {
+    let level = if frame.module.kind == CodeKind::User { '.' } else { 'k' };
+    let image = frame.module.image.map(|image| image.0);
+    let Some(name) = frame.symbol.as_deref() else {
+        let address = format!("{:#018x}", at.offset);
+        let fields = vec![("symbol", json!(UNKNOWN)), ("address", json!(address))];
+        let identity = image.map(|image| (image, 0));
+        return Cell { text: format!("[{level}] {address}"), fields, identity };
+    };
+    let mut fields = vec![("symbol", json!(name))];
+    fields.extend(frame.inlined.then(|| ("inlined", json!(true))));
+    let start = if frame.inlined { 0 } else { at.offset.wrapping_sub(frame.symbol_offset) };
+    let text = format!("[{level}] {name}{}", if frame.inlined { " (inlined)" } else { "" });
+    Cell { text, fields, identity: image.map(|image| (image, start)) }
+}
+
+/// `file.c:12`, or the nearest thing to it that is known.
+pub fn source_line(frame: &Frame, at: &Location, full_paths: bool) -> String {
+    match (frame.source_line(), &frame.file, frame.line, &frame.symbol) {
+        (_, Some(file), Some(line @ 1..), _) if full_paths => format!("{file}:{line}"),
+        (Some(line), ..) => line,
+        (.., Some(symbol)) => format!("{symbol}+{}", frame.symbol_offset),
+        _ => format!("{}[{:x}]", frame.module.name, at.offset),
+    }
+}
+
+/// Completes a cell of [`Key::Pid`].
+pub fn name_process(cell: &mut Cell, name: &str) {
+    cell.text = format!("{}:{name}", cell.text);
+    cell.fields.push(("process", json!(name)));
+}

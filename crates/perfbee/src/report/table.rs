@@ -1,0 +1,323 @@
+//! Sums the rows of a profile into the entries of a report.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use analysis::{CodeKind, Frame, LocationId, Profile, Recording, Row, ThreadId, Total, UNKNOWN};
+use rustc_hash::FxHashMap;
+
+use super::callers::{Callers, Path};
+use super::graph;
+use super::keys::{self, Cell, Key};
+
+/// What the report shows, once the recording's events are known.
+pub struct Layout {
+    pub keys: Vec<Key>,
+    pub children: bool,
+    pub graph: Option<graph::Style>,
+    pub inline: bool,
+    pub full_paths: bool,
+    pub max_stack: usize,
+    pub percent_limit: f64,
+    pub relative: bool,
+}
+
+/// One finished table.
+pub struct Section {
+    pub name: String,
+    /// What the shares are of.
+    pub total: Total,
+    /// The costliest first.
+    pub entries: Vec<Entry>,
+    pub callers: Callers,
+}
+
+pub struct Entry {
+    /// One for each key.
+    pub cells: Vec<Cell>,
+    pub own: Total,
+    /// With what it calls, if the layout has children.
+    pub whole: Total,
+    /// Its stacks, if its call graph is shown.
+    pub paths: Vec<Path>,
+}
+
+impl Section {
+    pub fn percent(&self, part: Total) -> f64 {
+        percent(part, self.total)
+    }
+}
+
+/// Some events give their samples no period.
+pub fn percent(part: Total, of: Total) -> f64 {
+    match of.period {
+        0 => 100.0 * part.samples as f64 / of.samples.max(1) as f64,
+        period => 100.0 * part.period as f64 / period as f64,
+    }
+}
+
+/// An entry is a group, which the keys of a whole row decide, and a place, which those of a frame do.
+#[derive(Default)]
+pub struct Table {
+    groups: Numbered,
+    places: Numbered,
+    group_of_thread: FxHashMap<(ThreadId, u32, u64), u32>,
+    /// By location: its place as a leaf, and where `frame_places` has one for each of its frames.
+    leaf_places: Vec<Option<u32>>,
+    frames_at: Vec<Range<u32>>,
+    frame_places: Vec<u32>,
+    sums: Vec<Sum>,
+    numbers: FxHashMap<(u32, u32), u32>,
+    /// By place: the last group that it was seen in, and their entry. Most places have one.
+    recent: Vec<(u32, u32)>,
+    visits: u64,
+    matched: Total,
+}
+
+struct Sum {
+    group: u32,
+    place: u32,
+    own: Total,
+    whole: Total,
+    /// A recursive function counts once for each stack.
+    last_visit: u64,
+}
+
+#[derive(Default)]
+struct Numbered(FxHashMap<Vec<Cell>, u32>);
+
+impl Numbered {
+    fn number(&mut self, cells: Vec<Cell>) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry(cells).or_insert(next)
+    }
+
+    fn into_list(self) -> Vec<Vec<Cell>> {
+        let mut list = vec![Vec::new(); self.0.len()];
+        self.0.into_iter().for_each(|(cells, number)| list[number as usize] = cells);
+        list
+    }
+}
+
+impl Layout {
+    /// The frames that a location stands for in a stack, the innermost first.
+    pub fn frames(
+        &self,
+        recording: &mut Recording,
+        at: LocationId,
+        with_lines: bool,
+    ) -> Vec<Frame> {
+        match self.inline {
+            true => recording.frames(at).to_vec(),
+            false => vec![real_function(recording, at, with_lines)],
+        }
+    }
+
+    pub fn stack<'a>(&self, profile: &'a Profile, row: &Row) -> &'a [LocationId] {
+        let stack = profile.stack(row.stack);
+        &stack[..stack.len().min(self.max_stack)]
+    }
+
+    fn reads_lines(&self) -> bool {
+        self.keys.iter().any(|key| key.reads_lines())
+    }
+}
+
+fn real_function(recording: &mut Recording, at: LocationId, with_lines: bool) -> Frame {
+    let real = recording.function(at);
+    match with_lines {
+        true => Frame { symbol: real.symbol, inlined: false, ..recording.frames(at)[0].clone() },
+        false => real,
+    }
+}
+
+impl Table {
+    pub fn add(
+        &mut self,
+        layout: &Layout,
+        recording: &mut Recording,
+        profile: &Profile,
+        row: &Row,
+    ) {
+        self.matched.add(row.samples, row.period);
+        self.visit(layout, recording, profile, row, |_, sum, frame| {
+            sum.whole.add(row.samples, row.period);
+            if frame.is_none() {
+                sum.own.add(row.samples, row.period);
+            }
+        });
+    }
+
+    /// Calls `each` once for every entry that the row counts for, with the entry's number and the
+    /// index of the frame that led to it. The entry of the sampled code comes first, with no index.
+    #[inline]
+    fn visit(
+        &mut self,
+        layout: &Layout,
+        recording: &mut Recording,
+        profile: &Profile,
+        row: &Row,
+        mut each: impl FnMut(usize, &mut Sum, Option<usize>),
+    ) {
+        self.visits += 1;
+        self.leaf_places.resize(recording.location_count(), None);
+        self.frames_at.resize(recording.location_count(), 0..0);
+        let stack = layout.stack(profile, row);
+        let group = self.group(layout, recording, profile, row);
+        let mut count = |table: &mut Self, place, frame| {
+            let number = table.entry(group, place);
+            let sum = &mut table.sums[number];
+            if std::mem::replace(&mut sum.last_visit, table.visits) != table.visits {
+                each(number, sum, frame);
+            }
+        };
+        let leaf = self.leaf_place(layout, recording, stack[0]);
+        count(self, leaf, None);
+        if !layout.children {
+            return;
+        }
+        let mut frame = 0;
+        for &at in stack {
+            if self.frames_at[at.index()].is_empty() {
+                self.find_frames(layout, recording, at);
+            }
+            for index in self.frames_at[at.index()].clone() {
+                let place = self.frame_places[index as usize];
+                count(self, place, Some(frame));
+                frame += 1;
+            }
+        }
+    }
+
+    fn group(
+        &mut self,
+        layout: &Layout,
+        recording: &mut Recording,
+        profile: &Profile,
+        row: &Row,
+    ) -> u32 {
+        let thread = (row.thread, row.cpu, row.cgroup);
+        if let Some(&group) = self.group_of_thread.get(&thread) {
+            return group;
+        }
+        let keys = layout.keys.iter().filter(|key| !key.is_of_frame());
+        let group =
+            self.groups.number(keys.map(|key| key.of_row(recording, profile, row)).collect());
+        if !layout.keys.iter().any(|key| key.reads_stack()) {
+            self.group_of_thread.insert(thread, group);
+        }
+        group
+    }
+
+    /// As in perf, the sample goes to the real function. A BPF program is often one function with
+    /// all the others inlined, so there it goes to the innermost.
+    fn leaf_place(&mut self, layout: &Layout, recording: &mut Recording, at: LocationId) -> u32 {
+        if let Some(place) = self.leaf_places[at.index()] {
+            return place;
+        }
+        let frame = match recording.location(at).module.kind {
+            CodeKind::Bpf if layout.inline => recording.frames(at)[0].clone(),
+            _ => real_function(recording, at, layout.reads_lines()),
+        };
+        let place = self.place(layout, recording, at, &frame);
+        *self.leaf_places[at.index()].insert(place)
+    }
+
+    #[cold]
+    fn find_frames(&mut self, layout: &Layout, recording: &mut Recording, at: LocationId) {
+        let start = self.frame_places.len() as u32;
+        for frame in layout.frames(recording, at, layout.reads_lines()) {
+            let place = self.place(layout, recording, at, &frame);
+            self.frame_places.push(place);
+        }
+        self.frames_at[at.index()] = start..self.frame_places.len() as u32;
+    }
+
+    fn place(
+        &mut self,
+        layout: &Layout,
+        recording: &Recording,
+        at: LocationId,
+        frame: &Frame,
+    ) -> u32 {
+        let keys = layout.keys.iter().filter(|key| key.is_of_frame());
+        let cells = keys.map(|key| key.of_frame(frame, recording.location(at), layout.full_paths));
+        let place = self.places.number(cells.collect());
+        self.recent.resize(self.places.0.len(), (u32::MAX, 0));
+        place
+    }
+
+    #[inline]
+    fn entry(&mut self, group: u32, place: u32) -> usize {
+        let recent = &mut self.recent[place as usize];
+        if recent.0 != group {
+            let number = self.numbers.entry((group, place)).or_insert_with(|| {
+                let (own, whole) = Default::default();
+                self.sums.push(Sum { group, place, own, whole, last_visit: 0 });
+                self.sums.len() as u32 - 1
+            });
+            *recent = (group, *number);
+        }
+        recent.1 as usize
+    }
+
+    /// Call graphs need `rows` to be all the rows that were added.
+    pub fn finish<'a>(
+        mut self,
+        layout: &Layout,
+        recording: &mut Recording,
+        profile: &Profile,
+        rows: impl Iterator<Item = &'a Row>,
+        name: &str,
+        total: Total,
+    ) -> Section {
+        let total = if layout.relative { self.matched } else { total };
+        let mut callers = Callers::default();
+        let mut paths = vec![Vec::new(); self.sums.len()];
+        if let Some(style) = &layout.graph {
+            let least = style.least_entry_percent().max(layout.percent_limit);
+            let mut shown = Vec::new();
+            for row in rows {
+                self.visit(layout, recording, profile, row, |number, sum, frame| {
+                    shown.extend((percent(sum.whole, total) >= least).then_some((number, frame)));
+                });
+                if !shown.is_empty() {
+                    let stack = callers.add(layout, style, recording, profile, row);
+                    shown
+                        .drain(..)
+                        .for_each(|(number, frame)| paths[number].push(stack.from(frame, style)));
+                }
+            }
+        }
+
+        let (mut groups, places) = (self.groups.into_list(), self.places.into_list());
+        name_processes(layout, recording, &mut groups);
+        let sums = self.sums.into_iter().zip(paths);
+        let shown = sums.filter(|(sum, _)| percent(sum.whole, total) >= layout.percent_limit);
+        let entry = |(sum, paths): (Sum, _)| {
+            let (mut group, mut place) =
+                (groups[sum.group as usize].iter(), places[sum.place as usize].iter());
+            let cell = |key: &Key| if key.is_of_frame() { place.next() } else { group.next() };
+            let cells = layout.keys.iter().filter_map(cell).cloned().collect();
+            Entry { cells, own: sum.own, whole: sum.whole, paths }
+        };
+        let mut entries: Vec<Entry> = shown.map(entry).collect();
+        entries.sort_by(|a, b| {
+            let cost = |entry: &Entry| Reverse((entry.whole.period, entry.whole.samples));
+            let (a_text, b_text) =
+                (a.cells.iter().map(|cell| &cell.text), b.cells.iter().map(|cell| &cell.text));
+            (cost(a), a.own.period).cmp(&(cost(b), b.own.period)).then_with(|| a_text.cmp(b_text))
+        });
+        Section { name: name.to_owned(), total, entries, callers }
+    }
+}
+
+fn name_processes(layout: &Layout, recording: &Recording, groups: &mut [Vec<Cell>]) {
+    let of_row = || layout.keys.iter().filter(|key| !key.is_of_frame());
+    let Some(column) = of_row().position(|key| *key == Key::Pid) else { return };
+    let names = recording.process_names();
+    for cell in groups.iter_mut().map(|cells| &mut cells[column]) {
+        let pid = cell.field("pid").and_then(|pid| pid.as_i64()).unwrap_or(-1);
+        keys::name_process(cell, names.get(&(pid as u32)).copied().unwrap_or(UNKNOWN));
+    }
+}

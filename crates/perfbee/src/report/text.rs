@@ -1,0 +1,165 @@
+//! A report in the layout of `perf report --stdio`.
+
+use std::io::{self, IsTerminal, Write};
+
+use analysis::text::printable;
+use analysis::{Notice, Recording};
+
+use super::Args;
+use super::table::{Entry, Layout, Section};
+
+/// One long name must not push every other row's columns off the screen.
+const WIDEST_PADDING: usize = 100;
+/// Fields of a cell that get a column of their own, if any row has them.
+const EXTRAS: [(&str, &str); 3] =
+    [("container_id", "Container"), ("pod_uid", "Pod"), ("source", "Source")];
+
+struct Column {
+    heading: &'static str,
+    is_number: bool,
+    cells: Vec<String>,
+}
+
+impl Column {
+    fn new(
+        heading: &'static str,
+        is_number: bool,
+        section: &Section,
+        cell: impl Fn(&Entry) -> String,
+    ) -> Self {
+        Self { heading, is_number, cells: section.entries.iter().map(cell).collect() }
+    }
+
+    fn width(&self) -> usize {
+        let widest = self.cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0);
+        widest.min(WIDEST_PADDING).max(self.heading.len())
+    }
+}
+
+pub fn write(
+    out: &mut impl Write,
+    args: &Args,
+    layout: &Layout,
+    recording: &Recording,
+    sections: &[Section],
+    notices: &[Notice],
+) -> io::Result<()> {
+    if args.header {
+        super::write_header(out, recording)?;
+    }
+    if !args.quiet {
+        // A saved report keeps its warnings. A terminal has just shown them.
+        for notice in notices.iter().filter(|notice| notice.warning && !io::stdout().is_terminal())
+        {
+            writeln!(out, "# Warning: {}", printable(&notice.text))?;
+        }
+        writeln!(out, "#\n# Total Lost Samples: {}", recording.lost())?;
+    }
+    for section in sections {
+        if !args.quiet {
+            let (samples, name) = (with_unit(section.total.samples), printable(&section.name));
+            writeln!(out, "#\n# Samples: {samples} of event '{name}'")?;
+            writeln!(out, "# Event count (approx.): {}\n#", section.total.period)?;
+        }
+        write_section(out, args, layout, section)?;
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+fn write_section(
+    out: &mut impl Write,
+    args: &Args,
+    layout: &Layout,
+    section: &Section,
+) -> io::Result<()> {
+    let columns = columns(args, layout, section);
+    let widths: Vec<usize> = columns.iter().map(Column::width).collect();
+    let line = |cell: &dyn Fn(usize) -> String| match args.field_separator.as_deref() {
+        Some(separator) => {
+            let cells = (0..columns.len())
+                .map(|index| as_field(&cell(index), separator, columns[index].is_number));
+            cells.collect::<Vec<_>>().join(separator)
+        }
+        None => {
+            let padded =
+                columns.iter().zip(&widths).enumerate().map(|(index, (column, &width))| {
+                    let cell = cell(index);
+                    if column.is_number {
+                        format!("{cell:>width$}")
+                    } else {
+                        format!("{cell:<width$}")
+                    }
+                });
+            padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+        }
+    };
+    let separated = args.field_separator.is_some();
+    if !args.quiet {
+        writeln!(out, "# {}", line(&|index| columns[index].heading.to_owned()))?;
+        if !separated {
+            writeln!(out, "# {}\n#", line(&|index| ".".repeat(widths[index])))?;
+        }
+    }
+    for (row, entry) in section.entries.iter().enumerate() {
+        let margin = if separated { "" } else { "  " };
+        writeln!(out, "{margin}{}", line(&|index| columns[index].cells[row].clone()))?;
+        if let Some(style) = &layout.graph {
+            style.write(out, section, entry)?;
+        }
+    }
+    Ok(())
+}
+
+fn columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
+    let share = |total| format!("{:7.2}%", section.percent(total));
+    let mut columns = Vec::new();
+    if layout.children {
+        columns.push(Column::new("Children", true, section, |entry| share(entry.whole)));
+    }
+    let own = if layout.children { "Self" } else { "Overhead" };
+    columns.push(Column::new(own, true, section, |entry| share(entry.own)));
+    if args.show_nr_samples {
+        columns.push(Column::new("Samples", true, section, |entry| {
+            format!("{:12}", entry.own.samples)
+        }));
+    }
+    if args.show_total_period {
+        columns
+            .push(Column::new("Period", true, section, |entry| format!("{:12}", entry.own.period)));
+    }
+    for (index, key) in layout.keys.iter().enumerate() {
+        let text = |entry: &Entry| printable(&entry.cells[index].text).into_owned();
+        columns.push(Column::new(key.heading(), false, section, text));
+    }
+    // With -t, the columns follow from the flags alone.
+    for (field, heading) in EXTRAS.into_iter().filter(|_| args.field_separator.is_none()) {
+        let column = Column::new(heading, false, section, |entry| {
+            let value = entry.cells.iter().find_map(|cell| cell.field(field)?.as_str());
+            printable(value.unwrap_or_default()).into_owned()
+        });
+        columns.extend(column.cells.iter().any(|cell| !cell.is_empty()).then_some(column));
+    }
+    columns
+}
+
+/// A name must not add a column, open a quotation or be run by a spreadsheet.
+fn as_field(text: &str, separator: &str, is_number: bool) -> String {
+    let text = text.trim();
+    if is_number {
+        return text.to_owned();
+    }
+    let is_active = text.len() > 1 && text.starts_with(['"', '=', '+', '-', '@']);
+    format!("{}{}", if is_active { "'" } else { "" }, text.replace(separator, "."))
+}
+
+/// As perf rounds the count in a heading.
+fn with_unit(mut count: u64) -> String {
+    let mut unit = ' ';
+    for next in ['K', 'M', 'G'] {
+        if count > 1000 {
+            (count, unit) = (count / 1000, next);
+        }
+    }
+    format!("{count}{unit}")
+}

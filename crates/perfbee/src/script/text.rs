@@ -1,0 +1,317 @@
+//! A sample in the layout of perf 7.3, byte for byte, since other programs parse it.
+
+use std::io::Write;
+use std::ops::Range;
+
+use analysis::text::printable;
+use analysis::tracepoint::Format;
+use analysis::{Frame, Recording, Sample, StackEntry, UNKNOWN};
+use perfdata::attr::{field, kind};
+
+use super::Args;
+use super::fields::{Choice, Field, Fields};
+
+pub struct Printer {
+    choice: Choice,
+    style: Style,
+    nanoseconds: bool,
+    hides_callers: bool,
+    max_stack: usize,
+    layouts: Vec<Layout>,
+    /// The text of each thread, up to its CPU, and the event that it was made for.
+    threads: Vec<Option<(usize, Box<[u8]>)>>,
+    lines: Lines,
+}
+
+/// How the samples of one event are printed.
+struct Layout {
+    fields: Fields,
+    name: String,
+    with_callers: bool,
+    format: Option<Format>,
+}
+
+#[derive(Clone, Copy)]
+struct Style {
+    inline: bool,
+    full_paths: bool,
+}
+
+impl Printer {
+    pub fn new(args: &Args, choice: Choice) -> Self {
+        Self {
+            choice,
+            style: Style { inline: !args.no_inline, full_paths: args.full_source_path },
+            nanoseconds: args.ns,
+            hides_callers: args.hide_call_graph,
+            max_stack: args.max_stack.unwrap_or(usize::MAX),
+            layouts: Vec::new(),
+            threads: Vec::new(),
+            lines: Lines::default(),
+        }
+    }
+
+    #[inline]
+    pub fn print(&mut self, recording: &mut Recording, sample: &Sample<'_>, out: &mut Vec<u8>) {
+        if self.layouts.len() != recording.events().len() {
+            self.lay_out(recording);
+        }
+        self.print_head(recording, sample, out);
+        let layout = &self.layouts[sample.event];
+        if layout.fields.has(Field::Ip) && layout.with_callers {
+            out.push(b'\n');
+            let leaf = [StackEntry { address: sample.ip, location: sample.leaf, unwound: false }];
+            let stack = if sample.stack.is_empty() { &leaf } else { sample.stack };
+            for entry in stack.iter().take(self.max_stack) {
+                self.lines.print(
+                    recording,
+                    *entry,
+                    Shape { fields: layout.fields, in_stack: true },
+                    self.style,
+                    out,
+                );
+            }
+        } else if layout.fields.has(Field::Ip) {
+            let leaf = StackEntry { address: sample.ip, location: sample.leaf, unwound: false };
+            self.lines.print(
+                recording,
+                leaf,
+                Shape { fields: layout.fields, in_stack: false },
+                self.style,
+                out,
+            );
+        }
+        out.push(b'\n');
+    }
+
+    fn lay_out(&mut self, recording: &Recording) {
+        let widest =
+            recording.events().iter().map(|event| event.name.len()).max().unwrap_or(0).min(256);
+        let tracepoints =
+            recording.header.features.tracing.iter().flat_map(|tracing| &tracing.tracepoints);
+        let by_id: rustc_hash::FxHashMap<_, _> =
+            tracepoints.filter_map(|point| Some((point.id()?, point))).collect();
+        let new = recording.events()[self.layouts.len()..].iter().map(|event| Layout {
+            fields: self.choice.for_event(event),
+            name: format!("{:>widest$}: ", printable(&event.name)),
+            with_callers: !self.hides_callers && event.attr.samples(field::CALLCHAIN),
+            format: (by_id.get(&event.attr.config).filter(|_| event.attr.kind == kind::TRACEPOINT))
+                .map(|point| Format::parse(&point.format)),
+        });
+        self.layouts.extend(new);
+    }
+
+    #[inline]
+    fn print_head(&mut self, recording: &mut Recording, sample: &Sample<'_>, out: &mut Vec<u8>) {
+        let layout = &self.layouts[sample.event];
+        let fields = layout.fields;
+        if self.threads.len() <= sample.thread.index() {
+            self.threads.resize(sample.thread.index() + 1, None);
+        }
+        match &mut self.threads[sample.thread.index()] {
+            Some((event, text)) if *event == sample.event => out.extend_from_slice(text),
+            other => out.extend_from_slice(
+                &other.insert((sample.event, thread_text(recording, sample, layout))).1,
+            ),
+        }
+        if fields.has(Field::Cpu) {
+            out.push(b'[');
+            put_number(out, sample.cpu.into(), 3, b'0');
+            out.extend_from_slice(b"] ");
+        }
+        if fields.has(Field::Time) {
+            let (seconds, rest) = (sample.time / 1_000_000_000, sample.time % 1_000_000_000);
+            put_number(out, seconds, 5, b' ');
+            out.push(b'.');
+            if self.nanoseconds {
+                put_number(out, rest, 9, b'0')
+            } else {
+                put_number(out, rest / 1000, 6, b'0')
+            }
+            out.extend_from_slice(b": ");
+        }
+        if fields.has(Field::Period) {
+            put_number(out, sample.period, 10, b' ');
+            out.push(b' ');
+        }
+        if fields.has(Field::Event) {
+            out.extend_from_slice(layout.name.as_bytes());
+        }
+        if let Some(format) = layout.format.as_ref().filter(|_| fields.has(Field::Trace)) {
+            out.extend_from_slice(printable(&format.print(sample.raw, recording)).as_bytes());
+        }
+        if fields.has(Field::Addr) {
+            let _ = write!(out, "{:16x}", sample.addr);
+        }
+        if fields.has(Field::Weight) {
+            put_number(out, sample.weight, 16, b' ');
+        }
+        if fields.has(Field::Cgroup) {
+            let _ = write!(
+                out,
+                " {}",
+                printable(recording.cgroup(sample.cgroup).map_or("unknown", |path| path))
+            );
+        }
+    }
+}
+
+fn thread_text(recording: &Recording, sample: &Sample<'_>, layout: &Layout) -> Box<[u8]> {
+    let thread = recording.thread(sample.thread);
+    let (comm, pid, tid) = (printable(&thread.comm), thread.pid as i32, thread.tid as i32);
+    let mut text = Vec::new();
+    if layout.fields.has(Field::Comm) {
+        let width = if layout.with_callers && layout.fields.has(Field::Ip) { 0 } else { 16_usize };
+        let _ = write!(text, "{:pad$}{comm} ", "", pad = width.saturating_sub(comm.len()));
+    }
+    let _ = match (layout.fields.has(Field::Pid), layout.fields.has(Field::Tid)) {
+        (true, true) => write!(text, "{pid:7}/{tid:<7} "),
+        (true, false) => write!(text, "{pid:7} "),
+        (false, true) => write!(text, "{tid:7} "),
+        (false, false) => Ok(()),
+    };
+    text.into()
+}
+
+/// The general formatter would take most of the time that a sample costs.
+#[inline]
+fn put_number(out: &mut Vec<u8>, mut number: u64, width: usize, pad: u8) {
+    let mut digits = [pad; 20];
+    let mut start = digits.len();
+    loop {
+        start -= 1;
+        digits[start] = b'0' + (number % 10) as u8;
+        number /= 10;
+        if number == 0 {
+            break;
+        }
+    }
+    out.extend_from_slice(&digits[start.min(digits.len() - width)..]);
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Shape {
+    fields: Fields,
+    in_stack: bool,
+}
+
+/// The text of each location, made once. The same code has another address in another process,
+/// and then only the digits are written again.
+#[derive(Default)]
+struct Lines {
+    known: Vec<Known>,
+    text: Vec<u8>,
+}
+
+#[derive(Clone, Default)]
+struct Known {
+    address: u64,
+    shape: Shape,
+    text: Range<usize>,
+}
+
+impl Lines {
+    #[inline]
+    fn print(
+        &mut self,
+        recording: &mut Recording,
+        entry: StackEntry,
+        shape: Shape,
+        style: Style,
+        out: &mut Vec<u8>,
+    ) {
+        // perf prints an unwound caller as the last byte of its call.
+        let earlier = entry.unwound && recording.location(entry.location).is_return;
+        let address = entry.address.wrapping_sub(earlier.into());
+        match self.known.get(entry.location.index()) {
+            Some(known) if known.address == address && known.shape == shape => {
+                out.extend_from_slice(&self.text[known.text.clone()]);
+            }
+            _ => self.print_new(
+                recording,
+                StackEntry { address, unwound: earlier, ..entry },
+                shape,
+                style,
+                out,
+            ),
+        }
+    }
+
+    fn print_new(
+        &mut self,
+        recording: &mut Recording,
+        entry: StackEntry,
+        shape: Shape,
+        style: Style,
+        out: &mut Vec<u8>,
+    ) {
+        let start = out.len();
+        let with_lines = shape.fields.has(Field::Srcline);
+        let frames = match shape.in_stack && style.inline {
+            true => recording.frames(entry.location),
+            false if with_lines => {
+                let (frames, real) =
+                    (recording.frames(entry.location), recording.function(entry.location));
+                [Frame { symbol: real.symbol, inlined: false, ..frames[0].clone() }].into()
+            }
+            false => [recording.function(entry.location)].into(),
+        };
+        let offset = recording.location(entry.location).offset.wrapping_sub(entry.unwound.into());
+        for frame in frames.iter() {
+            let _ = write_frame(out, frame, entry, offset, shape, style);
+        }
+
+        if self.known.len() <= entry.location.index() {
+            self.known.resize(entry.location.index() + 1, Known::default());
+        }
+        let (known, new) = (&mut self.known[entry.location.index()], &out[start..]);
+        if known.text.len() < new.len() {
+            known.text.start = self.text.len();
+            self.text.resize(self.text.len() + new.len(), 0);
+        }
+        *known = Known {
+            address: entry.address,
+            shape,
+            text: known.text.start..known.text.start + new.len(),
+        };
+        self.text[known.text.clone()].copy_from_slice(new);
+    }
+}
+
+fn write_frame(
+    out: &mut Vec<u8>,
+    frame: &Frame,
+    entry: StackEntry,
+    offset: u64,
+    shape: Shape,
+    style: Style,
+) -> std::io::Result<()> {
+    let fields = shape.fields;
+    write!(out, "{}{:16x}", if shape.in_stack { '\t' } else { ' ' }, entry.address)?;
+    if fields.has(Field::Sym) {
+        write!(out, " {}", printable(frame.name()))?;
+        if fields.has(Field::Symoff) && frame.symbol.is_some() {
+            write!(out, "+{:#x}", frame.symbol_offset.saturating_sub(entry.unwound.into()))?;
+        }
+    }
+    if fields.has(Field::Dso) && !frame.inlined {
+        write!(out, " ({})", printable(&frame.module.path))?;
+    }
+    if fields.has(Field::Srcline) {
+        match (frame.source_line(), &frame.file, frame.line) {
+            (_, Some(file), Some(line @ 1..)) if style.full_paths => {
+                write!(out, "\n  {}:{line}", printable(file))?
+            }
+            (Some(line), ..) => write!(out, "\n  {}", printable(&line))?,
+            _ if *frame.module.name == *UNKNOWN => {}
+            _ => write!(out, "\n  {}[{offset:x}]", printable(&frame.module.name))?,
+        }
+    }
+    if frame.inlined {
+        out.extend_from_slice(b" (inlined)");
+    }
+    if shape.in_stack {
+        out.push(b'\n');
+    }
+    Ok(())
+}
