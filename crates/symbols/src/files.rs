@@ -1,26 +1,48 @@
 //! Opens the files that a recording names, and maps them.
 #![allow(unsafe_code)]
 
-use std::fs::{File, OpenOptions};
-use std::io;
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Write};
 use std::ops::Deref;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use memmap2::Mmap;
+use rustix::fs::{Mode, OFlags, fstatfs};
+
+/// What a compressed section or kernel module may grow to.
+const LARGEST_UNPACKED: usize = 2 << 30;
+/// Debug information shrinks to about a fifth. Far more than that is an attack or damage.
+const BEST_COMPRESSION: usize = 200;
+/// proc, sysfs, debugfs and tracefs, whose files look regular but may be a device's registers.
+const KERNEL_FILE_SYSTEMS: [u32; 4] = [0x9fa0, 0x6265_6572, 0x6462_6720, 0x7472_6163];
+const RECHECK_AFTER: Duration = Duration::from_millis(1);
+
+pub fn path_of(bytes: &[u8]) -> &Path {
+    OsStr::from_bytes(bytes).as_ref()
+}
 
 /// Opens a regular file. Merely opening a device can act on it, so the path is pinned and checked
 /// first.
 pub fn open_regular(path: &Path) -> io::Result<File> {
-    let regular = |file: File| match file.metadata()?.is_file() {
-        true => Ok(file),
-        false => Err(io::Error::other("it is not a regular file")),
+    let regular = |file: File| {
+        let is_stored =
+            || fstatfs(&file).map(|system| !KERNEL_FILE_SYSTEMS.contains(&(system.f_type as u32)));
+        match file.metadata()?.is_file() && is_stored()? {
+            true => Ok(file),
+            false => Err(io::Error::other("it is not a regular file")),
+        }
     };
-    let open = |path: &Path, flags| OpenOptions::new().read(true).custom_flags(flags).open(path);
-    let pinned = regular(open(path, libc::O_PATH)?)?;
-    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+    let open = |path: &Path, flags| {
+        io::Result::Ok(File::from(rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty())?))
+    };
+    let pinned = regular(open(path, OFlags::PATH)?)?;
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
     match open(format!("/proc/self/fd/{}", pinned.as_raw_fd()).as_ref(), flags) {
         // There is no /proc.
         Err(error) if error.kind() == io::ErrorKind::NotFound => regular(open(path, flags)?),
@@ -44,8 +66,8 @@ pub struct Bytes {
 
 impl Bytes {
     pub fn map(file: &File) -> io::Result<Self> {
-        // SAFETY: the mapping is private and only read, with bounds checks. Binaries are replaced
-        // by renaming, which leaves a mapping as it was.
+        // SAFETY: the mapping is private and only read, with bounds checks. Files are replaced by
+        // renaming, which leaves a mapping as it was; `Watch` notices a binary that is not.
         let mapped = unsafe { Mmap::map(file) }?;
         Ok(Self { start: 0, end: mapped.len(), owner: Arc::new(Owner::Mapped(mapped)) })
     }
@@ -54,6 +76,99 @@ impl Bytes {
         let start = self.start.checked_add(offset.try_into().ok()?)?;
         let end = start.checked_add(len.try_into().ok()?).filter(|end| *end <= self.end)?;
         Some(Self { owner: self.owner.clone(), start, end })
+    }
+}
+
+/// Notices that a mapped file was overwritten in place, as `cp` does, while a live view has it
+/// open. Reading on would give another build's names, or a bus error.
+pub struct Watch {
+    seen: Option<Metadata>,
+    checked: Instant,
+}
+
+impl Watch {
+    pub fn new(path: &Path) -> Self {
+        Self { seen: fs::metadata(path).ok(), checked: Instant::now() }
+    }
+
+    pub fn was_overwritten(&mut self, path: &Path) -> bool {
+        let Some(then) = self.seen.as_ref().filter(|_| self.checked.elapsed() > RECHECK_AFTER)
+        else {
+            return false;
+        };
+        self.checked = Instant::now();
+        let version = |file: &Metadata| (file.len(), file.modified().ok());
+        fs::metadata(path)
+            .is_ok_and(|now| now.ino() == then.ino() && version(&now) != version(then))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Packing {
+    Gzip,
+    Xz,
+    Zlib,
+    Zstd,
+}
+
+pub fn unpack(packing: Packing, mut packed: &[u8]) -> Option<Bytes> {
+    let room = packed.len().saturating_mul(BEST_COMPRESSION).clamp(1 << 20, LARGEST_UNPACKED);
+    let mut out = Bounded { bytes: Vec::new(), room };
+    let mut copy = |input: &mut dyn Read| io::copy(input, &mut out).ok().map(drop);
+    match packing {
+        Packing::Gzip => copy(&mut flate2::bufread::GzDecoder::new(packed)),
+        Packing::Zlib => copy(&mut flate2::bufread::ZlibDecoder::new(packed)),
+        Packing::Zstd => copy(&mut zstd::Decoder::with_buffer(packed).ok()?),
+        Packing::Xz => {
+            xz_unpacked_len(packed).filter(|len| *len <= room)?;
+            lzma_rs::xz_decompress(&mut packed, &mut out).ok()
+        }
+    }?;
+    out.bytes.shrink_to_fit();
+    Some(out.bytes.into())
+}
+
+/// Adds up what the chunks of an xz stream promise, since its decoder holds a whole block in
+/// memory before it writes any.
+fn xz_unpacked_len(packed: &[u8]) -> Option<usize> {
+    let byte = |at: usize| packed.get(at).map(|byte| usize::from(*byte));
+    let size = |at: usize| Some((byte(at)? << 8 | byte(at + 1)?) + 1);
+    let check_len = match byte(7)? & 15 {
+        0 => 0,
+        kind => 4 << ((kind - 1) / 3),
+    };
+    let (mut at, mut total) = (12, 0);
+    while byte(at)? != 0 {
+        at += (byte(at)? + 1) * 4;
+        while let control @ 1.. = byte(at)? {
+            let (unpacked, stored) = match control {
+                ..0x80 => (size(at + 1)?, 3 + size(at + 1)?),
+                _ => (
+                    ((control & 0x1f) << 16) + size(at + 1)?,
+                    5 + usize::from(control >= 0xc0) + size(at + 3)?,
+                ),
+            };
+            (total, at) = (total + unpacked, at + stored);
+        }
+        at = (at + 1).next_multiple_of(4) + check_len;
+    }
+    Some(total)
+}
+
+struct Bounded {
+    bytes: Vec<u8>,
+    room: usize,
+}
+
+impl Write for Bounded {
+    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
+        let fits = more.len().min(self.room - self.bytes.len());
+        self.bytes.try_reserve(fits)?;
+        self.bytes.write(&more[..fits])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -90,4 +205,21 @@ unsafe impl gimli::CloneStableDeref for Bytes {}
 pub fn c_string(bytes: &[u8], offset: usize) -> &[u8] {
     let rest = bytes.get(offset..).unwrap_or_default();
     std::ffi::CStr::from_bytes_until_nul(rest).map_or(rest, |text| text.to_bytes())
+}
+
+pub fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+pub fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
+    Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+/// The hexadecimal number that `text` starts with, and what follows it.
+pub fn leading_hex(text: &[u8]) -> Option<(u64, &[u8])> {
+    let text = text.strip_prefix(b"0x").unwrap_or(text);
+    let digits = text.iter().map_while(|byte| char::from(*byte).to_digit(16));
+    let (value, count) =
+        digits.fold((0, 0), |(value, count), digit| (value << 4 | u64::from(digit), count + 1));
+    (1..=16).contains(&count).then(|| (value, &text[count..]))
 }

@@ -2,13 +2,25 @@
 //!
 //! [`Symbolizer`] answers for native, JIT-compiled and kernel code, and [`bpf`] for BPF programs.
 
+mod binary;
 pub mod bpf;
+mod debuginfod;
 mod demangle;
 pub mod disassemble;
+mod dwarf;
 mod elf;
 mod files;
+mod go;
+mod identity;
+mod jit;
+mod kernel;
+mod problems;
+mod running;
+mod search;
 mod symbolizer;
 mod table;
+mod unwind;
+mod user;
 
 use std::path::PathBuf;
 use std::sync::Arc;

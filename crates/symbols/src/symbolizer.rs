@@ -1,120 +1,256 @@
 //! The one entry to native, JIT-compiled and kernel symbols.
 
-use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::time::SystemTime;
 
 use perfdata::extension::{MachineRecord, Notice};
 use perfdata::record::Mmap;
 use perfdata::{Attr, Features, Sample};
 use rustc_hash::FxHashMap;
 
-use crate::elf::Elf;
-use crate::table::Table;
-use crate::{Error, ImageId, SearchOptions, SourceFrame, Symbol, Unwound};
+use crate::identity::{MappedFile, VDSO};
+use crate::jit::{self, JitImage};
+use crate::kernel::{self, Kernel, Module};
+use crate::problems::Problem;
+use crate::search::Search;
+use crate::unwind::{self, Arch, Rule};
+use crate::user::UserImage;
+use crate::{Error, ImageId, SearchOptions, SourceFrame, Symbol, Unwound, running};
 
+const KERNEL: ImageId = ImageId(0);
+const PYTHON_LOOP: &str = "_PyEval_EvalFrameDefault";
+
+enum Image {
+    Kernel,
+    Module(Module),
+    User(UserImage),
+    Jit(Box<JitImage>),
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    /// A module has other addresses each time it is loaded.
+    Module(MappedFile, u64),
+    User(MappedFile),
+    Jit(u32),
+}
+
+/// An `offset` is the offset in the file for a user image, the run-time address for the kernel and
+/// its modules, and what [`Symbolizer::jit_code`] gave for JIT-compiled code.
 pub struct Symbolizer {
-    options: SearchOptions,
-    paths: Vec<Vec<u8>>,
-    loaded: FxHashMap<ImageId, Option<(Elf, Table)>>,
-    kernel: BTreeMap<u64, Symbol>,
+    search: Search,
+    arch: Option<Arch>,
+    kernel: Kernel,
+    images: Vec<Image>,
+    ids: FxHashMap<Key, ImageId>,
+    /// The binary of a Python interpreter that was sampled.
+    python: Option<String>,
 }
 
 impl Symbolizer {
-    pub fn new(options: SearchOptions, _features: &Features) -> Result<Self, Error> {
+    pub fn new(options: SearchOptions, features: &Features) -> Result<Self, Error> {
+        if let Some(path) = options.symfs.clone().filter(|path| !path.is_dir()) {
+            return Err(Error { flag: "--symfs", path, cause: "it is not a folder".into() });
+        }
         Ok(Self {
-            options,
-            paths: vec![Vec::new()],
-            loaded: Default::default(),
-            kernel: BTreeMap::new(),
+            kernel: Kernel::new(&options, features)?,
+            search: Search::new(options, features),
+            arch: Arch::named(features.arch.as_deref().unwrap_or(std::env::consts::ARCH)),
+            images: vec![Image::Kernel],
+            ids: FxHashMap::default(),
+            python: None,
         })
     }
 
+    /// A binary that was written after this is not the one that was recorded.
+    pub fn set_recording_end(&mut self, time: SystemTime) {
+        self.search.recording_end = Some(time);
+    }
+
     pub fn add_machine_record(&mut self, record: &MachineRecord) {
-        if let MachineRecord::KernelSymbols(symbols) = record {
-            for it in symbols {
-                let symbol =
-                    Symbol { name: it.name.as_str().into(), start: it.address, len: it.len.into() };
-                self.kernel.insert(it.address, symbol);
+        match record {
+            MachineRecord::Session(session) => {
+                self.kernel.carries_symbols = true;
+                self.search.knows_boot = true;
+                self.search.maybe_this_boot = running::is_boot(session.boot_id.trim_end());
             }
+            MachineRecord::KernelSymbols(symbols) => {
+                self.kernel.add_recorded(symbols, &self.search)
+            }
+            MachineRecord::BuildId(entry) => self.search.identities.add_build_id(entry),
+            MachineRecord::FileStamp(stamp) => self.search.identities.add_stamp(stamp),
+            MachineRecord::JitFiles { pid, name } => {
+                // A second process with the pid gets an image of its own.
+                if self.jit(*pid).copies.is_some() {
+                    self.ids.remove(&Key::Jit(*pid));
+                }
+                self.jit(*pid).copies = Some(name.clone());
+            }
+            _ => {}
         }
     }
 
+    fn id_of(&mut self, key: Key, new: impl FnOnce(&mut Search) -> Image) -> ImageId {
+        *self.ids.entry(key).or_insert_with(|| {
+            self.images.push(new(&mut self.search));
+            ImageId(self.images.len() as u32 - 1)
+        })
+    }
+
+    fn jit_id(&mut self, pid: u32) -> ImageId {
+        self.id_of(Key::Jit(pid), |_| Image::Jit(Box::new(JitImage::new(pid))))
+    }
+
+    fn jit(&mut self, pid: u32) -> &mut JitImage {
+        let id = self.jit_id(pid);
+        let Image::Jit(image) = &mut self.images[id.0 as usize] else {
+            unreachable!("the key is a JIT's")
+        };
+        image
+    }
+
+    /// The image of an executable mapping of a file, the vDSO, the kernel or a module. The same file
+    /// gives the same id, and is not opened until something is asked about it.
     pub fn image(&mut self, mmap: &Mmap<'_>) -> ImageId {
+        let mut file = MappedFile::of(mmap);
         if mmap.in_kernel {
-            return self.kernel_image();
+            let is_module =
+                file.path.starts_with(b"[") || file.path.windows(3).any(|it| it == b".ko");
+            if file.path.starts_with(kernel::NAME) || !is_module {
+                self.kernel.add_mapping(mmap, &mut self.search);
+                return KERNEL;
+            }
+            return self.id_of(Key::Module(file.clone(), mmap.start), |_| {
+                Image::Module(Module::new(file, mmap))
+            });
         }
-        let index = self.paths.iter().position(|path| path == mmap.path).unwrap_or_else(|| {
-            self.paths.push(mmap.path.to_vec());
-            self.paths.len() - 1
+        if jit::is_dump(&file.path) {
+            self.jit(mmap.pid).set_dump(&file.path);
+        }
+        // A 32-bit process has another vDSO under the same name.
+        if file.path == VDSO && self.arch.is_some() && mmap.start >> 32 == 0 {
+            file.path = b"[vdso32]".to_vec();
+        }
+        let id = self.id_of(Key::User(file.clone()), |search| {
+            search.identities.add_mapped(&file);
+            Image::User(UserImage::new(file, mmap))
         });
-        ImageId(index as u32)
+        if let Image::User(image) = &mut self.images[id.0 as usize] {
+            image.pid = mmap.pid;
+        }
+        id
     }
 
+    /// The image for kernel addresses outside every mapping.
     pub fn kernel_image(&mut self) -> ImageId {
-        ImageId(0)
+        KERNEL
     }
 
+    /// The code that was at `address` in anonymous memory at `time`. The pair keeps its meaning when
+    /// the memory is reused.
     pub fn jit_code(
         &mut self,
-        _pid: u32,
-        _comm: &str,
-        _address: u64,
-        _time: u64,
+        pid: u32,
+        comm: &str,
+        address: u64,
+        time: u64,
     ) -> Option<(ImageId, u64)> {
-        None
-    }
-
-    fn load(&mut self, image: ImageId) -> Option<&mut (Elf, Table)> {
-        let path = OsStr::from_bytes(&self.paths[image.0 as usize]);
-        self.loaded
-            .entry(image)
-            .or_insert_with(|| {
-                let (elf, mut table) = (Elf::open(path.as_ref()).ok()?, Table::default());
-                elf.add_symbols(object::elf::SHT_SYMTAB, &mut table);
-                elf.add_symbols(object::elf::SHT_DYNSYM, &mut table);
-                table.finish(|address| elf.section_end(address));
-                Some((elf, table))
-            })
-            .as_mut()
+        let id = self.jit_id(pid);
+        let Image::Jit(image) = &mut self.images[id.0 as usize] else { return None };
+        Some((id, image.offset(comm, address, time, &mut self.search)?))
     }
 
     pub fn symbol(&mut self, image: ImageId, offset: u64) -> Option<Symbol> {
-        if image.0 == 0 {
-            let (_, symbol) = self.kernel.range(..=offset).next_back()?;
-            return (offset - symbol.start < symbol.len).then(|| symbol.clone());
+        match self.images.get_mut(image.0 as usize)? {
+            Image::Kernel => self.kernel.symbol(offset, &mut self.search),
+            Image::Module(module) => module.symbol(offset, &mut self.kernel, &mut self.search),
+            Image::User(user) => {
+                let symbol = user.symbol(offset, &mut self.search)?;
+                if *symbol.name == *PYTHON_LOOP && self.python.is_none() {
+                    let (name, pid) = (user.name(), user.pid);
+                    self.python = Some(name);
+                    self.jit(pid);
+                }
+                Some(symbol)
+            }
+            Image::Jit(image) => image.symbol(offset),
         }
-        let no_demangle = self.options.no_demangle;
-        let (elf, table) = self.load(image)?;
-        let address = elf.address_of(offset)?;
-        let symbol = table.find(address, no_demangle)?;
-        Some(Symbol { start: offset.wrapping_sub(address - symbol.start), ..symbol })
     }
 
-    pub fn source(&mut self, _image: ImageId, _offset: u64) -> Vec<SourceFrame> {
-        Vec::new()
+    /// Inlined functions first and the real one last. Empty without debug information.
+    pub fn source(&mut self, image: ImageId, offset: u64) -> Vec<SourceFrame> {
+        let frames = match self.images.get_mut(image.0 as usize) {
+            Some(Image::Kernel) => self.kernel.source(offset, &mut self.search),
+            Some(Image::User(image)) => image.source(offset, &mut self.search),
+            Some(Image::Jit(image)) => image.source(offset),
+            Some(Image::Module(_)) | None => None,
+        };
+        frames.unwrap_or_default()
     }
 
+    /// The address that objdump would show, and the machine code.
     pub fn code(&mut self, image: ImageId, offset: u64, len: u64) -> Option<(u64, Vec<u8>)> {
-        let (elf, _) = self.load(image)?;
-        Some((elf.address_of(offset)?, elf.bytes.part(offset, len)?.to_vec()))
+        match self.images.get_mut(image.0 as usize)? {
+            Image::Kernel => self.kernel.code(offset, len, &mut self.search),
+            Image::Module(_) => None,
+            Image::User(image) => image.code(offset, len, &mut self.search),
+            Image::Jit(image) => image.code(offset, len),
+        }
     }
 
-    pub fn build_id(&mut self, _image: ImageId) -> Option<Vec<u8>> {
-        None
+    pub fn build_id(&mut self, image: ImageId) -> Option<Vec<u8>> {
+        let id = match self.images.get_mut(image.0 as usize)? {
+            Image::Kernel => Kernel::build_id(&self.search),
+            Image::Module(module) => module.build_id(&self.search),
+            Image::User(image) => image.build_id(&mut self.search),
+            Image::Jit(_) => None,
+        };
+        Some(id?.to_vec())
     }
 
+    /// Pushes the user ip and then each return address, from the sample's registers and its copy of
+    /// the stack. One less than a return address is always within the calling instruction, or within
+    /// the one that a signal interrupted.
     pub fn unwind(
         &mut self,
-        _sample: &Sample<'_>,
-        _attr: &Attr,
-        _find: &dyn Fn(u64) -> Option<(ImageId, u64)>,
-        _out: &mut Vec<u64>,
+        sample: &Sample<'_>,
+        attr: &Attr,
+        find: &dyn Fn(u64) -> Option<(ImageId, u64)>,
+        out: &mut Vec<u64>,
     ) -> Unwound {
-        Unwound::Stopped
+        match self.arch {
+            Some(arch) => unwind::unwind(arch, sample, attr, find, self, out),
+            None => Unwound::Stopped,
+        }
     }
 
-    pub fn notices(&self) -> Vec<Notice> {
-        Vec::new()
+    /// Which symbols are missing among those asked for, why, and how to get them.
+    pub fn notices(&mut self) -> Vec<Notice> {
+        if let Some(python) = &self.python {
+            // An interpreter runs no compiled code whose lack of names would show.
+            let names_python = |image: &mut Image| match image {
+                Image::Jit(image) => image.names_python(&self.search),
+                _ => false,
+            };
+            match self.images.iter_mut().any(names_python) {
+                true => self.search.problems.remove(Problem::UnnamedPython, python),
+                false => self.search.problems.add(Problem::UnnamedPython, python.clone()),
+            }
+        }
+        self.search.problems.notices()
+    }
+
+    /// How far `address` is into the stub of a Python function, if it is in one.
+    pub(crate) fn python_stub(&mut self, pid: u32, address: u64, time: u64) -> Option<u32> {
+        let id = self.jit_id(pid);
+        let Image::Jit(image) = &mut self.images[id.0 as usize] else { return None };
+        image.python_stub(address, time, &self.search)
+    }
+
+    /// How to find the caller of the code at this offset. `None` if the image has no file.
+    pub(crate) fn rule(&mut self, image: ImageId, offset: u64) -> Option<&Rule> {
+        match self.images.get_mut(image.0 as usize)? {
+            Image::User(image) => image.rule(offset, &mut self.search),
+            _ => None,
+        }
     }
 }

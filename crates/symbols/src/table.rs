@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Symbol;
 use crate::demangle::demangle;
-use crate::files::{Bytes, c_string};
+use crate::files::Bytes;
 
 /// In the order that perf prefers among names for the same address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,30 +18,16 @@ pub enum Binding {
     Global,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    /// It has no type, as is common in assembly.
-    Label,
-    Typed,
-    /// A stub that jumps to the function of this name.
-    Plt,
-}
-
 #[derive(Debug, Clone, Copy)]
 pub struct Entry {
     pub start: u64,
     pub len: u32,
-    /// The offset of the name in `strings`.
+    /// The offset of the name in `strings`. It ends at a NUL, a tab or a line break.
     pub name: u32,
     pub strings: StringsId,
     pub binding: Binding,
-    pub kind: Kind,
-}
-
-impl Entry {
-    fn end(&self) -> u64 {
-        self.start.saturating_add(self.len.into())
-    }
+    /// False for a bare label, as is common in assembly.
+    pub typed: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -49,12 +35,14 @@ pub struct StringsId(u8);
 
 /// How far back a function that encloses smaller symbols is looked for.
 const MOST_NESTED: usize = 64;
+const MOST_ALIASES: usize = 4096;
+const LONGEST_NAME: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Table {
     entries: Vec<Entry>,
     strings: Vec<Bytes>,
-    names: FxHashMap<u32, Symbol>,
+    found: FxHashMap<usize, Symbol>,
 }
 
 impl Table {
@@ -67,48 +55,75 @@ impl Table {
         self.entries.push(entry);
     }
 
-    /// Sorts the table. A symbol without a length reaches to the next one, or to what
-    /// `section_end` gives for its address if that comes first.
-    pub fn finish(&mut self, section_end: impl Fn(u64) -> u64) {
+    /// Sorts the table. A symbol without a length reaches to the next one, or to what `limit`
+    /// gives for its address if that comes first. Of several at one address, perf takes the last.
+    pub fn finish(&mut self, limit: impl Fn(u64) -> u64) {
         self.entries.sort_by_key(|entry| entry.start);
         let mut next = u64::MAX;
-        for entry in self.entries.iter_mut().rev() {
-            if entry.len == 0 {
-                let len = next.min(section_end(entry.start)).saturating_sub(entry.start);
-                entry.len = len.try_into().unwrap_or(u32::MAX);
+        for aliases in self.entries.chunk_by_mut(|a, b| a.start == b.start).rev() {
+            let start = aliases[0].start;
+            if aliases.iter().all(|entry| entry.len == 0)
+                && let Some(last) = aliases.last_mut()
+            {
+                last.len =
+                    next.min(limit(start)).saturating_sub(start).try_into().unwrap_or(u32::MAX);
             }
-            next = entry.start;
+            next = start;
         }
         self.entries.shrink_to_fit();
-        self.names.clear();
+    }
+
+    /// Gives each symbol that is longer than `longest` the length that `len` gives for its address.
+    pub fn shorten(&mut self, longest: u64, len: impl Fn(u64) -> u64) {
+        for entry in self.entries.iter_mut().filter(|entry| u64::from(entry.len) > longest) {
+            entry.len = len(entry.start) as u32;
+        }
+    }
+
+    pub fn lowest_address(&self) -> Option<u64> {
+        self.entries.first().map(|entry| entry.start)
+    }
+
+    pub fn address_of(&self, name: &[u8]) -> Option<u64> {
+        self.entries.iter().find(|entry| self.raw_name(entry) == name).map(|entry| entry.start)
     }
 
     pub fn find(&mut self, address: u64, no_demangle: bool) -> Option<Symbol> {
         let after = self.entries.partition_point(|entry| entry.start <= address);
+        let covers = |entry: &Entry| address - entry.start < entry.len.into();
         let last = (after.saturating_sub(MOST_NESTED)..after)
-            .rfind(|&index| address < self.entries[index].end())?;
-        if let Some(known) = self.names.get(&(last as u32)) {
+            .rfind(|&index| covers(&self.entries[index]))?;
+        if let Some(known) = self.found.get(&last) {
             return Some(known.clone());
         }
         let Entry { start, len, .. } = self.entries[last];
-        let aliases = self.entries[..=last].iter().rev().take_while(|entry| entry.start == start);
+        let before = self.entries[..=last].iter().rev().take(MOST_ALIASES);
+        let aliases =
+            before.take_while(|entry| entry.start == start).filter(|entry| entry.len >= len);
+        let rank = |entry: &Entry| (entry.typed, entry.binding);
+        let best = aliases.clone().map(rank).max()?;
         // `max_by_key` takes the last of equals, which is the first in the file, as perf does.
-        let (_, name) = aliases
-            .filter(|entry| entry.len >= len)
-            .map(|entry| (entry, self.name(entry, no_demangle)))
-            .max_by_key(|(entry, name)| {
-                let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
-                (entry.kind != Kind::Label, entry.binding, Reverse(underscores), name.len())
+        let name = aliases
+            .filter(|entry| rank(entry) == best)
+            .map(|entry| shown_name(self.raw_name(entry), no_demangle))
+            .max_by_key(|name| {
+                (Reverse(name.bytes().take_while(|&byte| byte == b'_').count()), name.len())
             })?;
         let symbol = Symbol { name, start, len: len.into() };
-        self.names.insert(last as u32, symbol.clone());
+        self.found.insert(last, symbol.clone());
         Some(symbol)
     }
 
-    fn name(&self, entry: &Entry, no_demangle: bool) -> Arc<str> {
+    fn raw_name(&self, entry: &Entry) -> &[u8] {
         let strings = &self.strings[usize::from(entry.strings.0)];
-        let raw = text::from_bytes(c_string(strings, entry.name as usize));
-        let name = if no_demangle { raw.as_ref().into() } else { demangle(&raw) };
-        if entry.kind == Kind::Plt { format!("{name}@plt").into() } else { name.into() }
+        let rest = strings.get(entry.name as usize..).unwrap_or_default();
+        let name =
+            rest.iter().take(LONGEST_NAME).take_while(|byte| !matches!(byte, 0 | b'\t' | b'\n'));
+        &rest[..name.count()]
     }
+}
+
+pub fn shown_name(raw: &[u8], no_demangle: bool) -> Arc<str> {
+    let name = text::from_bytes(raw);
+    if no_demangle { name.into() } else { demangle(&name).into() }
 }

@@ -42,7 +42,11 @@ impl Replay {
     /// `path` is a file, a FIFO, a directory from `perf record --threads`, or `-`.
     pub fn open(path: &Path, options: &Options) -> Result<Self, Error> {
         let (reader, size) = input::open(path)?;
-        Ok(Self { size, ..Self::new(reader, options)? })
+        let mut replay = Self { size, ..Self::new(reader, options)? };
+        if let (Some(_), Ok(written)) = (size, path.metadata().and_then(|file| file.modified())) {
+            replay.recording.symbolizer.set_recording_end(written);
+        }
+        Ok(replay)
     }
 
     pub fn new(reader: Reader, options: &Options) -> Result<Self, Error> {

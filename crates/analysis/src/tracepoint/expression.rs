@@ -237,7 +237,8 @@ impl Expression {
             Self::Field(field) => return fields[*field].value(payload),
             Self::Unknown | Self::List(_) => return None,
             Self::Choice(parts) => {
-                return parts[if number(&parts[0])? != 0 { 1 } else { 2 }].evaluate(fields, payload);
+                return parts[if number(&parts[0])? != 0 { 1 } else { 2 }]
+                    .evaluate(fields, payload);
             }
             Self::Call(name, arguments) => {
                 return call(name, arguments, fields, payload).map(Value::Bytes);

@@ -11,6 +11,14 @@ pub enum MachineRecord {
     KernelSymbols(Vec<KernelSymbol>),
     /// The build id of a file whose mapping record has none.
     BuildId(BuildId),
+    /// What identifies a mapped file that has no build id.
+    FileStamp(FileStamp),
+    /// The build-id cache gets this process's JIT map as `jit/NAME.map`, and its jitdump as
+    /// `jit/NAME.dump`, when it or the recording ends.
+    JitFiles {
+        pid: u32,
+        name: String,
+    },
     /// Sampling began at this time.
     Started {
         time: u64,
@@ -49,4 +57,23 @@ pub struct KernelSymbol {
     /// `None` for the kernel itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub module: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FileStamp {
+    /// The path, inode and generation are those of the file's mapping records.
+    #[serde(with = "serde_bytes")]
+    pub path: Vec<u8>,
+    pub inode: u64,
+    pub generation: u64,
+    pub len: u64,
+    pub modified_ns: u64,
+}
+
+impl FileStamp {
+    /// Where the file's copy is, within the build-id cache.
+    pub fn cache_path(&self) -> String {
+        format!("stamped/{:x}-{:x}-{:x}", self.inode, self.len, self.modified_ns)
+    }
 }

@@ -4,14 +4,15 @@ use object::read::elf::Sym;
 use object::{Endianness, elf};
 
 use super::Elf;
-use crate::table::{Binding, Entry, Kind, Table};
+use crate::table::{Binding, Entry, Table};
 
 impl Elf {
-    pub fn add_symbols(&self, kind: u32, table: &mut Table) -> Option<()> {
+    /// Adds the symbols of code from the table of this kind, if there is one.
+    pub fn add_symbols(&self, kind: u32, table: &mut Table) {
         match self.is_64 {
             true => self.add_symbols_as::<elf::Sym64<Endianness>>(kind, table),
             false => self.add_symbols_as::<elf::Sym32<Endianness>>(kind, table),
-        }
+        };
     }
 
     fn add_symbols_as<S: Sym<Endian = Endianness>>(
@@ -21,12 +22,18 @@ impl Elf {
     ) -> Option<()> {
         let e = Endianness::Little;
         let section = self.sections.iter().find(|it| it.kind == kind)?;
-        let names = self.sections.get(section.link as usize)?;
-        let strings = table.add_strings(self.bytes.part(names.offset, names.len)?);
-        let bytes = self.bytes.part(section.offset, section.len)?;
-        for symbol in object::pod::slice_from_all_bytes::<S>(&bytes).ok()? {
-            let kind = match symbol.st_type() {
-                elf::STT_FUNC | elf::STT_GNU_IFUNC => Kind::Typed,
+        let names = self.contents(self.sections.get(section.link as usize)?)?;
+        let (strings, symbols) = (table.add_strings(names.clone()), self.contents(section)?);
+        for symbol in object::pod::slice_from_all_bytes::<S>(&symbols).ok()? {
+            let home = self.sections.get(usize::from(symbol.st_shndx(e)));
+            let Some(home) = home.filter(|it| it.has(elf::SHF_EXECINSTR)) else { continue };
+            let name = symbol.st_name(e);
+            let hidden = matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL);
+            let typed = match symbol.st_type() {
+                _ if name == 0 => continue,
+                elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_OBJECT => true,
+                // On Arm, `$x` and its like only mark where code and data begin.
+                elf::STT_NOTYPE if !hidden && names.get(name as usize) != Some(&b'$') => false,
                 _ => continue,
             };
             let binding = match symbol.st_bind() {
@@ -34,10 +41,16 @@ impl Elf {
                 elf::STB_WEAK => Binding::Weak,
                 _ => Binding::Local,
             };
-            if !symbol.is_undefined(e) {
-                let (start, len) = (symbol.st_value(e).into(), symbol.st_size(e).into() as u32);
-                table.push(Entry { start, len, name: symbol.st_name(e), strings, binding, kind });
+            let mut start: u64 = symbol.st_value(e).into();
+            if self.relocatable {
+                start = start.wrapping_add(home.address);
             }
+            if self.machine == elf::EM_ARM {
+                // The lowest bit says that the function is Thumb code.
+                start &= !1;
+            }
+            let len = u32::try_from(symbol.st_size(e).into()).unwrap_or(u32::MAX);
+            table.push(Entry { start, len, name, strings, binding, typed });
         }
         Some(())
     }

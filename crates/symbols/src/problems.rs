@@ -1,0 +1,106 @@
+//! Why symbols are missing, gathered into one notice for each cause.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use perfdata::extension::Notice;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Problem {
+    WrongBinary,
+    MissingBinary,
+    UnverifiedBinary,
+    MissingKernelSymbols,
+    AmbiguousJitMap,
+    MissingJitMap,
+    UnnamedPython,
+    StrippedBinary,
+    DebuginfodFailed,
+}
+
+const MOST_NAMED: usize = 8;
+
+#[derive(Default)]
+pub struct Problems(BTreeMap<Problem, BTreeSet<String>>);
+
+impl Problems {
+    pub fn add(&mut self, problem: Problem, subject: String) {
+        self.0.entry(problem).or_default().insert(subject);
+    }
+
+    pub fn remove(&mut self, problem: Problem, subject: &str) {
+        self.0.entry(problem).or_default().remove(subject);
+    }
+
+    pub fn notices(&self) -> Vec<Notice> {
+        let found = self.0.iter().filter(|(_, subjects)| !subjects.is_empty());
+        found.map(|(problem, subjects)| notice(*problem, &list(subjects))).collect()
+    }
+}
+
+fn list(subjects: &BTreeSet<String>) -> String {
+    let named = subjects.iter().take(MOST_NAMED).map(String::as_str).collect::<Vec<_>>().join(", ");
+    match subjects.len().saturating_sub(MOST_NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+fn notice(problem: Problem, list: &str) -> Notice {
+    const GET_IT: &str = "copy ~/.debug from the machine that recorded, put the recorded build under --symfs DIR, or set DEBUGINFOD_URLS";
+    let (warning, code, text) = match problem {
+        Problem::WrongBinary => (
+            true,
+            "wrong-binary",
+            format!(
+                "a file is not the one that was recorded, so its symbols are not used: {list}; {GET_IT}"
+            ),
+        ),
+        Problem::MissingBinary => {
+            (true, "missing-binary", format!("no symbols for {list}; {GET_IT}"))
+        }
+        Problem::UnverifiedBinary => (
+            true,
+            "unverified-binary",
+            format!(
+                "names may be wrong in {list}: it has no build id in the recording, and may have been replaced since; link it with -Wl,--build-id"
+            ),
+        ),
+        Problem::MissingKernelSymbols => (
+            true,
+            "missing-kernel-symbols",
+            format!(
+                "no symbols for {list}; pass --kallsyms with a copy of the recorded boot's /proc/kallsyms made as root, or --vmlinux"
+            ),
+        ),
+        Problem::AmbiguousJitMap => (
+            true,
+            "ambiguous-jit-map",
+            format!(
+                "names may be wrong in {list}: its JIT put several functions at one sampled address, and the last is shown; a jitdump recorded with -k monotonic has the times (node --perf-prof)"
+            ),
+        ),
+        Problem::MissingJitMap => {
+            (false, "missing-jit-map", format!("no names for JIT-compiled code in {list}"))
+        }
+        Problem::UnnamedPython => (
+            false,
+            "missing-jit-map",
+            format!(
+                "Python functions have no names in {list}; run Python 3.12 or later with -X perf, and record with --call-graph dwarf"
+            ),
+        ),
+        Problem::StrippedBinary => (
+            false,
+            "stripped-binary",
+            format!(
+                "some functions have no name in stripped {list}; install the debug package (-dbgsym or -debuginfo), or set DEBUGINFOD_URLS"
+            ),
+        ),
+        Problem::DebuginfodFailed => (
+            false,
+            "debuginfod-failed",
+            format!("debuginfod failed: {list}; check DEBUGINFOD_URLS"),
+        ),
+    };
+    Notice { warning, code: code.into(), text }
+}

@@ -1,0 +1,202 @@
+//! Reads unwind rules from `.eh_frame` and `.debug_frame`.
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor,
+};
+use object::elf::{EM_AARCH64, PT_GNU_EH_FRAME};
+
+use super::Arch;
+use super::rules::{Base, REGISTERS, Row, Rule, Saved};
+use crate::binary::Binary;
+use crate::elf::Elf;
+use crate::files::{Bytes, u64_at};
+use crate::search::Search;
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+
+/// `mov x8, #139; svc #0`
+const ARM_SIGNAL_RETURN: u64 = 0xd400_0001_d280_1168;
+/// Where arm64's signal frame has the registers: after a `siginfo` and the start of a `ucontext`.
+const ARM_SIGNAL_REGISTERS: i64 = 128 + 176 + 8;
+
+#[derive(Default)]
+pub struct Tables {
+    eh_frame: Option<Option<Table>>,
+    debug_frame: Option<Option<Table>>,
+}
+
+struct Table {
+    bytes: Bytes,
+    bases: BaseAddresses,
+    is_eh_frame: bool,
+    /// The linker's index, `.eh_frame_hdr`.
+    header: Option<Bytes>,
+    /// Ours, without that: the start of each function and the offset of its entry.
+    index: Vec<(u64, usize)>,
+}
+
+impl Tables {
+    pub fn rule(&mut self, address: u64, binary: &mut Binary, search: &mut Search) -> Rule {
+        let arch = if binary.elf.machine == EM_AARCH64 { Arch::Arm64 } else { Arch::X86_64 };
+        let row = arm_signal_return(&binary.elf, address)
+            .or_else(|| {
+                self.eh_frame
+                    .get_or_insert_with(|| Table::eh_frame(&binary.elf))
+                    .as_ref()?
+                    .row(address, arch)
+            })
+            .or_else(|| binary.elf.in_plt(address).then(|| at_entry(arch)))
+            .or_else(|| {
+                self.debug_frame
+                    .get_or_insert_with(|| Table::debug_frame(binary, search))
+                    .as_ref()?
+                    .row(address, arch)
+            });
+        row.map_or(Rule::FramePointer, Rule::Table)
+    }
+}
+
+/// The rule for code that has not touched the stack since it was called.
+fn at_entry(arch: Arch) -> Row {
+    match arch {
+        Arch::X86_64 => x86_frame(8),
+        Arch::Arm64 => Row {
+            base: Base::Register(arch.stack_pointer(), 0),
+            saved: Box::default(),
+            signal: false,
+        },
+    }
+}
+
+/// The rule for a frame of this size that holds nothing but its return address.
+pub fn x86_frame(len: i64) -> Row {
+    let saved = [(Arch::X86_64.return_address() as u8, Saved::At(-8))].into();
+    Row { base: Base::Register(Arch::X86_64.stack_pointer(), len), saved, signal: false }
+}
+
+/// arm64's vDSO has no table for this, so it is known by its code. `address` is in one of its two
+/// instructions, or just before them.
+fn arm_signal_return(elf: &Elf, address: u64) -> Option<Row> {
+    let is_at = |start: u64| {
+        elf.loaded_at(start).is_some_and(|code| u64_at(&code, 0) == Some(ARM_SIGNAL_RETURN))
+    };
+    let start = address.wrapping_add(1) & !3;
+    (elf.machine == EM_AARCH64 && (is_at(start) || is_at(start.wrapping_sub(4)))).then(|| Row {
+        base: Base::Register(Arch::Arm64.stack_pointer(), ARM_SIGNAL_REGISTERS),
+        saved: (0..REGISTERS as u8)
+            .map(|register| (register, Saved::At(i64::from(register) * 8)))
+            .collect(),
+        signal: true,
+    })
+}
+
+impl Table {
+    fn eh_frame(elf: &Elf) -> Option<Self> {
+        let with_header = || {
+            let address =
+                elf.segments.iter().find(|segment| segment.kind == PT_GNU_EH_FRAME)?.address;
+            let (header, bases) =
+                (elf.loaded_at(address)?, BaseAddresses::default().set_eh_frame_hdr(address));
+            let parsed = EhFrameHdr::new(&header, LittleEndian).parse(&bases, 8).ok()?;
+            let start = parsed.table().and(parsed.eh_frame_ptr().direct().ok())?;
+            let (bytes, bases) = (elf.loaded_at(start)?, bases.set_eh_frame(start));
+            Some(Self { bytes, bases, is_eh_frame: true, header: Some(header), index: Vec::new() })
+        };
+        with_header().filter(|_| elf.has_code()).or_else(|| {
+            let section = elf.section(".eh_frame")?;
+            let (bytes, bases) =
+                (elf.contents(section)?, BaseAddresses::default().set_eh_frame(section.address));
+            let index = index(&EhFrame::new(&bytes, LittleEndian), &bases);
+            Some(Self { bytes, bases, is_eh_frame: true, header: None, index })
+        })
+    }
+
+    fn debug_frame(binary: &mut Binary, search: &mut Search) -> Option<Self> {
+        let has_table = |elf: &Elf| {
+            elf.section(".debug_frame").or_else(|| elf.section(".zdebug_frame")).is_some()
+        };
+        let (bytes, bases) = (
+            binary.file_with(has_table, search)?.contents_of(".debug_frame")?,
+            BaseAddresses::default(),
+        );
+        let index = index(&DebugFrame::new(&bytes, LittleEndian), &bases);
+        Some(Self { bytes, bases, is_eh_frame: false, header: None, index })
+    }
+
+    /// The offset of the only entry that can hold `address`.
+    fn entry(&self, address: u64) -> Option<usize> {
+        let Some(header) = &self.header else {
+            let after = self.index.partition_point(|(start, _)| *start <= address);
+            return Some(self.index[..after].last()?.1);
+        };
+        let header = EhFrameHdr::new(header, LittleEndian).parse(&self.bases, 8).ok()?;
+        let entry = header.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
+        Some(entry.checked_sub(header.eh_frame_ptr().direct().ok()?)? as usize)
+    }
+
+    fn row(&self, address: u64, arch: Arch) -> Option<Row> {
+        let entry = self.entry(address)?;
+        // This allows the instruction that says a return address is signed.
+        let vendor = if arch == Arch::Arm64 { Vendor::AArch64 } else { Vendor::Default };
+        if self.is_eh_frame {
+            let mut section = EhFrame::new(&self.bytes, LittleEndian);
+            section.set_vendor(vendor);
+            row(&section, &self.bases, entry, address)
+        } else {
+            let mut section = DebugFrame::new(&self.bytes, LittleEndian);
+            section.set_vendor(vendor);
+            row(&section, &self.bases, entry, address)
+        }
+    }
+}
+
+fn index<'a, S: UnwindSection<Slice<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<(u64, usize)> {
+    let (mut entries, mut index) = (section.entries(bases), Vec::new());
+    while let Ok(Some(entry)) = entries.next() {
+        if let CieOrFde::Fde(entry) = entry
+            && let Ok(entry) = entry.parse(S::cie_from_offset)
+        {
+            index.push((entry.initial_address(), entry.offset()));
+        }
+    }
+    index.sort_unstable();
+    index
+}
+
+fn row<'a, S: UnwindSection<Slice<'a>>>(
+    section: &S,
+    bases: &BaseAddresses,
+    entry: usize,
+    address: u64,
+) -> Option<Row> {
+    let entry = section
+        .fde_from_offset(bases, entry.into(), S::cie_from_offset)
+        .ok()
+        .filter(|it| it.contains(address))?;
+    let mut context = UnwindContext::new();
+    let found = entry.unwind_info_for_address(section, bases, &mut context, address).ok()?;
+    let code =
+        |expression: &UnwindExpression<usize>| Some(expression.get(section).ok()?.0.slice().into());
+    let base = match found.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } => {
+            Base::Register(register.0.into(), *offset)
+        }
+        CfaRule::Expression(expression) => Base::Expression(code(expression)?),
+    };
+    let saved = found
+        .registers()
+        .filter(|(register, _)| usize::from(register.0) < REGISTERS)
+        .filter_map(|(register, rule)| {
+            let saved = match rule {
+                RegisterRule::Offset(offset) => Saved::At(*offset),
+                RegisterRule::ValOffset(offset) => Saved::Is(*offset),
+                RegisterRule::Register(other) => Saved::InRegister(other.0.into()),
+                RegisterRule::Expression(expression) => Saved::AtExpression(code(expression)?),
+                RegisterRule::ValExpression(expression) => Saved::IsExpression(code(expression)?),
+                _ => return None,
+            };
+            Some((register.0 as u8, saved))
+        });
+    Some(Row { base, saved: saved.collect(), signal: entry.is_signal_trampoline() })
+}
