@@ -1,0 +1,75 @@
+//! What a Firefox profile says of itself: its title, colours and kinds of marker.
+
+use analysis::text::printable;
+use analysis::waits::Table;
+use analysis::{Notice, Recording};
+use perfdata::attr::flag;
+use serde_json::{Value, json};
+
+use super::milliseconds;
+use crate::about;
+use crate::function::Kind;
+
+/// The profiler upgrades any earlier version of its format when it loads one.
+const FORMAT_VERSION: u32 = 55;
+const KIND_COLOURS: [&str; 6] = ["grey", "yellow", "orange", "green", "blue", "purple"];
+
+pub fn meta(recording: &Recording, table: &Table, notices: &[Notice]) -> Value {
+    let (start, end) = about::span(recording);
+    let categories = Kind::ALL.map(|kind| {
+        json!({"name": kind.label(), "color": KIND_COLOURS[kind as usize], "subcategories": ["Other"]})
+    });
+    let entries: Vec<_> = (notices.iter())
+        .map(|notice| json!({"label": printable(&notice.code), "format": "string", "value": about::notice_line(notice)}))
+        .collect();
+    let mut product = about::title(recording);
+    if notices.iter().any(|notice| notice.warning) {
+        product.push_str(" (has warnings: see Profile Info)");
+    }
+    let features = &recording.header.features;
+    let display = ["marker-chart", "marker-table", "timeline-overview"];
+    let field = |key: &str, label: &str| json!({"key": key, "label": label, "format": "string", "searchable": true});
+    json!({
+        "product": product,
+        "oscpu": features.os_release.as_ref().map_or("Linux".into(), |release| format!("Linux {release}")),
+        "interval": milliseconds(sampling_interval(recording, table).unwrap_or(1_000_000)),
+        "startTime": milliseconds(about::unix_nanoseconds(recording, start).unwrap_or(0)),
+        "profilingStartTime": 0,
+        "profilingEndTime": milliseconds(end - start),
+        "categories": categories,
+        "extra": [{"label": "Warnings and notes", "entries": entries}],
+        "markerSchema": [
+            {"name": "Wait", "display": display, "fields": []},
+            {
+                "name": "Notice",
+                "display": display[..2],
+                "chartLabel": "{marker.data.text}",
+                "tableLabel": "{marker.data.text}",
+                "fields": [field("text", "Text")],
+            },
+            {
+                "name": "Container",
+                "display": display[..2],
+                "chartLabel": "{marker.data.cgroup}",
+                "tableLabel": "{marker.data.cgroup}",
+                "fields": [field("cgroup", "Cgroup"), field("container_id", "Container id"), field("pod_uid", "Pod UID")],
+            },
+        ],
+        "version": 24,
+        "preprocessedProfileVersion": FORMAT_VERSION,
+        "processType": 0,
+        "symbolicated": true,
+        "usesOnlyOneStackType": true,
+        "sourceCodeIsNotOnSearchfox": true,
+    })
+}
+
+/// Nanoseconds between the samples of a busy CPU, if the recording says.
+fn sampling_interval(recording: &Recording, table: &Table) -> Option<u64> {
+    let attr = &recording.events()[*table.events.first()?].attr;
+    let interval = match attr.has(flag::FREQ) {
+        true => 1_000_000_000_u64.checked_div(attr.sample_period),
+        false => attr.is_clock().then_some(attr.sample_period),
+    };
+    interval.filter(|&interval| interval > 0)
+}

@@ -1,0 +1,74 @@
+//! One line for each stack: `thread;caller;callee COST`.
+
+use std::io::{self, Write};
+
+use analysis::text::printable;
+use analysis::waits::Table;
+use analysis::{Profile, Recording};
+
+use crate::tree::{Detail, Tree};
+use crate::{Options, about};
+
+pub fn write(
+    recording: &mut Recording,
+    profile: &Profile,
+    table: &Table,
+    options: Options,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let mut tree = Tree::new(options, Detail::Containers);
+    let ends = tree.add(recording, profile, table);
+    let mut costs = vec![None; tree.nodes.len()];
+    for (node, row) in ends {
+        let cost: &mut u64 = costs[node as usize].get_or_insert(0);
+        *cost = cost.saturating_add(row.period);
+    }
+
+    // The format has no comments, but every reader takes a stack that costs nothing.
+    for notice in recording.notices() {
+        writeln!(out, "[{}] 0", escape(&about::notice_line(&notice)))?;
+    }
+    let names: Vec<_> =
+        tree.functions.values.iter().map(|function| escape(&function.name)).collect();
+    let (mut line, mut lengths) = (String::new(), vec![0]);
+    for (node, depth) in tree.preorder().into_iter().skip(1) {
+        lengths.truncate(depth as usize);
+        line.truncate(lengths[lengths.len() - 1]);
+        if depth > 1 {
+            line.push(';');
+        }
+        line.push_str(&names[tree.nodes[node as usize].function as usize]);
+        lengths.push(line.len());
+        if let Some(cost) = costs[node as usize] {
+            writeln!(out, "{line} {cost}")?;
+        }
+    }
+    Ok(())
+}
+
+fn escape(name: &str) -> String {
+    let mut name = printable(name).replace(';', r"\x3b");
+    // Some readers take such a line for a comment.
+    if name.starts_with('#') {
+        name.replace_range(..1, r"\x23");
+    }
+    // They would take a last word that is a number for a second cost.
+    if let Some((start, word)) = name.trim_end().rsplit_once(' ')
+        && word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+    {
+        name = format!(r"{start}\x20{word}");
+    }
+    if name.trim().is_empty() { analysis::UNKNOWN.into() } else { name }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::escape;
+
+    #[test]
+    fn names_cannot_be_taken_for_syntax() {
+        assert_eq!(escape("a;b\nc"), r"a\x3bb\nc");
+        assert_eq!(escape("# worker 12"), r"\x23 worker\x2012");
+        assert_eq!(escape("operator new"), "operator new");
+    }
+}

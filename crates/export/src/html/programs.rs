@@ -1,0 +1,115 @@
+//! The page's table of BPF programs, and the source of each.
+
+use analysis::annotate::{Annotation, Cost, Costs, Instruction, Line, Subject};
+use analysis::programs::{self, Grouping, Summary};
+use analysis::text::printable;
+use analysis::waits::{Kind, Table};
+use analysis::{CodeKind, Profile, Recording};
+use serde_json::{Map, Value, json};
+
+use crate::numbering::Numbering;
+
+/// Lines and instructions without samples that one view may hold. The costliest programs get them.
+const MOST_IDLE_ROWS: usize = 60_000;
+
+/// Returns the rows of the table, and the listings by their index in `sampled`.
+pub fn describe(
+    recording: &mut Recording,
+    profile: &Profile,
+    table: &Table,
+    sampled: &mut Numbering<Subject>,
+) -> (Vec<Value>, Map<String, Value>) {
+    let is_running = |&event: &usize| !Kind::is_wait(&recording.events()[event]);
+    let events: Vec<usize> = table.events.iter().copied().filter(is_running).collect();
+    if events.is_empty() || (sampled.values.is_empty() && recording.bpf.programs().next().is_none())
+    {
+        return Default::default();
+    }
+    let (mut listings, mut costliest_first) = (Map::new(), Vec::new());
+    if !sampled.values.is_empty() {
+        let costs = Costs::gather(recording, profile, &events);
+        let mut room = MOST_IDLE_ROWS;
+        for (subject, _) in costs.subjects().into_iter().filter(|(it, _)| it.kind == CodeKind::Bpf)
+        {
+            let index = sampled.index_of(subject);
+            listings
+                .insert(index.to_string(), listing(&costs.annotate(recording, subject), &mut room));
+            costliest_first.push((subject.name.clone(), index));
+        }
+    }
+    let summaries = programs::summarize(recording, profile, &events, Grouping::ByName);
+    let shown = summaries.iter().filter(|it| it.cost.samples > 0 || it.not_sampled.is_some());
+    let rows = shown.map(|summary| {
+        let listing = costliest_first.iter().find(|(name, _)| *name == summary.name);
+        row(summary, listing.map(|&(_, index)| index))
+    });
+    (rows.collect(), listings)
+}
+
+fn row(summary: &Summary, listing: Option<u32>) -> Value {
+    let attachments: Vec<_> = summary.attachments.iter().map(|it| printable(it)).collect();
+    json!({
+        "name": printable(&summary.name),
+        "kind": summary.kind,
+        "copies": summary.ids.len(),
+        "cost": summary.cost.period,
+        "own": summary.own.period,
+        "attachments": attachments,
+        "notSampled": summary.not_sampled.map(|why| why.reason()),
+        "kernel": summary.kernel.map(|kernel| {
+            json!({"runs": kernel.runs, "nanoseconds": kernel.nanoseconds, "disagrees": kernel.disagrees})
+        }),
+        "listing": listing,
+    })
+}
+
+fn listing(annotation: &Annotation, room: &mut usize) -> Value {
+    let lines = || annotation.functions.iter().flat_map(|function| &function.lines);
+    let mut fits = |rows: usize| room.checked_sub(rows).map(|left| *room = left).is_some();
+    let all_lines = fits(lines().count());
+    let all_instructions = all_lines && fits(lines().map(|line| line.instructions.len()).sum());
+
+    let functions = annotation.functions.iter().map(|function| {
+        let shown = function.lines.iter().filter(|line| all_lines || has_samples(line.cost));
+        let lines: Vec<_> = shown.map(|line| describe_line(line, all_instructions)).collect();
+        json!({"name": printable(&function.name), "lines": lines})
+    });
+    let mut remarks: Vec<_> = annotation.notices.iter().map(|it| printable(&it.text)).collect();
+    if !all_instructions {
+        let text = "to keep the page small, some code without samples is left out; \
+                    `perfbee annotate` shows all of it";
+        remarks.push(text.into());
+    }
+    json!({
+        "name": printable(&annotation.subject.name),
+        "cost": annotation.cost.total().period,
+        "copies": annotation.program.as_ref().map_or(1, |program| program.ids.len()),
+        "functions": Value::from_iter(functions),
+        "remarks": remarks,
+    })
+}
+
+fn has_samples(cost: Cost) -> bool {
+    cost.total().samples > 0
+}
+
+fn describe_line(line: &Line, all_instructions: bool) -> Value {
+    let shown = line.instructions.iter().filter(|it| all_instructions || has_samples(it.cost));
+    let maps: Vec<_> = line.maps().iter().map(ToString::to_string).collect();
+    let text = line.text.as_deref().unwrap_or("no source line").replace('\t', "    ");
+    json!({
+        "file": line.file.as_deref().map(printable),
+        "number": line.line,
+        "text": printable(text.trim_end()),
+        "inlined": line.inlined.as_deref().map(printable),
+        "maps": printable(&maps.join(", ")),
+        "own": line.cost.own.period,
+        "calls": line.cost.called.period,
+        "instructions": Value::from_iter(shown.map(describe_instruction)),
+    })
+}
+
+/// An array, since a page has many thousands.
+fn describe_instruction(Instruction { offset, text, cost, .. }: &Instruction) -> Value {
+    json!([offset, printable(text), cost.own.period, cost.called.period])
+}

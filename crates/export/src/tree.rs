@@ -1,0 +1,177 @@
+//! Stacks merged by function, from the root on: what a flame graph draws.
+
+use std::sync::Arc;
+
+use analysis::annotate::Subject;
+use analysis::waits::Table;
+use analysis::{CodeKind, Container, LocationId, Profile, Recording, Row};
+use rustc_hash::FxHashMap;
+
+use crate::function::{self, Kind};
+use crate::numbering::Numbering;
+use crate::{Options, about};
+
+/// What keeps stacks apart. Each level adds to the one before.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Detail {
+    /// The names of threads and functions, which are the same in another run.
+    Names,
+    /// The pod and the container, as the first frames.
+    Containers,
+    /// The binary or the BPF program of each function.
+    Modules,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Function {
+    pub name: String,
+    pub kind: Kind,
+    pub module: Option<Arc<str>>,
+    /// An index into [`Tree::programs`].
+    pub program: Option<u32>,
+}
+
+impl Function {
+    fn named(name: &str, kind: Kind) -> Self {
+        Self { name: name.to_owned(), kind, module: None, program: None }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Node {
+    pub parent: u32,
+    pub function: u32,
+}
+
+/// Node 0 is the root. A parent comes before its children.
+pub struct Tree {
+    pub functions: Numbering<Function>,
+    pub programs: Numbering<Subject>,
+    pub nodes: Vec<Node>,
+    children: FxHashMap<(u32, u32), u32>,
+    options: Options,
+    detail: Detail,
+}
+
+impl Tree {
+    pub fn new(options: Options, detail: Detail) -> Self {
+        let mut functions = Numbering::default();
+        let root = functions.index_of(&Function::named("all", Kind::Process));
+        Self {
+            functions,
+            programs: Numbering::default(),
+            nodes: vec![Node { parent: 0, function: root }],
+            children: FxHashMap::default(),
+            options,
+            detail,
+        }
+    }
+
+    pub fn function(&self, node: u32) -> &Function {
+        &self.functions.values[self.nodes[node as usize].function as usize]
+    }
+
+    /// Adds the table's stacks, under their thread's name. Returns each row with the node where
+    /// it ends.
+    pub fn add<'a>(
+        &mut self,
+        recording: &mut Recording,
+        profile: &'a Profile,
+        table: &Table,
+    ) -> Vec<(u32, &'a Row)> {
+        let mut functions_at: Vec<Vec<u32>> = vec![Vec::new(); recording.location_count()];
+        let mut thread_nodes = FxHashMap::default();
+        let mut ends = Vec::new();
+        for row in profile.rows.iter().filter(|row| table.has(row)) {
+            let mut node = *thread_nodes
+                .entry((row.thread, row.cgroup))
+                .or_insert_with(|| self.thread_node(recording, row));
+            for &location in profile.stack(row.stack).iter().rev() {
+                let functions = &mut functions_at[location.index()];
+                if functions.is_empty() {
+                    *functions = self.functions_at(recording, location);
+                }
+                node = functions.iter().fold(node, |node, &function| self.child(node, function));
+            }
+            if let Some(kind) = Kind::of_wait(recording, row.event) {
+                node = self.named_child(node, kind.wait_frame(), kind);
+            }
+            ends.push((node, row));
+        }
+        ends
+    }
+
+    fn thread_node(&mut self, recording: &Recording, row: &Row) -> u32 {
+        let mut names = Vec::new();
+        if self.detail >= Detail::Containers {
+            let Container { id, pod_uid } = about::container(recording, row.cgroup);
+            names.extend(pod_uid.map(|uid| format!("[pod {uid}]")));
+            names.extend(id.map(|id| format!("[container {id}]")));
+        }
+        names.push(recording.thread(row.thread).comm.to_string());
+        names.iter().fold(0, |node, name| self.named_child(node, name, Kind::Process))
+    }
+
+    fn functions_at(&mut self, recording: &mut Recording, location: LocationId) -> Vec<u32> {
+        let (mut module, mut program) = (None, None);
+        if self.detail >= Detail::Modules {
+            let place = recording.location(location).module.clone();
+            let subject =
+                if place.kind == CodeKind::Bpf { Subject::at(recording, location) } else { None };
+            program = subject.as_ref().map(|subject| self.programs.index_of(subject));
+            module = Some(subject.map_or_else(|| place.name.clone(), |subject| subject.name));
+        }
+        let frames = function::frames(recording, location, self.options);
+        let functions = frames.iter().rev().map(|frame| {
+            let (name, kind) = (function::name(frame), Kind::of(frame));
+            self.functions.index_of(&Function { name, kind, module: module.clone(), program })
+        });
+        functions.collect()
+    }
+
+    pub fn named_child(&mut self, parent: u32, name: &str, kind: Kind) -> u32 {
+        let function = self.functions.index_of(&Function::named(name, kind));
+        self.child(parent, function)
+    }
+
+    #[inline]
+    pub fn child(&mut self, parent: u32, function: u32) -> u32 {
+        *self.children.entry((parent, function)).or_insert_with(|| {
+            self.nodes.push(Node { parent, function });
+            self.nodes.len() as u32 - 1
+        })
+    }
+
+    /// Leaves only the root, and the functions.
+    pub fn take_nodes(&mut self) -> Vec<Node> {
+        self.children = FxHashMap::default();
+        let root = self.nodes[0];
+        std::mem::replace(&mut self.nodes, vec![root])
+    }
+
+    /// Every node with its depth: a parent, then its children in the order of their names.
+    pub fn preorder(&self) -> Vec<(u32, u32)> {
+        let functions = &self.functions.values;
+        let mut by_name: Vec<usize> = (0..functions.len()).collect();
+        by_name.sort_unstable_by_key(|&index| &functions[index]);
+        let mut ranks = vec![0; functions.len()];
+        by_name.iter().zip(0_u32..).for_each(|(&index, rank)| ranks[index] = rank);
+
+        let edges = self.nodes.iter().zip(0_u32..).skip(1);
+        let mut edges: Vec<_> = edges
+            .map(|(node, index)| (node.parent, ranks[node.function as usize], index))
+            .collect();
+        edges.sort_unstable();
+        let mut first_edge = vec![0; self.nodes.len() + 1];
+        edges.iter().for_each(|edge| first_edge[edge.0 as usize + 1] += 1);
+        (1..first_edge.len()).for_each(|node| first_edge[node] += first_edge[node - 1]);
+
+        let (mut order, mut pending) = (Vec::with_capacity(self.nodes.len()), vec![(0, 0)]);
+        while let Some((node, depth)) = pending.pop() {
+            order.push((node, depth));
+            let children = &edges[first_edge[node as usize]..first_edge[node as usize + 1]];
+            pending.extend(children.iter().rev().map(|edge| (edge.2, depth + 1)));
+        }
+        order
+    }
+}

@@ -1,0 +1,94 @@
+//! One of the two recordings.
+
+use std::path::Path;
+
+use analysis::diff::Tally;
+use analysis::waits::Table;
+use analysis::{Notice, Profile, Recording};
+use anyhow::{Context, Result, ensure};
+use export::svg::Side;
+use perfdata::Attr;
+use perfdata::attr::{field, flag, kind};
+
+use super::Args;
+use crate::input;
+
+pub struct Run {
+    name: String,
+    recording: Recording,
+    profile: Profile,
+    pub table: Table,
+}
+
+impl Run {
+    pub fn read(path: &Path, args: &Args) -> Result<Self> {
+        let name = path.display().to_string();
+        let (replay, filter) = input::open(path, &args.filter, &args.symbols)?;
+        let mut profile = Profile::new(filter);
+        args.selection.views.prepare(&mut profile);
+        let (mut recording, mut profile) =
+            input::profile(replay, profile).with_context(|| name.clone())?;
+        let table =
+            args.selection.apply(&mut recording, &mut profile).with_context(|| name.clone())?;
+        Ok(Self { name, recording, profile, table })
+    }
+
+    /// Fails if the two measure different things. Warns if they measure one thing differently.
+    pub fn check_comparable(&self, other: &Self) -> Result<Vec<Notice>> {
+        let (ours, theirs) = (self.attr(), other.attr());
+        // The numbers of other kinds of event differ between machines.
+        let is_generic = matches!(ours.kind, kind::HARDWARE | kind::CACHE);
+        let is_same_event = (is_generic
+            && (ours.kind, ours.config) == (theirs.kind, theirs.config))
+            || (ours.is_clock() && theirs.is_clock());
+        ensure!(
+            self.table.view == other.table.view
+                && (self.table.name == other.table.name || is_same_event),
+            "{} measures {} and {} measures {}; choose what both have, with --view or -e",
+            self.name,
+            self.table.name,
+            other.name,
+            other.table.name
+        );
+        let differences = [
+            (
+                ours.has(flag::EXCLUDE_KERNEL) != theirs.has(flag::EXCLUDE_KERNEL),
+                "samples of the kernel",
+            ),
+            (
+                ours.has(flag::EXCLUDE_USER) != theirs.has(flag::EXCLUDE_USER),
+                "samples of user code",
+            ),
+            (ours.samples(field::CALLCHAIN) != theirs.samples(field::CALLCHAIN), "call graphs"),
+        ];
+        let warning = |(_, what): (bool, &str)| {
+            let text = format!(
+                "only one of the recordings has {what}, which moves costs by itself; record both the same way"
+            );
+            Notice::warning("diff-recorded-differently", text)
+        };
+        Ok(differences.into_iter().filter(|(differs, _)| *differs).map(warning).collect())
+    }
+
+    fn attr(&self) -> Attr {
+        self.table
+            .events
+            .first()
+            .map(|&event| self.recording.events()[event].attr)
+            .unwrap_or_default()
+    }
+
+    pub fn tally(&mut self) -> Tally {
+        Tally::new(&mut self.recording, &self.profile, &self.table)
+    }
+
+    pub fn notices(&mut self) -> Vec<Notice> {
+        let named =
+            |notice: Notice| Notice { text: format!("{}: {}", self.name, notice.text), ..notice };
+        self.recording.notices().into_iter().map(named).collect()
+    }
+
+    pub fn side(&mut self) -> Side<'_> {
+        Side { recording: &mut self.recording, profile: &self.profile, table: &self.table }
+    }
+}
