@@ -203,7 +203,10 @@ pub fn run(
 pub fn refuse_if_damaged(recording: &mut Recording) -> Result<()> {
     const FATAL: [&str; 4] = ["damaged", "truncated", "unclosed", "damaged-records"];
     match recording.notices().iter().find(|notice| FATAL.contains(&notice.code.as_str())) {
-        Some(notice) => bail!("no sample can be read: {}", notice.text),
+        Some(notice) => {
+            let cause = notice.text.split("; ").next().unwrap_or_default();
+            bail!("no sample can be read: {cause}; copy it again, or make a new one")
+        }
         None => Ok(()),
     }
 }

@@ -56,12 +56,23 @@ pub struct Features {
     pub build_ids: Vec<BuildId>,
     pub bpf_programs: Vec<BpfProgram>,
     pub bpf_btfs: Vec<BpfBtf>,
+    /// Only simpleperf stores these.
+    pub symbol_tables: Vec<SymbolTable>,
     /// The records are in `data.N` files beside this one.
     pub directory: bool,
     /// It holds counts from `perf stat record`, not samples.
     pub counts_only: bool,
     /// The zstd level.
     pub compression: Option<u32>,
+}
+
+/// The sampled functions of one binary.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SymbolTable {
+    pub path: String,
+    /// The start, length and mangled name of each, by rising start. A start is an offset in the
+    /// file, or an address for the kernel.
+    pub functions: Vec<(u64, u32, String)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -121,7 +132,9 @@ impl Features {
                 })?;
             }
             id::STAT => self.counts_only = true,
-            id::SAMPLE_TIME => self.sample_time = Some((input.u64()?, input.u64()?)),
+            id::SAMPLE_TIME => {
+                self.sample_time = Some((input.u64()?, input.u64()?)).filter(|span| span.1 != 0);
+            }
             id::DIRECTORY => self.directory = true,
             id::BPF_PROGRAMS => self.bpf_programs = list(input, bpf::parse_program)?,
             id::BPF_BTF => self.bpf_btfs = list(input, bpf::parse_btf)?,

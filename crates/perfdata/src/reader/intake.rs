@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::queue::Queue;
 use super::stream::Chunk;
-use super::{Damage, Header, ReadSummary};
+use super::{Damage, Header, ReadSummary, simpleperf};
 use crate::bytes::{Cursor, until_nul};
 use crate::extension::{Assembler, Carried, MachineRecord};
 use crate::features::{BuildId, id};
@@ -23,6 +23,8 @@ pub(super) struct Intake {
     pub has_final_features: bool,
     /// perfbee closed the recording here.
     pub closed: bool,
+    /// The pieces so far of a record that simpleperf split.
+    pub split: Vec<u8>,
     assembler: Assembler,
     /// Counted apart from the rest, since they are nearly all records.
     samples: u64,
@@ -123,11 +125,8 @@ impl Intake {
                 let entry = BuildId::parse(record.misc, record.body)?;
                 self.extensions.push(Extension::Machine(MachineRecord::BuildId(entry)));
             }
-            kind::SIMPLEPERF_EVENT_ID => {
-                for _ in 0..input.u64()? {
-                    let (event, id) = (input.u64()?, input.u64()?);
-                    self.header_mut().add_ids(event as usize, std::iter::once(id))?;
-                }
+            kind::TRACING_DATA | kind::SIMPLEPERF_KERNEL_SYMBOL..=kind::SIMPLEPERF_DEBUG => {
+                simpleperf::add_record(self, record)?;
             }
             other if kind::name(other).is_none() => {
                 self.summary.first_unknown.get_or_insert(offset);
@@ -163,12 +162,15 @@ impl Intake {
     }
 
     pub fn add_feature(&mut self, feature: u32, bytes: &[u8]) {
-        let list = if feature > id::NEWEST {
-            &mut self.summary.unknown_features
-        } else if self.header_mut().add_feature(feature, bytes).is_err() {
-            &mut self.summary.damaged_features
-        } else {
-            return;
+        let added = match feature {
+            ..=id::NEWEST => Some(self.header_mut().add_feature(feature, bytes)),
+            _ => simpleperf::add_feature(self.header_mut(), feature, bytes),
+        };
+        let list = match added {
+            None => &mut self.summary.unknown_features,
+            // perf leaves a section empty when it could not find out what belongs there.
+            Some(Err(Malformed)) if !bytes.is_empty() => &mut self.summary.damaged_features,
+            Some(_) => return,
         };
         if list.len() < 256 {
             list.push(feature);

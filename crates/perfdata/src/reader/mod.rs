@@ -3,6 +3,7 @@
 mod header;
 mod intake;
 mod queue;
+mod simpleperf;
 mod stream;
 
 use std::collections::BTreeMap;

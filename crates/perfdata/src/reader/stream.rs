@@ -7,6 +7,7 @@ use std::sync::Arc;
 use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
 use super::intake::Intake;
+use super::simpleperf;
 use crate::bytes::Cursor;
 use crate::features::id;
 use crate::limits;
@@ -104,7 +105,7 @@ impl Stream {
                     // One of these may hold megabytes, so let the reader hand some over.
                     return Ok(true);
                 }
-                kind::AUXTRACE | kind::TRACING_DATA => {
+                kind::AUXTRACE | kind::TRACING_DATA if !simpleperf::holds_tracing_data(record) => {
                     intake.count(record.kind);
                     self.unread.start += record.size();
                     return self.take_payload(record, intake);
