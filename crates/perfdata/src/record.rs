@@ -143,6 +143,30 @@ pub struct Mmap<'a> {
     pub in_kernel: bool,
 }
 
+impl Mmap<'_> {
+    /// Memory that no lasting file backs, so that any code in it was made at run time.
+    pub fn is_anonymous(&self) -> bool {
+        const NAMES: [&str; 8] = [
+            "//anon",
+            "/dev/zero",
+            "/anon_hugepage",
+            "[anon",
+            "[stack",
+            "[heap]",
+            "/SYSV",
+            "/memfd:",
+        ];
+        let is_named_so = NAMES.iter().any(|name| self.path.starts_with(name.as_bytes()));
+        !matches!(self.file, FileId::BuildId(_)) && (self.path.is_empty() || is_named_so)
+    }
+
+    /// A JIT maps its jitdump only to tell the profiler where that is.
+    pub fn is_jitdump(&self) -> bool {
+        let name = self.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        name.starts_with(b"jit-") && name.ends_with(b".dump")
+    }
+}
+
 pub const PROT_READ: u32 = 1;
 pub const PROT_EXEC: u32 = 4;
 

@@ -114,6 +114,8 @@ pub enum Proof {
     Stamp(FileStamp),
     /// The path named several files during the recording, so only the inode tells them apart.
     OneOfSeveral(Vec<BuildId>),
+    /// perfbee identifies every file that it can still open, so this one had gone.
+    Missed,
     None,
 }
 
@@ -126,13 +128,16 @@ struct KnownPath {
 
 /// What the recording says of each path, apart from its mapping records.
 #[derive(Default)]
-pub struct Identities(FxHashMap<Vec<u8>, KnownPath>);
+pub struct Identities {
+    paths: FxHashMap<Vec<u8>, KnownPath>,
+    pub by_perfbee: bool,
+}
 
 impl Identities {
     fn known(&mut self, path: &[u8]) -> &mut KnownPath {
         // perf may list the vDSO under the name of its own temporary copy.
         let path = if path.starts_with(b"/tmp/perf-vdso.so-") { VDSO } else { path };
-        self.0.entry(without_deleted(path).to_vec()).or_default()
+        self.paths.entry(without_deleted(path).to_vec()).or_default()
     }
 
     pub fn add_build_id(&mut self, entry: &perfdata::features::BuildId) {
@@ -149,26 +154,23 @@ impl Identities {
     }
 
     pub fn build_id(&self, path: &[u8]) -> Option<BuildId> {
-        self.0.get(path)?.build_ids.first().cloned()
+        self.paths.get(path)?.build_ids.first().cloned()
     }
 
     pub fn proof(&self, file: &MappedFile) -> Proof {
         if let Some(id) = &file.build_id {
             return Proof::BuildId(id.clone());
         }
-        let Some(known) = self.0.get(&file.path) else { return Proof::None };
+        let Some(known) = self.paths.get(&file.path) else { return Proof::None };
         let may_be = |other| file.inode.is_none_or(|inode| inode.may_be(other));
-        let mut stamps = known
-            .stamps
-            .iter()
-            .filter(|it| may_be(Inode { number: it.inode, generation: it.generation }));
-        if let Some(stamp) = stamps.next() {
-            return match stamps.all(|other| other.cache_path() == stamp.cache_path()) {
-                true => Proof::Stamp(stamp.clone()),
-                false => Proof::OneOfSeveral(Vec::new()),
-            };
+        let is_own = |it: &&FileStamp| {
+            file.inode == Some(Inode { number: it.inode, generation: it.generation })
+        };
+        if let Some(stamp) = known.stamps.iter().rfind(is_own) {
+            return Proof::Stamp(stamp.clone());
         }
         match known.build_ids.as_slice() {
+            _ if self.by_perfbee && file.inode.is_some() => Proof::Missed,
             [] => Proof::None,
             [id] if known.inodes.iter().all(|other| may_be(*other)) => Proof::BuildId(id.clone()),
             ids => Proof::OneOfSeveral(ids.to_vec()),

@@ -21,10 +21,9 @@ pub struct Search {
     pub options: SearchOptions,
     pub identities: Identities,
     pub problems: Problems,
-    /// The recording may have been made on this machine since it last started.
+    /// The recording may have been made on this machine since it last started. perfbee names its boot.
     pub maybe_this_boot: bool,
-    /// The recording names its boot, so `maybe_this_boot` is certain.
-    pub knows_boot: bool,
+
     /// Sample times are on the clock that jitdump files use.
     pub monotonic_clock: bool,
     pub recording_end: Option<SystemTime>,
@@ -50,7 +49,7 @@ impl Search {
             identities,
             problems: Problems::default(),
             maybe_this_boot: maybe_this_host,
-            knows_boot: false,
+
             monotonic_clock: features
                 .clock
                 .is_some_and(|clock| clock.clockid == libc::CLOCK_MONOTONIC as u32),
@@ -118,6 +117,13 @@ impl Search {
             Proof::None if file.path == VDSO => {
                 (self.is_running_kernel().then(running::vdso).flatten(), String::new())
             }
+            Proof::Missed => {
+                let found = first(&places, |_| self.options.symfs.is_some());
+                (
+                    found,
+                    "replaced before the recorder could open it; --symfs / uses it anyway".into(),
+                )
+            }
             Proof::None => {
                 let change =
                     if self.maybe_this_host { "changed since" } else { "from another machine" };
@@ -165,8 +171,7 @@ impl Search {
         };
         let elf = first(places, |elf| file.has_inode_of(elf) && may_be(elf))
             .or_else(|| first(places.get(..1)?, may_be))?;
-        // perfbee's recorder would have stamped a file that was still the mapped one.
-        if file.inode.is_some() && (self.knows_boot || !file.has_inode_of(&elf)) {
+        if file.inode.is_some() && !file.has_inode_of(&elf) {
             self.problems.add(Problem::UnverifiedBinary, file.name());
         }
         Some(elf)

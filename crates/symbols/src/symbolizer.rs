@@ -8,7 +8,7 @@ use perfdata::{Attr, Features, Sample};
 use rustc_hash::FxHashMap;
 
 use crate::identity::{MappedFile, VDSO};
-use crate::jit::{self, JitImage};
+use crate::jit::JitImage;
 use crate::kernel::{self, Kernel, Module};
 use crate::problems::Problem;
 use crate::search::Search;
@@ -69,8 +69,7 @@ impl Symbolizer {
     pub fn add_machine_record(&mut self, record: &MachineRecord) {
         match record {
             MachineRecord::Session(session) => {
-                self.kernel.carries_symbols = true;
-                self.search.knows_boot = true;
+                self.search.identities.by_perfbee = true;
                 self.search.maybe_this_boot = running::is_boot(session.boot_id.trim_end());
             }
             MachineRecord::KernelSymbols(symbols) => {
@@ -123,7 +122,7 @@ impl Symbolizer {
                 Image::Module(Module::new(file, mmap))
             });
         }
-        if jit::is_dump(&file.path) {
+        if mmap.is_jitdump() {
             self.jit(mmap.pid).set_dump(&file.path);
         }
         // A 32-bit process has another vDSO under the same name.

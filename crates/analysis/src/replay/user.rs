@@ -11,9 +11,6 @@ use super::mappings::Mapping;
 use super::tasks::Process;
 use crate::{CodeKind, LocationId, Module, Recording, ThreadId, UNKNOWN};
 
-const ANONYMOUS: [&str; 8] =
-    ["//anon", "/dev/zero", "/anon_hugepage", "[anon", "[stack", "[heap]", "/SYSV", "/memfd:"];
-
 /// One module for each binary, whichever processes map it.
 pub(super) struct Binaries {
     by_image: FxHashMap<ImageId, Arc<Module>>,
@@ -33,12 +30,10 @@ impl Binaries {
     pub fn map(&mut self, mmap: &Mmap<'_>, process: &mut Process, recording: &mut Recording) {
         let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.len));
         let path = text::from_bytes(mmap.path);
-        let has_build_id = matches!(mmap.file, perfdata::record::FileId::BuildId(_));
-        let anonymous = !has_build_id
-            && (path.is_empty() || ANONYMOUS.iter().any(|prefix| path.starts_with(prefix)));
+
         let (module, offset, jit) = if mmap.protection & PROT_EXEC == 0 {
             (self.unknown.clone(), start, false)
-        } else if anonymous {
+        } else if mmap.is_anonymous() {
             (jit_module(mmap.pid, None), start, true)
         } else {
             let image = recording.symbolizer.image(mmap);

@@ -4,17 +4,18 @@ use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
-use perfdata::extension::Notice;
+use perfdata::extension::{FileStamp, MachineRecord, Notice};
 use perfdata::features::BuildId;
 use perfdata::record::{FileId, Mmap};
-use perfdata::{RecordBuf, SampleId};
+use perfdata::{Extension, RecordBuf, SampleId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{Mode, OFlags};
 
 use super::cache::{Cache, Content};
+use super::jit::JitFiles;
 use super::{Options, build_id, clock, existing};
 
 const VDSO: &[u8] = b"[vdso]";
@@ -27,6 +28,9 @@ type Version = (u64, u64, u64, i64);
 pub struct Binaries {
     cache: Option<Cache>,
     clockid: i32,
+    /// A live view reads them where they are.
+    jit_files: Option<JitFiles>,
+    stamped: FxHashSet<FileStamp>,
     ids: FxHashMap<Version, Option<Vec<u8>>>,
     listed: FxHashSet<BuildId>,
     /// Build ids whose file has gone to the cache.
@@ -41,6 +45,8 @@ impl Binaries {
         Self {
             cache: options.cache.clone().map(Cache::new),
             clockid: options.clockid,
+            jit_files: (options.cache.is_some() && !options.live).then(JitFiles::default),
+            stamped: FxHashSet::default(),
             ids: FxHashMap::default(),
             listed: FxHashSet::default(),
             saved: FxHashSet::default(),
@@ -51,9 +57,24 @@ impl Binaries {
 
     /// Writes the mapping, with its file's build id wherever that can be known.
     pub fn record(&mut self, mmap: &Mmap<'_>, at: SampleId, out: &mut RecordBuf) {
+        if let Some(jit_files) = &mut self.jit_files {
+            jit_files.mapped(mmap, out);
+        }
         let id = match mmap.file {
             FileId::BuildId(id) => Some(id.to_vec()),
-            FileId::Inode { inode, .. } => self.read_id(mmap, inode, at.time),
+            FileId::Inode { major, minor, inode, .. } => {
+                let Some((handle, version)) = self.unchanged(mmap, inode, at.time) else {
+                    return out.mmap(mmap, at);
+                };
+                let id = self.read_id(&handle, version);
+                if id.is_none()
+                    && let Some(generation) = self.stamp(mmap, &handle, version, out)
+                {
+                    let file = FileId::Inode { major, minor, inode, generation };
+                    return out.mmap(&Mmap { file, ..*mmap }, at);
+                }
+                id
+            }
             // A 32-bit task has another vDSO than ours.
             FileId::Unknown if mmap.path == VDSO && mmap.start >> 32 != 0 => {
                 self.vdso.as_ref().map(|vdso| vdso.0.clone())
@@ -69,7 +90,8 @@ impl Binaries {
         }
     }
 
-    fn read_id(&mut self, mmap: &Mmap<'_>, inode: u64, time: u64) -> Option<Vec<u8>> {
+    /// The mapped file, unless it has been written since.
+    fn unchanged(&self, mmap: &Mmap<'_>, inode: u64, time: u64) -> Option<(File, Version)> {
         // Devices are not compared: overlayfs and btrfs report another one than the mapping has.
         let (handle, meta) = candidates(mmap).find(|(_, meta)| meta.ino() == inode)?;
         let modified = meta.mtime().saturating_mul(1_000_000_000).saturating_add(meta.mtime_nsec());
@@ -79,11 +101,42 @@ impl Binaries {
             // Rewritten since it was mapped: its build id would name the wrong code.
             return None;
         }
+        Some((handle, (meta.dev(), inode, meta.len(), modified)))
+    }
+
+    /// Identifies a binary without a build id, such as Go's before 1.24, by its size and time.
+    /// Returns the generation for its mappings: the kernel's stays the same when it is overwritten.
+    fn stamp(
+        &mut self,
+        mmap: &Mmap<'_>,
+        handle: &File,
+        version: Version,
+        out: &mut RecordBuf,
+    ) -> Option<u64> {
+        let (_, inode, len, modified) = version;
+        let (modified_ns, path) = (modified as u64, mmap.path.to_vec());
+        let stamp = FileStamp { path, inode, generation: modified_ns | 1 << 63, len, modified_ns };
+        if !self.stamped.contains(&stamp) {
+            let (file, mut magic) = (readable(handle)?, [0; 4]);
+            file.read_exact_at(&mut magic, 0).ok().filter(|()| magic == *b"\x7fELF")?;
+            if let Some(cache) = &mut self.cache {
+                cache.add_named(stamp.cache_path(), file);
+            }
+            if self.stamped.len() >= MOST_REMEMBERED {
+                self.stamped.clear();
+            }
+            out.extension(&Extension::Machine(MachineRecord::FileStamp(stamp.clone())));
+            self.saw_new |= self.stamped.insert(stamp.clone());
+        }
+        Some(stamp.generation)
+    }
+
+    fn read_id(&mut self, handle: &File, version: Version) -> Option<Vec<u8>> {
         if self.ids.len() >= MOST_REMEMBERED {
             self.ids.clear();
         }
-        let known = self.ids.entry((meta.dev(), inode, meta.len(), modified));
-        known.or_insert_with(|| build_id::of_file(&readable(&handle)?)).clone()
+        let known = self.ids.entry(version);
+        known.or_insert_with(|| build_id::of_file(&readable(handle)?)).clone()
     }
 
     fn save(&mut self, mmap: &Mmap<'_>, id: &[u8]) {
@@ -111,9 +164,17 @@ impl Binaries {
         table
     }
 
+    pub fn exited(&mut self, pid: u32) {
+        if let (Some(jit_files), Some(cache)) = (&mut self.jit_files, &mut self.cache) {
+            jit_files.exited(pid, cache);
+        }
+    }
+
     /// Waits for the copies.
     pub fn finish(&mut self) -> Option<Notice> {
-        self.cache.take()?.finish()
+        let mut cache = self.cache.take()?;
+        self.jit_files.take().unwrap_or_default().finish(&mut cache);
+        cache.finish()
     }
 }
 

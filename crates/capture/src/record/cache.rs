@@ -25,6 +25,12 @@ pub enum Content {
     Vdso(&'static [u8]),
 }
 
+enum Job {
+    ById(Entry),
+    /// What has no build id goes to a path of its own within the cache.
+    Named(String, File),
+}
+
 struct Entry {
     path: Vec<u8>,
     id: String,
@@ -34,7 +40,7 @@ struct Entry {
 /// Copies on a thread of its own, since a large file takes longer than a ring takes to fill.
 pub struct Cache {
     root: PathBuf,
-    queue: Sender<Entry>,
+    queue: Sender<Job>,
     copier: io::Result<JoinHandle<io::Result<()>>>,
 }
 
@@ -44,7 +50,10 @@ impl Cache {
         let folder = root.clone();
         let copy_all = move || {
             // One failure does not stop the others: a smaller file may still fit.
-            let failures = entries.into_iter().filter_map(|entry| store(&folder, entry).err());
+            let failures = entries.into_iter().filter_map(|job| match job {
+                Job::ById(entry) => store(&folder, entry).err(),
+                Job::Named(name, file) => store_named(&folder, &name, file).err(),
+            });
             failures.reduce(|first, _| first).map_or(Ok(()), Err)
         };
         let copier = std::thread::Builder::new().name("perfbee-cache".into()).spawn(copy_all);
@@ -54,7 +63,11 @@ impl Cache {
     pub fn add(&mut self, path: &[u8], id: &[u8], content: Content) {
         let id = id.iter().map(|byte| format!("{byte:02x}")).collect();
         // If the thread never started, `finish` says so.
-        let _ = self.queue.send(Entry { path: path.to_vec(), id, content });
+        let _ = self.queue.send(Job::ById(Entry { path: path.to_vec(), id, content }));
+    }
+
+    pub fn add_named(&mut self, name: String, file: File) {
+        let _ = self.queue.send(Job::Named(name, file));
     }
 
     pub fn finish(self) -> Option<Notice> {
@@ -88,11 +101,9 @@ fn store(root: &Path, mut entry: Entry) -> io::Result<()> {
     }
     below.push(&entry.id);
 
-    // Only the owner may look inside: the originals may lie in private folders.
-    let make = |folder: &Path| DirBuilder::new().recursive(true).mode(0o700).create(folder);
     let folder = root.join(&below);
-    make(&folder)?;
-    make(&links)?;
+    make_folder(&folder)?;
+    make_folder(&links)?;
     write_whole(&folder, name, |copy| match &mut entry.content {
         Content::Elf(file) => io::copy(file, copy).map(drop),
         Content::Vdso(image) => copy.write_all(image),
@@ -102,6 +113,21 @@ fn store(root: &Path, mut entry: Entry) -> io::Result<()> {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
         _ => Ok(()),
     }
+}
+
+fn store_named(root: &Path, name: &str, mut file: File) -> io::Result<()> {
+    if root.join(name).exists() {
+        return Ok(());
+    }
+    let (folder, name) = name.rsplit_once('/').unwrap_or(("", name));
+    let folder = root.join(folder);
+    make_folder(&folder)?;
+    write_whole(&folder, name, |copy| io::copy(&mut file, copy).map(drop))
+}
+
+/// Only the owner may look inside: the originals may lie in private folders.
+fn make_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
 /// Makes the file appear complete or not at all, even if we are killed.

@@ -10,6 +10,7 @@ mod events;
 mod existing;
 mod header;
 mod inspect;
+mod jit;
 mod kallsyms;
 mod kernel;
 mod options;

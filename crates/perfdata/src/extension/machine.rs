@@ -59,7 +59,7 @@ pub struct KernelSymbol {
     pub module: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FileStamp {
     /// The path, inode and generation are those of the file's mapping records.

@@ -55,10 +55,6 @@ impl Functions {
         self.all.push(function);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.all.is_empty()
-    }
-
     pub fn get(&self, index: u32) -> Option<&Function> {
         self.all.get(index as usize)
     }

@@ -38,6 +38,7 @@ pub struct JitImage {
     read_at: Option<Instant>,
     said_missing: Option<String>,
     said_ambiguous: bool,
+    named_any: bool,
 }
 
 /// A file that grows. It moves to the cache when its process ends, so it is looked for each time.
@@ -63,11 +64,6 @@ impl Source {
         read(&file, &mut position);
         *self = Self { path, position, tail: tail(position) };
     }
-}
-
-pub fn is_dump(path: &[u8]) -> bool {
-    let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-    name.starts_with(b"jit-") && name.ends_with(b".dump")
 }
 
 impl JitImage {
@@ -100,7 +96,7 @@ impl JitImage {
             );
         }
         // In another boot the pid was another process's. perf's files do not say which boot it was.
-        if search.maybe_this_boot || !search.knows_boot {
+        if search.maybe_this_boot || !search.identities.by_perfbee {
             places.push(outside.into());
         }
         places
@@ -138,13 +134,15 @@ impl JitImage {
         time: u64,
         search: &mut Search,
     ) -> Option<u64> {
-        let found = self.find(address, time, search);
-        if self.functions.is_empty() {
-            self.say_missing(comm, search);
+        let Some(found) = self.find(address, time, search) else {
+            // A map that names nothing was left by an earlier process with the pid.
+            if !self.named_any {
+                self.say_missing(comm, search);
+            }
             return None;
-        }
+        };
+        self.named_any = true;
         self.unsay_missing(search);
-        let found = found?;
         if found.is_ambiguous && !std::mem::replace(&mut self.said_ambiguous, true) {
             search.problems.add(Problem::AmbiguousJitMap, format!("{comm} (pid {})", self.pid));
         }

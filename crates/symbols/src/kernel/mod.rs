@@ -33,8 +33,6 @@ const LONGEST_KALLSYMS: u64 = 1 << 30;
 
 #[derive(Default)]
 pub struct Kernel {
-    /// perfbee made the recording, so the running kernel has nothing to add.
-    pub carries_symbols: bool,
     recorded: BTreeMap<u64, Symbol>,
     release: String,
     /// A symbol's name and its address during the recording.
@@ -156,7 +154,8 @@ impl Kernel {
             let shift = self.shift(|name| symbols.core.address_of(name)).unwrap_or(0);
             return Some(List { symbols, shift, is_running: false });
         }
-        if self.carries_symbols {
+        // Its recordings carry their symbols, so the running kernel has nothing to add.
+        if search.identities.by_perfbee {
             return None;
         }
         let placed = |file: io::Result<File>, is_running| {
