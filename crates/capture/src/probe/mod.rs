@@ -27,9 +27,30 @@ pub enum Status {
     Unavailable,
 }
 
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Works => "works",
+            Self::Fallback => "fallback",
+            Self::Unavailable => "unavailable",
+        }
+    }
+}
+
+/// Tries every feature. It changes no setting, and leaves nothing behind.
+pub fn everything() -> Vec<Finding> {
+    use crate::{bpf, counters, offcpu, record};
+    [record::probe(), bpf::probe(), offcpu::probe(), counters::probe()].concat()
+}
+
 impl Finding {
     pub fn works(feature: &'static str, detail: impl Into<String>) -> Self {
         Self { feature, status: Status::Works, detail: detail.into(), fix: None }
+    }
+
+    /// For a feature that has no fallback. `how` describes it when it works.
+    pub fn of(feature: &'static str, tried: Result<(), Cause>, how: &str) -> Self {
+        tried.map_or_else(|cause| Self::unavailable(feature, cause), |()| Self::works(feature, how))
     }
 
     pub fn fallback(feature: &'static str, cause: Cause) -> Self {

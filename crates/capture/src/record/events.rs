@@ -5,22 +5,22 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
-use perfdata::attr::{flag, read_format};
+use perfdata::attr::flag;
 use perfdata::extension::Notice;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::process::{Resource, Rlimit};
 
 use super::plan::Plan;
-use super::ring::{Ring, quiet_attr};
+use super::ring::{self, Ring};
+use super::sentinel::Sentinel;
 use super::{CallGraph, Error, Options};
 use crate::cpus;
-use crate::event::{PerfEvent, Watch};
-use crate::probe::{Cause, perf_open_failure, sysctl};
+use crate::event::{self, PerfEvent, Watch};
+use crate::probe::{Cause, has_pmu, perf_open_failure, sysctl};
 use crate::target::{self, Scope};
 
 /// A thread is missed only if this many generations of threads each start during one pass.
 const ATTACH_PASSES: usize = 8;
-const SMALLEST_RING: usize = 16 << 10;
 /// Descriptors for everything but the events.
 const SPARE_DESCRIPTORS: u64 = 256;
 
@@ -29,12 +29,6 @@ struct Descriptor {
     /// Its index in the plan.
     index: usize,
     cpu: u32,
-}
-
-/// Tells whether a CPU has been offline: that stops its events for good, and without an error.
-struct Sentinel {
-    event: PerfEvent,
-    enabled_ns: u64,
 }
 
 pub struct Events {
@@ -56,14 +50,39 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn open(plan: Plan, options: &Options, scope: &Scope) -> Result<Self, Error> {
+    /// Opens the events that were asked for, or else cycles, or else cpu-clock.
+    pub fn open(options: &Options, scope: &Scope) -> Result<Self, Error> {
+        let open = |specs| Self::open_plan(Plan::new(specs, options, scope)?, options, scope);
+        if !options.events.is_empty() {
+            return open(options.events.clone());
+        }
+        let mut cycles = event::parse("cycles")?;
+        // A precise sample's address need not belong with the registers that unwinding starts from.
+        if !matches!(options.call_graph, CallGraph::Dwarf { .. }) {
+            for spec in &mut cycles {
+                spec.most_precise = true;
+                spec.attr.set_precise(3);
+            }
+        }
+        let why = match has_pmu().then(|| open(cycles)) {
+            None => "this machine has no hardware counters".to_owned(),
+            Some(Err(Error::Open { cause, .. })) => cause.detail,
+            Some(opened) => return opened,
+        };
+        let mut events = open(event::parse("cpu-clock")?)?;
+        let text = format!("sampling cpu-clock in place of cycles: {why}");
+        events.plan.notices.insert(0, Notice::note("cpu-clock", text));
+        Ok(events)
+    }
+
+    fn open_plan(plan: Plan, options: &Options, scope: &Scope) -> Result<Self, Error> {
         let online = cpus::online()?;
         let (cpus, cgroups) = match scope {
             Scope::Machine { cgroups, .. } => (online.clone(), &cgroups[..]),
             // A task's events outlast hotplug, so they are ready on the CPUs that may return.
             _ => (present_cpus().unwrap_or_else(|| online.clone()), &[][..]),
         };
-        let (rings, ring_bytes) = map_rings(&cpus, &online, &plan, options)?;
+        let (rings, ring_bytes) = ring::map_all(&cpus, &online, options).map_err(Error::Rings)?;
         let mut events = Self {
             rings,
             ring_bytes,
@@ -131,12 +150,10 @@ impl Events {
                 self.rings.len() - 1
             }
         };
-        let mut attr = quiet_attr(0, self.clockid);
-        attr.read_format = read_format::TOTAL_TIME_ENABLED | read_format::TOTAL_TIME_RUNNING;
-        let event = PerfEvent::open(&attr, Watch::Cpu(cpu), None);
-        let event = event.map_err(|error| self.failure(0, &error, None))?;
+        let sentinel = Sentinel::open(cpu, self.clockid);
+        let sentinel = sentinel.map_err(|error| self.failure(0, &error, None))?;
         self.open_all(ring, None).map_err(|(index, error)| self.failure(index, &error, None))?;
-        self.sentinels.insert(cpu, Sentinel { event, enabled_ns: 0 });
+        self.sentinels.insert(cpu, sentinel);
         Ok(())
     }
 
@@ -225,13 +242,7 @@ impl Events {
     /// spared the interrupt that reading an event costs.
     pub fn follow_hotplug(&mut self, busy: &FxHashSet<u32>) -> Vec<Notice> {
         let mut notices = Vec::new();
-        self.sentinels.retain(|cpu, sentinel| {
-            let before = sentinel.enabled_ns;
-            busy.contains(cpu) || {
-                sentinel.enabled_ns = sentinel.event.read().map_or(before, |count| count.enabled);
-                sentinel.enabled_ns > before
-            }
-        });
+        self.sentinels.retain(|cpu, sentinel| busy.contains(cpu) || sentinel.is_alive());
         for cpu in cpus::online().unwrap_or_default() {
             let text = if !matches!(self.scope, Scope::Machine { .. }) {
                 if self.rings.iter().any(|ring| ring.cpu == cpu) {
@@ -244,8 +255,8 @@ impl Events {
                 match self.reopen(cpu) {
                     Ok(()) if !self.samples_cpu(cpu) => continue,
                     Ok(()) => format!(
-                        "CPU {cpu} came online during the recording; its first second or two may \
-                         have no samples"
+                        "CPU {cpu} came online during the recording; up to its first second \
+                         has no samples"
                     ),
                     Err(error) => format!("CPU {cpu} came online, but has no samples: {error}"),
                 }
@@ -275,56 +286,6 @@ fn allow_descriptors(count: u64) {
         let _ =
             rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     }
-}
-
-/// Maps a ring for each CPU, halving a size that the user did not choose until they all fit.
-fn map_rings(
-    cpus: &[u32],
-    online: &[u32],
-    plan: &Plan,
-    options: &Options,
-) -> Result<(Vec<Ring>, usize), Error> {
-    let (total, least, most) = match options.call_graph {
-        CallGraph::Dwarf { .. } => (32 << 20, 2 << 20, 8 << 20),
-        _ => (16 << 20, 512 << 10, 4 << 20),
-    };
-    let default = (total / cpus.len().next_power_of_two()).clamp(least, most);
-    let mut size = options.ring_bytes.unwrap_or(default);
-    let smallest = SMALLEST_RING.max(rustix::param::page_size());
-    'sizes: loop {
-        let mut rings = Vec::new();
-        for &cpu in cpus {
-            let owner = match Ring::open_owner(cpu, size, options.clockid) {
-                Ok(owner) => owner,
-                Err(_) if !online.contains(&cpu) => continue,
-                Err(error) => {
-                    let attr = quiet_attr(0, options.clockid);
-                    let cause = perf_open_failure(&error, &attr, Some(std::process::id()));
-                    return Err(Error::Open { event: plan.specs[0].name.clone(), cause });
-                }
-            };
-            match Ring::map(owner, cpu, size) {
-                Ok(ring) => rings.push(ring),
-                Err(_) if options.ring_bytes.is_none() && size > smallest => {
-                    size /= 2;
-                    continue 'sizes;
-                }
-                Err(error) => return Err(Error::Rings(ring_failure(&error, size, cpus.len()))),
-            }
-        }
-        return Ok((rings, size));
-    }
-}
-
-fn ring_failure(error: &io::Error, size: usize, cpus: usize) -> Cause {
-    let wanted = format!("{} KiB on each of {cpus} CPUs", size >> 10);
-    if error.raw_os_error() != Some(libc::EPERM) {
-        return Cause::new(format!("the kernel has no room for {wanted}"), "use a smaller -m");
-    }
-    Cause::new(
-        format!("{wanted} is more memory than you may lock"),
-        "use a smaller -m, or raise `ulimit -l` or `sysctl kernel.perf_event_mlock_kb`",
-    )
 }
 
 /// As in perf, the first cgroup goes with the first event and so on, and a lone cgroup with all.

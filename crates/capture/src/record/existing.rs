@@ -42,7 +42,7 @@ pub fn name_task(pid: u32, tid: u32, name: &[u8], out: &mut RecordBuf) {
     out.comm(&Comm { pid, tid, name, exec: false }, before_start(pid, tid));
 }
 
-fn before_start(pid: u32, tid: u32) -> SampleId {
+pub fn before_start(pid: u32, tid: u32) -> SampleId {
     SampleId { pid, tid, ..SampleId::default() }
 }
 

@@ -21,6 +21,21 @@ pub struct Tally {
     pub span: Option<(u64, u64)>,
 }
 
+impl Tally {
+    pub fn count_sample(&mut self, time: u64) {
+        let (first, last) = self.span.unwrap_or((u64::MAX, 0));
+        self.span = Some((first.min(time), last.max(time)));
+        self.samples += 1;
+    }
+}
+
+/// Reads a sample that carries the id which its event has in the recording.
+pub fn parse_sample<'a>(raw: RawRecord<'a>, events: &[Event]) -> Option<(Sample<'a>, Attr)> {
+    let id = u64::from_le_bytes(*raw.body.first_chunk()?);
+    let attr = events.iter().find(|event| event.ids.contains(&id))?.attr;
+    Some((Sample::parse(raw.body, &attr).ok()?, attr))
+}
+
 pub struct Inspector {
     pub kernel: Kernel,
     pub binaries: Binaries,
@@ -110,20 +125,14 @@ impl Inspector {
     /// Looks at records that a source made.
     pub fn source_records(&mut self, records: &[u8]) {
         for raw in RawRecord::all(records).filter(|raw| raw.kind == kind::SAMPLE) {
-            let Some(id) = raw.body.first_chunk().map(|id| u64::from_le_bytes(*id)) else {
-                continue;
-            };
-            let attr = self.events.iter().find(|event| event.ids.contains(&id)).map(|e| e.attr);
-            if let Some((Ok(sample), attr)) = attr.map(|a| (Sample::parse(raw.body, &a), a)) {
+            if let Some((sample, attr)) = parse_sample(raw, &self.events) {
                 self.sample(&sample, raw.misc, &attr);
             }
         }
     }
 
     fn sample(&mut self, sample: &Sample<'_>, flags: u16, attr: &Attr) {
-        let (first, last) = self.tally.span.unwrap_or((u64::MAX, 0));
-        self.tally.span = Some((first.min(sample.time), last.max(sample.time)));
-        self.tally.samples += 1;
+        self.tally.count_sample(sample.time);
         if flags & misc::MODE_MASK == misc::KERNEL {
             self.kernel.need(sample.ip);
         }

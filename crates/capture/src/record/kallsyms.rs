@@ -1,6 +1,7 @@
 //! The running kernel's table of functions.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::ops::Range;
 
 use perfdata::extension::KernelSymbol;
@@ -23,6 +24,13 @@ pub fn modules() -> Vec<Module> {
         Some(Module { name: fields[0].to_owned(), memory: start..end })
     };
     table.lines().filter_map(module).collect()
+}
+
+/// Reads no further than the first function.
+pub fn shows_addresses() -> bool {
+    let Ok(listing) = fs::File::open("/proc/kallsyms") else { return false };
+    let mut lines = BufReader::new(listing).lines().map_while(Result::ok);
+    lines.find(|line| line.contains(" T ")).is_some_and(|line| !line.starts_with("00000000"))
 }
 
 #[derive(Clone)]

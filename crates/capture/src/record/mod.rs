@@ -9,22 +9,30 @@ mod control;
 mod events;
 mod existing;
 mod header;
+mod history;
 mod inspect;
 mod jit;
 mod kallsyms;
 mod kernel;
+mod notices;
 mod options;
+mod output;
 mod overlap;
 mod plan;
+mod probe;
 mod recorder;
 pub(crate) mod ring;
+mod sentinel;
 mod source;
 
 pub use cache::default_cache;
 pub use clock::now;
 pub use control::Control;
+pub use history::Snapshot;
 pub use options::{CallGraph, Options, Rate};
-pub use recorder::{Output, Recorder, Summary};
+pub use output::Output;
+pub use probe::probe;
+pub use recorder::{Recorder, Summary};
 pub use source::{Sink, Source, SourceError};
 
 use crate::probe::Cause;
@@ -33,7 +41,7 @@ use crate::probe::Cause;
 pub enum Error {
     #[error("cannot sample {event}: {cause}")]
     Open { event: String, cause: Cause },
-    #[error("cannot map the sample buffers: {0}")]
+    #[error("cannot sample: {0}")]
     Rings(Cause),
     #[error("{0}")]
     Refused(String),

@@ -46,7 +46,7 @@ pub struct Options {
     pub cache: Option<PathBuf>,
     /// The longest time between two passes over the rings. A reader is two rounds behind.
     pub round: Duration,
-    /// The recording feeds a live view, so nothing may be kept until its end.
+    /// The recording may go on for ever, so nothing may be kept until its end.
     pub live: bool,
 }
 

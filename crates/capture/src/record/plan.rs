@@ -22,9 +22,9 @@ const SIDE_BAND: u64 =
 
 /// The general registers, without the segment registers that the kernel refuses.
 #[cfg(target_arch = "x86_64")]
-const UNWIND_REGISTERS: u64 = 0xff_0fff;
+pub const UNWIND_REGISTERS: u64 = 0xff_0fff;
 #[cfg(target_arch = "aarch64")]
-const UNWIND_REGISTERS: u64 = (1 << 33) - 1;
+pub const UNWIND_REGISTERS: u64 = (1 << 33) - 1;
 /// On arm64 only the link register names the caller of a leaf function.
 const FRAME_POINTER_REGISTERS: u64 = if cfg!(target_arch = "aarch64") { 1 << 30 } else { 0 };
 

@@ -1,12 +1,12 @@
 //! The loop that moves records from the kernel and the sources to the output.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use perfdata::attr::flag;
-use perfdata::extension::{MachineRecord, Notice, Privilege};
-use perfdata::{Extension, Features, RecordBuf, SampleId, Writer};
+use perfdata::extension::{MachineRecord, Notice};
+use perfdata::{Extension, Features, RecordBuf, SampleId};
 use rustc_hash::FxHashSet;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
@@ -15,9 +15,10 @@ use super::cgroups::Cgroups;
 use super::events::Events;
 use super::inspect::{Inspector, Tally};
 use super::kernel::Kernel;
+use super::output::{Outlet, Output};
 use super::overlap::Overlap;
-use super::plan::{Plan, recorded_id};
-use super::{Control, Error, Options, Sink, Source, clock, existing, header};
+use super::plan::recorded_id;
+use super::{Control, Error, Options, Sink, Source, clock, existing, header, notices};
 use crate::target::{self, Scope, Target};
 use crate::{event, probe};
 
@@ -26,12 +27,6 @@ const SHORTEST_ROUND: Duration = Duration::from_millis(10);
 const HOTPLUG_CHECK: Duration = Duration::from_millis(500);
 const WRITE_AT_BYTES: usize = 1 << 20;
 const MOST_NOTICES: usize = 256;
-
-pub enum Output {
-    /// A new, empty file.
-    File(File),
-    Pipe(Box<dyn Write + Send>),
-}
 
 #[derive(Debug, Clone, Default)]
 pub struct Summary {
@@ -48,7 +43,7 @@ pub struct Recorder {
     sink: Sink,
     inspector: Inspector,
     features: Features,
-    writer: Writer,
+    outlet: Outlet,
     /// Names and notices, which are written ahead of the records that need them.
     names: RecordBuf,
     records: RecordBuf,
@@ -79,18 +74,15 @@ impl Recorder {
                 && (options.events.is_empty() || options.events.iter().any(sees_kernel)),
         );
         let cgroups = options.all_cgroups.then(Cgroups::new).transpose()?;
-        let events = open_events(&options, &scope)?;
+        let events = Events::open(&options, &scope)?;
         let mut all = events.plan.events();
         all.extend(sources.iter().flat_map(|source| source.events()));
         let empty = RecordBuf::new(&all[events.plan.tracking]);
         let mut features = header::features(&options, &events.plan)?;
         features.build_ids = kernel.build_ids.clone();
-        let writer = match output {
-            Output::File(file) => Writer::file(file, all.clone(), &features),
-            Output::Pipe(pipe) => Writer::pipe(pipe, all.clone(), &features),
-        };
+        let outlet = Outlet::open(output, all.clone(), events.plan.tracking, &features);
         let mut recorder = Self {
-            writer: writer.map_err(Error::Write)?,
+            outlet: outlet.map_err(Error::Write)?,
             inspector: Inspector {
                 kernel,
                 binaries: Binaries::new(&options),
@@ -120,10 +112,9 @@ impl Recorder {
 
     fn begin(&mut self, scope: &Scope) -> Result<(), Error> {
         let session = header::session();
-        let notices = std::mem::take(&mut self.events.plan.notices);
-        let user_only = notices.iter().any(|notice| notice.code == "user-only");
-        notices.into_iter().for_each(|notice| self.notify(notice));
-        if let Some(notice) = privilege_notice(session.privilege, user_only) {
+        let planned = std::mem::take(&mut self.events.plan.notices);
+        let user_only = planned.iter().any(|notice| notice.code == "user-only");
+        for notice in planned.into_iter().chain(notices::privilege(session.privilege, user_only)) {
             self.notify(notice);
         }
         self.names.extension(&Extension::Machine(MachineRecord::Session(session)));
@@ -141,11 +132,11 @@ impl Recorder {
             self.start_sampling()?;
         }
         self.write(false)?;
-        self.writer.checkpoint().map_err(Error::Write)
+        self.outlet.checkpoint().map_err(Error::Write)
     }
 
     fn start_sampling(&mut self) -> io::Result<()> {
-        let time = clock::now(self.options.clockid);
+        let time = self.now();
         self.names.extension(&Extension::Machine(MachineRecord::Started { time }));
         self.events.enable(false)
     }
@@ -220,17 +211,18 @@ impl Recorder {
 
     /// Records until the target ends or `control` says so. After an error, what was written opens.
     pub fn run(mut self, target: &mut Target, control: &Control) -> Result<Summary, Error> {
-        if let Err(error) = self.sample(target, control).and_then(|()| self.stop()) {
-            let _ = self.writer.checkpoint();
-            return Err(error);
-        }
-        let Tally { samples, span, .. } = self.inspector.tally;
-        self.features.sample_time = span;
+        let stopped = self.sample(target, control).and_then(|()| self.stop());
+        let stopped = stopped.inspect_err(|_| drop(self.outlet.checkpoint()))?;
+        self.update_features();
+        let notices = self.take_notices();
+        let bytes = self.outlet.finish(&self.features, stopped).map_err(Error::Write)?;
+        Ok(Summary { samples: self.inspector.tally.samples, bytes, notices })
+    }
+
+    fn update_features(&mut self) {
+        self.features.sample_time = self.inspector.tally.span;
         self.features.build_ids = self.inspector.kernel.build_ids.clone();
         self.features.build_ids.extend(self.inspector.binaries.build_ids());
-        let notices = self.take_notices();
-        let bytes = self.writer.finish(&self.features).map_err(Error::Write)?;
-        Ok(Summary { samples, bytes, notices })
     }
 
     fn sample(&mut self, target: &mut Target, control: &Control) -> Result<(), Error> {
@@ -241,14 +233,28 @@ impl Recorder {
             if control.is_stopped() || target.has_ended() {
                 return Ok(());
             }
-            self.round()?;
+            let wants_snapshot = control.snapshot.swap(false, Ordering::SeqCst);
+            self.round(wants_snapshot)?;
+            if wants_snapshot {
+                self.update_features();
+                let taken = self.outlet.offer_snapshot(&self.features, self.now());
+                control.snapshot.fetch_or(!taken, Ordering::SeqCst);
+            }
             let saw_new = std::mem::take(&mut self.inspector.binaries.saw_new);
             pause = if saw_new { SHORTEST_ROUND } else { (pause * 2).min(self.options.round) };
             if hotplug_checked.elapsed() >= HOTPLUG_CHECK {
                 hotplug_checked = Instant::now();
-                self.events.follow_hotplug(&self.busy).into_iter().for_each(|n| self.notify(n));
+                self.follow_hotplug();
             }
         }
+    }
+
+    fn follow_hotplug(&mut self) {
+        self.events.follow_hotplug(&self.busy).into_iter().for_each(|notice| self.notify(notice));
+    }
+
+    fn now(&self) -> u64 {
+        clock::now(self.options.clockid)
     }
 
     fn sleep(&self, longest: Duration, target: &Target, control: &Control) {
@@ -264,20 +270,20 @@ impl Recorder {
         }
     }
 
-    fn round(&mut self) -> Result<(), Error> {
+    fn round(&mut self, wait_for_names: bool) -> Result<(), Error> {
         self.busy.clear();
         self.drain_rings()?;
         self.drain_sources()?;
         // The mark lets a reader resolve older samples, so it waits until they have their names.
-        let named = self.write(false)?;
+        let named = self.write(wait_for_names)?;
         if self.marks_owed == 0 && !self.options.live {
             return Ok(());
         }
         if named {
             self.marks_owed = self.marks_owed.saturating_sub(1);
-            self.writer.finish_round().map_err(Error::Write)?;
+            self.outlet.finish_round(self.now()).map_err(Error::Write)?;
         }
-        self.writer.checkpoint().map_err(Error::Write)
+        self.outlet.checkpoint().map_err(Error::Write)
     }
 
     fn drain_rings(&mut self) -> Result<(), Error> {
@@ -301,22 +307,21 @@ impl Recorder {
         sources.try_for_each(|source| source.drain(&mut self.sink)).map_err(Error::Source)
     }
 
-    /// Writes all that has been gathered. Returns whether everything in it has its name by now,
-    /// which the `last` write waits for.
-    fn write(&mut self, last: bool) -> Result<bool, Error> {
+    /// Writes all that has been gathered. Returns whether everything in it has its name by now.
+    fn write(&mut self, wait_for_names: bool) -> Result<bool, Error> {
         self.inspector.source_records(self.sink.records.as_bytes());
         self.sink.kernel_addresses.drain(..).for_each(|at| self.inspector.kernel.need(at));
         for notice in Notice::all_in(self.sink.records.as_bytes()) {
             self.remember(notice);
         }
         let cgroups = self.inspector.cgroups.as_mut();
-        let named = cgroups.is_none_or(|cgroups| cgroups.supply(&mut self.names, last))
-            & self.inspector.kernel.supply(&mut self.names, last);
+        let named = cgroups.is_none_or(|cgroups| cgroups.supply(&mut self.names, wait_for_names))
+            & self.inspector.kernel.supply(&mut self.names, wait_for_names);
         std::mem::take(&mut self.inspector.kernel.notices).into_iter().for_each(|n| self.notify(n));
 
         for part in [&mut self.names, &mut self.sink.records, &mut self.records] {
             if !part.is_empty() {
-                self.writer.write(part.as_bytes()).map_err(Error::Write)?;
+                self.outlet.write(part.as_bytes()).map_err(Error::Write)?;
                 self.marks_owed = 2;
                 part.clear();
             }
@@ -324,9 +329,12 @@ impl Recorder {
         Ok(named)
     }
 
-    fn stop(&mut self) -> Result<(), Error> {
+    /// Returns the time at which sampling ended.
+    fn stop(&mut self) -> Result<u64, Error> {
+        self.busy.clear();
+        self.follow_hotplug();
         self.events.disable();
-        let time = clock::now(self.options.clockid);
+        let time = self.now();
         self.drain_rings()?;
         self.drain_sources()?;
         for source in &mut self.sources {
@@ -334,17 +342,19 @@ impl Recorder {
         }
         self.count_last_losses(time);
         self.write(true)?;
-        self.writer.checkpoint().map_err(Error::Write)?;
+        self.outlet.checkpoint().map_err(Error::Write)?;
 
         let cgroups = self.inspector.cgroups.as_ref().and_then(Cgroups::notice);
         for notice in [cgroups, self.inspector.binaries.finish()].into_iter().flatten() {
             self.notify(notice);
         }
         // Readers count these from the records, so they are only told here.
-        loss_notices(self.inspector.tally, self.events.ring_bytes).for_each(|n| self.remember(n));
+        notices::losses(self.inspector.tally, self.events.ring_bytes)
+            .for_each(|n| self.remember(n));
         self.names.extension(&Extension::Machine(MachineRecord::Stopped { time }));
         self.write(true)?;
-        self.writer.finish_round().map_err(Error::Write)
+        self.outlet.finish_round(self.now()).map_err(Error::Write)?;
+        Ok(time)
     }
 
     fn count_last_losses(&mut self, time: u64) {
@@ -378,63 +388,4 @@ impl Recorder {
             self.notices.push(notice);
         }
     }
-}
-
-fn open_events(options: &Options, scope: &Scope) -> Result<Events, Error> {
-    let open = |specs| Events::open(Plan::new(specs, options, scope)?, options, scope);
-    if !options.events.is_empty() {
-        return open(options.events.clone());
-    }
-    let mut cycles = event::parse("cycles")?;
-    // A precise sample's address need not belong with the registers that unwinding starts from.
-    if !matches!(options.call_graph, super::CallGraph::Dwarf { .. }) {
-        for spec in &mut cycles {
-            spec.most_precise = true;
-            spec.attr.set_precise(3);
-        }
-    }
-    let why = match probe::has_pmu().then(|| open(cycles)) {
-        None => "this machine has no hardware counters".to_owned(),
-        Some(Err(Error::Open { cause, .. })) => cause.detail,
-        Some(opened) => return opened,
-    };
-    let mut events = open(event::parse("cpu-clock")?)?;
-    let text = format!("sampling cpu-clock in place of cycles: {why}");
-    events.plan.notices.insert(0, Notice::note("cpu-clock", text));
-    Ok(events)
-}
-
-/// What the next level of privilege would add.
-fn privilege_notice(privilege: Privilege, user_only: bool) -> Option<Notice> {
-    let text = match privilege {
-        Privilege::None if user_only => {
-            "CAP_BPF and CAP_PERFMON would add kernel stacks, off-CPU time and the names of BPF \
-             programs; root would add their source"
-        }
-        Privilege::None => {
-            "CAP_BPF and CAP_PERFMON would add off-CPU time and the names of BPF programs; root \
-             would add their source"
-        }
-        Privilege::BpfPerfmon => {
-            "root (CAP_SYS_ADMIN) would add the source of BPF programs that are loaded already, \
-             and their run-time statistics"
-        }
-        Privilege::Admin => return None,
-    };
-    Some(Notice::note("privilege", text))
-}
-
-fn loss_notices(tally: Tally, ring_bytes: usize) -> impl Iterator<Item = Notice> {
-    let Tally { samples, lost, throttles, .. } = tally;
-    let share = 100.0 * lost as f64 / (lost + samples).max(1) as f64;
-    let lost_text = format!(
-        "{lost} records ({share:.1}%) were lost because a buffer was full; lower -F, or pass -m {}K",
-        (ring_bytes * 4) >> 10
-    );
-    let throttled_text = format!(
-        "the kernel paused sampling {throttles} times, so busy moments count for too little; \
-         lower -F or raise -c"
-    );
-    let lost = (lost > 0).then(|| Notice::warning("lost-records", lost_text));
-    lost.into_iter().chain((throttles > 0).then(|| Notice::warning("throttled", throttled_text)))
 }

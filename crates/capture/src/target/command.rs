@@ -18,7 +18,7 @@ use super::Error;
 
 /// How long a command that was sent SIGTERM is waited for. One that ignores it is left running.
 const PATIENCE: Duration = Duration::from_secs(5);
-const RAISED_LIMITS: [Resource; 2] = [Resource::Nofile, Resource::Memlock];
+pub(super) const RAISED_LIMITS: [Resource; 2] = [Resource::Nofile, Resource::Memlock];
 
 /// Where the command's standard output goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use command::{Command, Stdout, exit_code, is_ignored};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{Resource, Rlimit};
+use rustix::process::Rlimit;
 use tasks::Watch;
 pub use tasks::{proc_is_ours, process_of, processes, threads_of};
 
@@ -68,8 +68,7 @@ impl Target {
         }?;
         let command = (!command.is_empty()).then(|| Command::fork(command, stdout)).transpose()?;
         // After the fork, so that the command keeps the limit it was given.
-        raise_limit(Resource::Nofile);
-        raise_limit(Resource::Memlock);
+        raise_limits();
         let scope = match (scope, &command) {
             (Some(scope), _) => scope,
             (None, Some(command)) => Scope::Command { pid: command.pid() },
@@ -141,11 +140,13 @@ impl Target {
     }
 }
 
-/// Raises a soft limit to its hard limit.
-fn raise_limit(resource: Resource) {
-    let maximum = rustix::process::getrlimit(resource).maximum;
-    // If this fails, the open that meets the limit names it.
-    let _ = rustix::process::setrlimit(resource, Rlimit { current: maximum, maximum });
+/// Raises our soft limits to the hard ones.
+pub(crate) fn raise_limits() {
+    for resource in command::RAISED_LIMITS {
+        let maximum = rustix::process::getrlimit(resource).maximum;
+        // If this fails, the open that meets the limit names it.
+        let _ = rustix::process::setrlimit(resource, Rlimit { current: maximum, maximum });
+    }
 }
 
 fn is_readable(fd: impl AsFd, within: Duration) -> bool {

@@ -19,6 +19,15 @@ pub fn is_stdout(path: &Path) -> bool {
     path == Path::new("-") || path == Path::new("/dev/stdout")
 }
 
+/// Whether the path names something to write into, rather than a file to replace.
+pub fn is_stream(path: &Path) -> bool {
+    is_stdout(path)
+        || path == Path::new("/dev/stderr")
+        || path.starts_with("/dev/fd")
+        || path.starts_with("/proc")
+        || fs::metadata(path).is_ok_and(|meta| !meta.is_file())
+}
+
 pub fn open(path: &Path) -> anyhow::Result<(Output, Option<Pending>)> {
     let context = || format!("cannot write {}", path.display());
     if is_stdout(path) {
@@ -28,8 +37,7 @@ pub fn open(path: &Path) -> anyhow::Result<(Output, Option<Pending>)> {
         let pipe = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         return Ok((Output::Pipe(Box::new(pipe)), None));
     }
-    let names_descriptor = path.starts_with("/dev/fd") || path.starts_with("/proc");
-    if names_descriptor || fs::metadata(path).is_ok_and(|meta| !meta.is_file()) {
+    if is_stream(path) {
         let stream = File::options().write(true).truncate(true).open(path).with_context(context)?;
         return Ok((Output::Pipe(Box::new(stream)), None));
     }

@@ -10,10 +10,13 @@ use capture::target::Target;
 
 const PIPE_BYTES: usize = 1 << 20;
 
+/// The command's status is there if it ended by itself.
+type Outcome = anyhow::Result<(Summary, Option<ExitStatus>)>;
+
 /// Dropping it stops the recorder.
 pub struct Live {
     control: Control,
-    thread: Option<JoinHandle<anyhow::Result<(Summary, Option<ExitStatus>)>>>,
+    thread: Option<JoinHandle<Outcome>>,
 }
 
 /// Starts recording in perf's pipe format. The pipe ends when the target does, or on a stop or an
@@ -45,9 +48,8 @@ impl Live {
         self.control.clone()
     }
 
-    /// Stops the recorder and waits for it. The pipe must be closed, or still be read. Gives the
-    /// command's status too, if it ended by itself.
-    pub fn finish(mut self) -> anyhow::Result<(Summary, Option<ExitStatus>)> {
+    /// Stops the recorder and waits for it. The pipe must be closed, or still be read.
+    pub fn finish(mut self) -> Outcome {
         self.control.request_stop();
         let outcome = self.thread.take().and_then(|thread| thread.join().ok());
         outcome.unwrap_or_else(|| Err(anyhow!("the recorder's thread failed")))

@@ -4,10 +4,11 @@ pub mod bpf;
 mod destination;
 pub mod live;
 pub mod off_cpu;
+mod overwrite;
 pub mod sampling;
 pub mod target;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use capture::record::{Control, Error, Options, Recorder, Summary, default_cache}
 use capture::target::{Stdout, exit_code};
 use perfdata::extension::Notice;
 use rustix::time::ClockId;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2, SIGXFSZ};
 
 use crate::output;
 
@@ -53,6 +54,11 @@ pub struct Args {
     #[arg(long)]
     all_cgroups: bool,
 
+    /// Keep only the last SIZE of records, in memory; SIGUSR2 writes them to FILE.TIMESTAMP
+    /// [default SIZE: 32M]
+    #[arg(long, value_name = "SIZE", require_equals = true, value_parser = overwrite::size)]
+    overwrite: Option<Option<usize>>,
+
     /// Record the CPU of each sample, which is always done
     #[arg(long)]
     sample_cpu: bool,
@@ -81,58 +87,85 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     capture::bpf::load::set_verbose(args.verbose > 0);
-    let options = Options {
-        clockid: args.clockid,
-        // As in perf, -t means these threads and no others.
-        inherit: !args.no_inherit && args.target.tid.is_empty(),
-        all_cgroups: args.all_cgroups,
-        compression: args.compression_level.filter(|&level| level > 0),
-        cache: default_cache().filter(|_| !args.no_buildid_cache),
-        ..args.sampling.options()?
-    };
+    let options = args.options()?;
     let to_stdout = destination::is_stdout(&args.output);
     let mut target =
         args.target.open(if to_stdout { Stdout::ToStderr } else { Stdout::Inherit })?;
     // Opening a FIFO waits for its reader, and Ctrl-C must end that.
-    let (output, pending) = destination::open(&args.output)?;
+    let (output, pending, saver) = match args.overwrite {
+        Some(size) => {
+            let (output, saver) = overwrite::start(&args.output, size, &options, args.quiet)?;
+            (output, None, Some(saver))
+        }
+        None => destination::open(&args.output).map(|(output, pending)| (output, pending, None))?,
+    };
     let control = catch_signals()?;
     let sources = [args.bpf.source(&options)?, args.off_cpu.source(&options)?];
     let sources = sources.into_iter().flatten().collect();
 
-    let mut recorder = Recorder::start(options, &mut target, sources, output)?;
+    let started = Recorder::start(options, &mut target, sources, output);
+    let mut recorder = started.map_err(|error| args.explain(error, ""))?;
     pending.map(destination::Pending::commit).transpose()?;
     if args.verbose > 0 {
         recorder.describe().iter().for_each(output::note);
     }
     args.tell(&recorder.take_notices());
-    let summary = recorder.run(&mut target, &control).map_err(|error| match error {
-        // As text, since a closed pipe cuts a recording short and must not pass for success.
-        Error::Write(cause) => anyhow::anyhow!(
-            "stopped recording, and kept what was written: cannot write {}: {cause}",
-            args.output.display()
-        ),
-        other => other.into(),
-    })?;
+    if saver.is_some() && !args.quiet {
+        output::note(format!("`kill -USR2 {}` saves the latest samples", std::process::id()));
+    }
+    let ran = recorder.run(&mut target, &control);
+    let mut summary =
+        ran.map_err(|error| args.explain(error, "; stopped recording, and kept what was written"))?;
+    if let Some(saver) = saver {
+        args.tell(&summary.notices);
+        summary = saver.finish()?;
+    }
     let status = target.finish().filter(|_| !control.is_stopped());
-    args.conclude(&summary);
+    args.tell(&summary.notices);
+    if !args.quiet {
+        tell_written(&summary, &args.output);
+    }
     Ok(status.map_or(ExitCode::SUCCESS, |status| exit_code(status).into()))
 }
 
 impl Args {
+    fn options(&self) -> anyhow::Result<Options> {
+        Ok(Options {
+            clockid: self.clockid,
+            // As in perf, -t means these threads and no others.
+            inherit: !self.no_inherit && self.target.tid.is_empty(),
+            all_cgroups: self.all_cgroups,
+            compression: self.compression_level.filter(|&level| level > 0),
+            cache: default_cache().filter(|_| !self.no_buildid_cache),
+            live: self.overwrite.is_some(),
+            ..self.sampling.options()?
+        })
+    }
+
+    fn explain(&self, error: Error, outcome: &str) -> anyhow::Error {
+        match error {
+            // As text, since a closed pipe cuts a recording short and must not pass for success.
+            Error::Write(cause) => {
+                anyhow::anyhow!("cannot write {}: {cause}{outcome}", shown(&self.output))
+            }
+            other => other.into(),
+        }
+    }
+
     fn tell(&self, notices: &[Notice]) {
         for notice in notices.iter().filter(|_| !self.quiet) {
             if notice.warning { output::warn(&notice.text) } else { output::note(&notice.text) }
         }
     }
+}
 
-    fn conclude(&self, summary: &Summary) {
-        self.tell(&summary.notices);
-        if !self.quiet {
-            let (samples, megabytes) = (summary.samples, summary.bytes as f64 / 1e6);
-            let place = self.output.display();
-            output::note(format!("wrote {samples} samples to {place} ({megabytes:.3} MB)"));
-        }
-    }
+fn tell_written(summary: &Summary, path: &Path) {
+    let (samples, megabytes) = (summary.samples, summary.bytes as f64 / 1e6);
+    output::note(format!("wrote {samples} samples to {} ({megabytes:.3} MB)", shown(path)));
+}
+
+fn shown(path: &Path) -> String {
+    if destination::is_stdout(path) { "standard output".into() } else { path.display().to_string() }
 }
 
 /// Called after the command is forked, which keeps the signal handling that it was given.
@@ -144,6 +177,8 @@ fn catch_signals() -> std::io::Result<Control> {
             signal_hook::low_level::pipe::register(signal, control.waker()?)?;
         }
     }
+    signal_hook::flag::register(SIGUSR2, control.snapshot.clone())?;
+    signal_hook::low_level::pipe::register(SIGUSR2, control.waker()?)?;
     // A limit on the file's size then fails the write, as a full disk does.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     Ok(control)

@@ -77,17 +77,22 @@ fn call_graph(text: &str) -> Result<CallGraph, String> {
 
 fn ring_bytes(text: &str) -> Result<usize, &'static str> {
     let page = rustix::param::page_size();
-    let digits = text.trim_end_matches(char::is_alphabetic);
-    let unit = match text[digits.len()..].to_ascii_uppercase().as_str() {
-        "" => Some(page),
-        "B" => Some(1),
-        "K" => Some(1 << 10),
-        "M" => Some(1 << 20),
-        "G" => Some(1 << 30),
-        _ => None,
-    };
-    match digits.parse::<usize>().ok().zip(unit).and_then(|(count, unit)| count.checked_mul(unit)) {
+    match bytes(text, page) {
         Some(bytes @ 1..=LARGEST_RING_BYTES) => Ok(bytes.max(page).next_power_of_two()),
         _ => Err("expected a number of pages, or a size such as 4M, up to 1G"),
     }
+}
+
+/// Reads a size such as `4M`. A bare number counts units of `bare` bytes.
+pub fn bytes(text: &str, bare: usize) -> Option<usize> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = match text[digits.len()..].to_ascii_uppercase().as_str() {
+        "" => bare,
+        "B" => 1,
+        "K" => 1 << 10,
+        "M" => 1 << 20,
+        "G" => 1 << 30,
+        _ => return None,
+    };
+    digits.parse::<usize>().ok()?.checked_mul(unit)
 }

@@ -14,6 +14,7 @@ mod waits;
 pub use bpf::*;
 pub(crate) use carrier::{Assembler, Carried};
 pub use machine::*;
+pub use scan::{Item, items};
 use serde::{Deserialize, Serialize};
 pub use waits::*;
 

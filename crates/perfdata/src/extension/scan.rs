@@ -8,6 +8,28 @@ const NOTICE: &[u8] = b"\x81\xa6Notice";
 /// Where a piece begins in the body of its carrier.
 const PIECE_OFFSET: usize = 64;
 
+pub enum Item<'a> {
+    Record(RawRecord<'a>),
+    Extension(Box<Extension>),
+}
+
+/// Goes through whole records, with the pieces of each extension joined.
+pub fn items(records: &[u8]) -> impl Iterator<Item = Item<'_>> {
+    join(RawRecord::all(records))
+}
+
+fn join<'a>(records: impl Iterator<Item = RawRecord<'a>>) -> impl Iterator<Item = Item<'a>> {
+    let mut assembler = Assembler::default();
+    records.filter_map(move |raw| match raw.kind {
+        kind::BPF_EVENT => match assembler.add(raw.body) {
+            Carried::Foreign => Some(Item::Record(raw)),
+            Carried::Whole(extension) => Some(Item::Extension(extension)),
+            Carried::Piece | Carried::Unreadable => None,
+        },
+        _ => Some(Item::Record(raw)),
+    })
+}
+
 impl Notice {
     /// The notices among whole records. Other extensions, which may be large, are not decoded.
     pub fn all_in(records: &[u8]) -> Vec<Self> {
@@ -15,14 +37,14 @@ impl Notice {
             let piece = raw.body.get(PIECE_OFFSET..).unwrap_or_default();
             raw.kind == kind::BPF_EVENT && piece.starts_with(NOTICE)
         });
-        let notice = |raw: RawRecord<'_>| match Assembler::default().add(raw.body) {
-            Carried::Whole(whole) => match *whole {
+        let notice = |item| match item {
+            Item::Extension(whole) => match *whole {
                 Extension::Notice(notice) => Some(notice),
                 _ => None,
             },
-            _ => None,
+            Item::Record(_) => None,
         };
-        carriers.filter_map(notice).collect()
+        join(carriers).filter_map(notice).collect()
     }
 }
 

@@ -1,0 +1,105 @@
+//! What the samples that are kept need to know of the records that were dropped.
+
+use perfdata::extension::{Item, MachineRecord, WaitRecord, items};
+use perfdata::record::kind;
+use perfdata::{Attr, Event, Extension, RawRecord, Record, RecordBuf, SampleId};
+use rustc_hash::FxHashMap;
+
+use super::code::Code;
+use super::sweeper::Sweeper;
+use super::tasks::Tasks;
+use crate::cgroup::Hierarchy;
+
+/// The kinds of records that outlast their round.
+const LASTING: [u32; 7] =
+    [kind::MMAP2, kind::COMM, kind::FORK, kind::EXIT, kind::KSYMBOL, kind::BPF_EVENT, kind::CGROUP];
+
+/// A record that owns its bytes.
+pub struct Kept {
+    kind: u32,
+    misc: u16,
+    body: Box<[u8]>,
+    /// Its place among all records that were settled.
+    pub order: u64,
+}
+
+impl Kept {
+    pub fn raw(&self) -> RawRecord<'_> {
+        RawRecord { kind: self.kind, misc: self.misc, body: &self.body }
+    }
+}
+
+pub struct Past {
+    tracking: Attr,
+    /// The extensions that stay true, such as the kernel's symbols.
+    facts: RecordBuf,
+    /// Records, with their times, that earlier ones may yet follow.
+    unsettled: Vec<(u64, Kept)>,
+    settled: u64,
+    tasks: Tasks,
+    pub code: Code,
+    cgroups: FxHashMap<u64, Kept>,
+    cgroup_sweeper: Sweeper<u64>,
+}
+
+impl Past {
+    pub fn new(tracking: &Event) -> Self {
+        Self {
+            tracking: tracking.attr,
+            facts: RecordBuf::new(tracking),
+            unsettled: Vec::new(),
+            settled: 0,
+            tasks: Tasks::default(),
+            code: Code::default(),
+            cgroups: FxHashMap::default(),
+            cgroup_sweeper: Sweeper::default(),
+        }
+    }
+
+    pub fn add(&mut self, records: &[u8]) {
+        for item in items(records) {
+            match item {
+                Item::Record(RawRecord { kind, misc, body }) if LASTING.contains(&kind) => {
+                    let time = SampleId::parse(body, &self.tracking).map_or(0, |at| at.time);
+                    self.unsettled.push((time, Kept { kind, misc, body: body.into(), order: 0 }));
+                }
+                Item::Record(_) => {}
+                Item::Extension(extension) => match *extension {
+                    Extension::Bpf(record) => self.code.describe(record),
+                    Extension::Machine(MachineRecord::Started { .. })
+                    | Extension::Waits(WaitRecord::Times(_)) => {}
+                    fact => self.facts.extension(&fact),
+                },
+            }
+        }
+    }
+
+    /// Applies the records up to the time `until`, all of which must have been added.
+    pub fn settle(&mut self, until: u64, now: u64) {
+        self.unsettled.sort_by_key(|&(time, _)| time);
+        let due = self.unsettled.partition_point(|&(time, _)| time <= until);
+        for (time, mut kept) in self.unsettled.drain(..due) {
+            self.settled += 1;
+            kept.order = self.settled;
+            self.tasks.sweep((time, now));
+            match Record::parse(kept.raw()) {
+                Ok(Record::Cgroup { id, .. }) => drop(self.cgroups.insert(id, kept)),
+                Ok(Record::Ksymbol(_) | Record::BpfEvent(_)) => self.code.apply(kept),
+                _ => self.tasks.apply(kept),
+            }
+        }
+        self.cgroup_sweeper.sweep(&mut self.cgroups, (until, now), || {
+            Some(Hierarchy::find().ok()?.walk().iter().map(|cgroup| cgroup.id).collect())
+        });
+    }
+
+    /// Records that tell a reader all this.
+    pub fn records(&self) -> RecordBuf {
+        let mut out = self.facts.clone();
+        self.tasks.write(&mut out);
+        self.code.write(&mut out);
+        self.cgroups.values().for_each(|cgroup| out.raw(cgroup.raw()));
+        self.unsettled.iter().for_each(|(_, kept)| out.raw(kept.raw()));
+        out
+    }
+}

@@ -1,0 +1,125 @@
+//! Makes a complete recording of what the history held at one moment.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+
+use perfdata::extension::{
+    BLOCKED_EVENT, BpfBtf, BpfProgram, BpfRecord, BpfStats, Item, MachineRecord, Notice, items,
+};
+use perfdata::record::kind;
+use perfdata::{Event, Extension, Features, RecordBuf, Writer};
+use rustc_hash::FxHashMap;
+
+use super::Round;
+use crate::record::Summary;
+use crate::record::inspect::{Tally, parse_sample};
+
+/// It shares the history's memory, and can be written on any thread.
+pub struct Snapshot {
+    /// The recording has ended.
+    pub is_last: bool,
+    pub(super) events: Vec<Event>,
+    pub(super) features: Features,
+    pub(super) past: RecordBuf,
+    pub(super) earlier_runs: FxHashMap<u32, BpfStats>,
+    pub(super) rounds: Vec<Round>,
+    /// `None` if nothing has been dropped.
+    pub(super) from: Option<u64>,
+    pub(super) until: u64,
+}
+
+/// What is gathered for the header.
+#[derive(Default)]
+struct Seen {
+    tally: Tally,
+    programs: BTreeMap<u32, BpfProgram>,
+    btfs: BTreeMap<u32, BpfBtf>,
+}
+
+impl Snapshot {
+    /// `file` must be new and empty.
+    pub fn write(mut self, file: File) -> io::Result<Summary> {
+        let mut writer = Writer::file(file, self.events.clone(), &self.features)?;
+        let (mut seen, mut out) = (Seen::default(), RecordBuf::default());
+        let notices = self.notices();
+        notices.iter().for_each(|notice| out.extension(&Extension::Notice(notice.clone())));
+        if let Some(time) = self.from {
+            out.extension(&Extension::Machine(MachineRecord::Started { time }));
+        }
+        self.copy(self.past.as_bytes(), &mut seen, &mut out);
+        for round in std::mem::take(&mut self.rounds) {
+            for part in round.parts {
+                self.copy(&part, &mut seen, &mut out);
+                writer.write(out.as_bytes())?;
+                out.clear();
+            }
+            writer.finish_round()?;
+        }
+        out.extension(&Extension::Machine(MachineRecord::Stopped { time: self.until }));
+        writer.write(out.as_bytes())?;
+
+        self.features.sample_time = seen.tally.span;
+        self.features.bpf_programs = seen.programs.into_values().collect();
+        self.features.bpf_btfs = seen.btfs.into_values().collect();
+        Ok(Summary { samples: seen.tally.samples, bytes: writer.finish(&self.features)?, notices })
+    }
+
+    fn copy(&self, records: &[u8], seen: &mut Seen, out: &mut RecordBuf) {
+        for item in items(records) {
+            match item {
+                Item::Record(raw) if raw.kind == kind::SAMPLE => {
+                    let Some((sample, _)) = parse_sample(raw, &self.events) else { continue };
+                    // Only some CPUs' samples are left of the time before, which would skew shares.
+                    if self.from.is_none_or(|from| sample.time > from) {
+                        seen.tally.count_sample(sample.time);
+                        out.raw(raw);
+                    }
+                }
+                Item::Record(raw) => out.raw(raw),
+                Item::Extension(mut extension) => {
+                    if let Extension::Bpf(BpfRecord::Stats(all)) = &mut *extension {
+                        all.iter_mut().for_each(|runs| self.leave_out_earlier(runs));
+                    }
+                    out.extension(&extension);
+                    match *extension {
+                        Extension::Bpf(BpfRecord::Program(saved)) if !saved.code.is_empty() => {
+                            seen.programs.insert(saved.id, *saved);
+                        }
+                        Extension::Bpf(BpfRecord::Btf(btf)) => drop(seen.btfs.insert(btf.id, btf)),
+                        _ => {}
+                    }
+                }
+            }
+        }
+    }
+
+    fn leave_out_earlier(&self, runs: &mut BpfStats) {
+        let Some(earlier) = self.earlier_runs.get(&runs.program) else { return };
+        runs.from = earlier.until;
+        runs.runs = runs.runs.saturating_sub(earlier.runs);
+        runs.nanoseconds = runs.nanoseconds.saturating_sub(earlier.nanoseconds);
+        runs.recursion_misses = runs.recursion_misses.saturating_sub(earlier.recursion_misses);
+    }
+
+    fn notices(&self) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        if let Some(from) = self.from {
+            let seconds = self.until.saturating_sub(from) as f64 / 1e9;
+            let text = format!(
+                "only the last {seconds:.3} s are kept; to keep more, raise --overwrite=SIZE"
+            );
+            notices.push(Notice::note("overwritten", text));
+        }
+        let has_waits = self.events.iter().any(|event| event.name == BLOCKED_EVENT);
+        let edges = [
+            (self.from.is_some(), "waits that began before it count in full"),
+            (!self.is_last, "waits that had not ended yet are missing"),
+        ];
+        for (_, text) in edges.into_iter().filter(|&(applies, _)| applies && has_waits) {
+            let text = format!("this is a window of a longer recording: {text}");
+            notices.push(Notice::warning("off-cpu-window", text));
+        }
+        notices
+    }
+}

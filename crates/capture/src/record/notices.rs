@@ -1,0 +1,40 @@
+//! What the recorder tells of its privileges and its losses.
+
+use perfdata::extension::{Notice, Privilege};
+
+use super::inspect::Tally;
+
+/// What the next level of privilege would add.
+pub fn privilege(privilege: Privilege, user_only: bool) -> Option<Notice> {
+    let text = match privilege {
+        Privilege::None if user_only => {
+            "CAP_BPF and CAP_PERFMON would add kernel stacks, off-CPU time and the names of BPF \
+             programs; root would add their source"
+        }
+        Privilege::None => {
+            "CAP_BPF and CAP_PERFMON would add off-CPU time and the names of BPF programs; root \
+             would add their source"
+        }
+        Privilege::BpfPerfmon => {
+            "root (CAP_SYS_ADMIN) would add the source of BPF programs that are loaded already, \
+             and their run-time statistics"
+        }
+        Privilege::Admin => return None,
+    };
+    Some(Notice::note("privilege", text))
+}
+
+pub fn losses(tally: Tally, ring_bytes: usize) -> impl Iterator<Item = Notice> {
+    let Tally { samples, lost, throttles, .. } = tally;
+    let share = 100.0 * lost as f64 / (lost + samples).max(1) as f64;
+    let lost_text = format!(
+        "{lost} records ({share:.1}%) were lost because a buffer was full; lower -F, or pass -m {}K",
+        (ring_bytes * 4) >> 10
+    );
+    let throttled_text = format!(
+        "the kernel paused sampling {throttles} times, so busy moments count for too little; \
+         lower -F or raise -c"
+    );
+    let lost = (lost > 0).then(|| Notice::warning("lost-records", lost_text));
+    lost.into_iter().chain((throttles > 0).then(|| Notice::warning("throttled", throttled_text)))
+}
