@@ -1,9 +1,10 @@
-//! The little of BTF that names need: strings, and the name of each type.
+//! The little of BTF that names need: strings, the name of each type, and declared maps.
 
 use crate::bytes::{Cursor, until_nul};
-use crate::{Malformed, limits};
+use crate::{Malformed, limits, text};
 
 const MAGIC: u16 = 0xeb9f;
+const FUNCTION: u32 = 12;
 const SECTION: u32 = 15;
 
 /// Raw BTF, as the kernel returns it and as an object's `.BTF` section holds it.
@@ -42,7 +43,7 @@ impl<'a> Btf<'a> {
     fn types(&self) -> impl Iterator<Item = Type<'a>> + use<'a> {
         let (btf, mut input) = (*self, Cursor(self.types));
         std::iter::once(Type::default()).chain(std::iter::from_fn(move || {
-            let (name, info, _size) = (input.u32().ok()?, input.u32().ok()?, input.u32().ok()?);
+            let (name, info, target) = (input.u32().ok()?, input.u32().ok()?, input.u32().ok()?);
             let (kind, members) = (info >> 24 & 0x7f, u64::from(info & 0xff_ffff));
             let extra = match kind {
                 1 | 14 | 17 => 4,                // int, variable, declaration tag
@@ -52,25 +53,63 @@ impl<'a> Btf<'a> {
                 2 | 7..=12 | 16 | 18 => 0,
                 _ => return None,
             };
-            Some(Type { kind, name: btf.string(name)?, members: input.take(extra).ok()? })
+            Some(Type { kind, name: btf.string(name)?, target, members: input.take(extra).ok()? })
         }))
     }
 
-    /// The names of the maps that the object declares.
-    pub fn map_names(&self) -> Vec<&'a [u8]> {
+    /// The id and the name of each function.
+    pub fn functions(&self) -> impl Iterator<Item = (u32, &'a [u8])> + use<'a> {
+        let functions = (0..).zip(self.types()).filter(|(_, found)| found.kind == FUNCTION);
+        functions.map(|(id, function)| (id, function.name))
+    }
+
+    /// The maps that the object declares.
+    pub fn maps(&self) -> Vec<MapDefinition> {
         let types: Vec<_> = self.types().collect();
         let sections = types.iter().filter(|found| found.kind == SECTION);
         sections
             .filter(|section| section.name == b".maps" || section.name == b"maps")
             .flat_map(|section| section.members.chunks_exact(12))
-            .filter_map(|variable| Some(types.get(Cursor(variable).u32().ok()? as usize)?.name))
+            .filter_map(|entry| self.map(&types, Cursor(entry).u32().ok()?))
             .collect()
     }
+
+    /// libbpf's `__type(key, T)` is a pointer to `T`, and `__uint(type, N)` one to an array of `N`.
+    fn map(&self, types: &[Type<'_>], variable: u32) -> Option<MapDefinition> {
+        let get = |id: u32| types.get(id as usize);
+        let variable = get(variable)?;
+        let field = |name: &[u8]| {
+            let mut members = get(variable.target)?.members.chunks_exact(12).map(Cursor);
+            members.find_map(|mut member| {
+                let found = self.string(member.u32().ok()?)? == name;
+                Some(get(member.u32().ok().filter(|_| found)?)?.target)
+            })
+        };
+        let number = |name: &[u8]| Cursor(get(field(name)?)?.members.get(8..)?).u32().ok();
+        Some(MapDefinition {
+            name: text::from_bytes(variable.name).into_owned(),
+            kind: number(b"type").unwrap_or(0),
+            max_entries: number(b"max_entries").unwrap_or(0),
+            types: [field(b"key").unwrap_or(0), field(b"value").unwrap_or(0)],
+        })
+    }
+}
+
+/// A map as its source declares it. What the source leaves out is 0.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MapDefinition {
+    pub name: String,
+    pub kind: u32,
+    pub max_entries: u32,
+    /// Of the key and of the value.
+    pub types: [u32; 2],
 }
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Type<'a> {
     kind: u32,
     name: &'a [u8],
+    /// The type that it refers to, or its size.
+    target: u32,
     members: &'a [u8],
 }

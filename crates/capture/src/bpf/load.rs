@@ -1,16 +1,16 @@
 //! What every user of a BPF skeleton needs: set-up, questions for the kernel, and true causes.
 
-use std::ffi::{CStr, CString};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Once, OnceLock};
-use std::{fmt, fs, io, ptr};
+use std::{fmt, io, ptr};
 
-use libbpf_rs::{ErrorKind, PrintLevel, libbpf_sys as raw};
+use libbpf_rs::{PrintLevel, libbpf_sys as raw};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::thread::CapabilitySet;
 
+use super::kernel_btf::kernel_btf;
 use super::sys;
+use crate::probe::{self, Cause};
 
 static VERBOSE: AtomicBool = AtomicBool::new(false);
 
@@ -18,7 +18,7 @@ static VERBOSE: AtomicBool = AtomicBool::new(false);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error {
     pub cause: String,
-    /// The command that would make it work.
+    /// What would make it work.
     pub fix: Option<String>,
 }
 
@@ -36,70 +36,50 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.cause)?;
-        self.fix.iter().try_for_each(|fix| write!(out, " (try: {fix})"))
+        self.fix.iter().try_for_each(|fix| write!(out, "; {fix}"))
     }
 }
 
 impl std::error::Error for Error {}
 
+impl From<Cause> for Error {
+    fn from(cause: Cause) -> Self {
+        Self { cause: cause.detail, fix: cause.fix }
+    }
+}
+
+impl From<Error> for Cause {
+    fn from(error: Error) -> Self {
+        Self { detail: error.cause, fix: error.fix }
+    }
+}
+
 /// Finds the true cause of a failure to open, load or attach a skeleton.
 impl From<libbpf_rs::Error> for Error {
     fn from(error: libbpf_rs::Error) -> Self {
-        explain(error.kind() == ErrorKind::PermissionDenied, &format!("{error:#}"))
+        // libbpf-rs shows its errno only as text.
+        let text = format!("{error:#}");
+        let errno = text.rsplit_once("(os error ").and_then(|(_, rest)| rest.split_once(')'));
+        match errno.and_then(|(number, _)| number.parse().ok()) {
+            Some(errno) => probe::bpf_failure(errno).into(),
+            None => Self::new(text, None),
+        }
     }
 }
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        explain(error.kind() == io::ErrorKind::PermissionDenied, &error.to_string())
+        match error.raw_os_error() {
+            Some(errno) => probe::bpf_failure(errno).into(),
+            None => Self::new(error.to_string(), None),
+        }
     }
-}
-
-fn explain(denied: bool, message: &str) -> Error {
-    let is = |errno: i32| message.contains(&format!("(os error {errno})"));
-    if is(libc::EMFILE) {
-        Error::new("the limit on open files is too low", Some("ulimit -n 65536"))
-    } else if is(libc::ENOSYS) {
-        Error::new("this kernel was built without CONFIG_BPF_SYSCALL", None)
-    } else if !may_trace() {
-        Error::new("BPF tracing needs root, or CAP_BPF and CAP_PERFMON", Some("sudo perfbee ..."))
-    } else if kernel_btf().is_none() {
-        no_kernel_btf()
-    } else if is_locked_down() {
-        Error::new("kernel lockdown (confidentiality) forbids BPF to read kernel memory", None)
-    } else if is(libc::EPERM) && memlock_counts() {
-        Error::new(
-            "this kernel charges BPF to a memlock limit that is too low",
-            Some("ulimit -l unlimited"),
-        )
-    } else if denied && is(libc::EPERM) {
-        Error::new(
-            "a security policy (seccomp, an LSM or a user namespace) refuses this BPF program",
-            None,
-        )
-    } else {
-        let message = message.lines().next().unwrap_or_default();
-        Error::new(format!("the kernel refused: {message}; -v shows libbpf's log"), None)
-    }
-}
-
-fn no_kernel_btf() -> Error {
-    Error::new("the kernel has no BTF (/sys/kernel/btf/vmlinux; CONFIG_DEBUG_INFO_BTF)", None)
-}
-
-fn has_capabilities(wanted: CapabilitySet) -> bool {
-    rustix::thread::capabilities(None).is_ok_and(|held| held.effective.contains(wanted))
 }
 
 /// Whether tracing programs may be loaded, as far as capabilities go.
 pub fn may_trace() -> bool {
-    has_capabilities(CapabilitySet::SYS_ADMIN)
-        || has_capabilities(CapabilitySet::BPF | CapabilitySet::PERFMON)
-}
-
-fn is_locked_down() -> bool {
-    fs::read_to_string("/sys/kernel/security/lockdown")
-        .is_ok_and(|modes| modes.contains("[confidentiality]"))
+    let held = probe::Capabilities::current();
+    held.bpf && held.perfmon
 }
 
 /// Before 5.11, maps had a field for their charge against the memlock limit.
@@ -115,10 +95,9 @@ pub fn set_verbose(verbose: bool) {
 /// Call this before opening a skeleton. It fails early where none could load.
 pub fn prepare() -> Result<(), Error> {
     set_up();
-    if !may_trace() {
-        return Err(explain(true, ""));
+    if !may_trace() || kernel_btf().is_none() {
+        return Err(probe::bpf_failure(libc::EPERM).into());
     }
-    kernel_btf().ok_or_else(no_kernel_btf)?;
     if memlock_counts() {
         raise_memlock();
     }
@@ -143,64 +122,6 @@ fn raise_memlock() {
     let _ = setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum });
 }
 
-struct KernelBtf(*const raw::btf);
-
-// SAFETY: it is never changed or freed, and libbpf's getters only read it.
-unsafe impl Send for KernelBtf {}
-// SAFETY: as above.
-unsafe impl Sync for KernelBtf {}
-
-fn kernel_btf() -> Option<&'static KernelBtf> {
-    static BTF: OnceLock<KernelBtf> = OnceLock::new();
-    let btf = BTF.get_or_init(|| {
-        set_up();
-        // SAFETY: it takes nothing, and returns null or an object that is ours.
-        KernelBtf(unsafe { raw::btf__load_vmlinux_btf() })
-    });
-    (!btf.0.is_null()).then_some(btf)
-}
-
-impl KernelBtf {
-    fn find(&self, name: &str, kind: u32) -> Option<u32> {
-        let name = CString::new(name).ok()?;
-        // SAFETY: both pointers are valid for the call.
-        unsafe { raw::btf__find_by_name_kind(self.0, name.as_ptr(), kind) }.try_into().ok()
-    }
-
-    fn get(&self, id: u32) -> Option<&raw::btf_type> {
-        // SAFETY: it returns null or a type that lives as long as the BTF.
-        unsafe { raw::btf__type_by_id(self.0, id).as_ref() }
-    }
-
-    fn string(&self, offset: u32) -> &[u8] {
-        // SAFETY: it returns null or a C string that lives as long as the BTF.
-        unsafe {
-            let text = raw::btf__name_by_offset(self.0, offset);
-            if text.is_null() { b"" } else { CStr::from_ptr(text).to_bytes() }
-        }
-    }
-
-    /// The members of a struct or a union.
-    fn members(&self, id: u32) -> &[raw::btf_member] {
-        let Some(found) = self.get(id) else { return &[] };
-        if ![raw::BTF_KIND_STRUCT, raw::BTF_KIND_UNION].contains(&(found.info >> 24 & 0x1f)) {
-            return &[];
-        }
-        // SAFETY: libbpf keeps the types as the kernel wrote them, each followed by its members.
-        unsafe {
-            let first = raw::btf__type_by_id(self.0, id).add(1).cast();
-            std::slice::from_raw_parts(first, found.info as usize & 0xffff)
-        }
-    }
-
-    fn has_member(&self, id: u32, field: &[u8]) -> bool {
-        self.members(id).iter().any(|member| match self.string(member.name_off) {
-            b"" => self.has_member(member.type_, field),
-            name => name == field,
-        })
-    }
-}
-
 /// Whether fentry could name this kernel function.
 pub fn has_function(name: &str) -> bool {
     kernel_btf().and_then(|btf| btf.find(name, raw::BTF_KIND_FUNC)).is_some()
@@ -219,33 +140,31 @@ pub fn has_field(structure: &str, field: &str) -> bool {
     })
 }
 
-/// The name of a type or a function in the kernel's own BTF.
-pub(super) fn kernel_type_name(id: u32) -> Option<String> {
-    let btf = kernel_btf()?;
-    Some(perfdata::text::from_bytes(btf.string(btf.get(id)?.name_off)).into_owned())
-}
-
 /// Whether fentry and fexit programs load and attach here. It is tried once, with an empty one.
 pub fn fentry_allowed() -> Result<(), Error> {
     static ANSWER: OnceLock<Result<(), Error>> = OnceLock::new();
-    let try_it = || {
-        prepare()?;
-        let targets = ["bpf_fentry_test1", "perf_event_bpf_event"];
-        let target = targets.iter().find_map(|name| kernel_btf()?.find(name, raw::BTF_KIND_FUNC));
-        let program = load_empty_fentry(target.unwrap_or(0)).map_err(explain_fentry)?;
-        // SAFETY: a tracing program needs no name, and the call returns a new descriptor.
-        let link =
-            unsafe { sys::new_fd(raw::bpf_raw_tracepoint_open(ptr::null(), program.as_raw_fd())) };
-        link.map(drop).map_err(explain_fentry)
-    };
-    ANSWER.get_or_init(try_it).clone()
+    ANSWER.get_or_init(|| attach(&fentry_loads()?).map(drop).map_err(explain_fentry)).clone()
+}
+
+/// Attaches a tracing program to the place that it was loaded for, and returns the link.
+pub(super) fn attach(program: &OwnedFd) -> io::Result<OwnedFd> {
+    // SAFETY: a tracing program needs no name, and the call returns a new descriptor.
+    unsafe { sys::new_fd(raw::bpf_raw_tracepoint_open(ptr::null(), program.as_raw_fd())) }
+}
+
+/// The quick half of [`fentry_allowed`]: detaching waits for every CPU.
+pub(super) fn fentry_loads() -> Result<OwnedFd, Error> {
+    prepare()?;
+    let targets = ["perf_event_bpf_event", "bpf_fentry_test1"];
+    let target = targets.iter().find_map(|name| kernel_btf()?.find(name, raw::BTF_KIND_FUNC));
+    load_empty(Some(target.unwrap_or(0))).map_err(explain_fentry)
 }
 
 /// Finds the true cause of a failure that only fentry programs meet.
-fn explain_fentry(error: io::Error) -> Error {
+pub(super) fn explain_fentry(error: io::Error) -> Error {
     const KERNEL_ENOTSUPP: i32 = 524;
     match error.raw_os_error() {
-        Some(libc::EPERM) if !memlock_counts() => {
+        Some(libc::EPERM) if !memlock_counts() && probe::lockdown().is_none() => {
             Error::new("this machine refuses fentry programs, even to root", None)
         }
         Some(KERNEL_ENOTSUPP | libc::EOPNOTSUPP) => {
@@ -255,19 +174,20 @@ fn explain_fentry(error: io::Error) -> Error {
     }
 }
 
-fn load_empty_fentry(target: u32) -> io::Result<OwnedFd> {
+/// `fentry` is the function to trace. Without one, the program is a socket filter.
+pub(super) fn load_empty(fentry: Option<u32>) -> io::Result<OwnedFd> {
     const RETURN_ZERO: [u64; 2] = [0xb7, 0x95];
     let mut options = raw::bpf_prog_load_opts {
         sz: size_of::<raw::bpf_prog_load_opts>() as _,
-        expected_attach_type: raw::BPF_TRACE_FENTRY,
-        attach_btf_id: target,
+        expected_attach_type: fentry.map_or(0, |_| raw::BPF_TRACE_FENTRY),
+        attach_btf_id: fentry.unwrap_or(0),
         ..Default::default()
     };
     // SAFETY: the strings, the two instructions and the options outlive the call, which returns a
     // new descriptor.
     unsafe {
         sys::new_fd(raw::bpf_prog_load(
-            raw::BPF_PROG_TYPE_TRACING,
+            fentry.map_or(raw::BPF_PROG_TYPE_SOCKET_FILTER, |_| raw::BPF_PROG_TYPE_TRACING),
             c"perfbee_probe".as_ptr(),
             c"Dual BSD/GPL".as_ptr(),
             RETURN_ZERO.as_ptr().cast(),

@@ -1,14 +1,21 @@
 //! The BPF programs on the machine: catching, describing and finding them.
 
 mod attach;
+mod calls;
+mod catch;
+mod doctor;
+mod kernel_btf;
 pub mod load;
+mod netlink;
+mod notices;
 pub mod programs;
-mod sys;
+mod source;
+mod survey;
+pub(crate) mod sys;
+mod watcher;
 
 pub use attach::attachments;
+pub use catch::Mode;
+pub use doctor::probe;
 pub use load::Error;
-
-/// Tries each feature of this module, for `doctor`. It leaves nothing behind.
-pub fn probe() -> Vec<crate::probe::Finding> {
-    Vec::new()
-}
+pub use source::BpfSource;

@@ -40,7 +40,7 @@ pub struct Runs {
 pub fn list() -> Result<Vec<Loaded>, Error> {
     let mut names = TypeNames::default();
     let mut found = Vec::new();
-    for id in Object::Program.ids().map_err(by_id_error)? {
+    for id in ids()? {
         match Object::Program.open(id).and_then(|fd| describe(fd.as_fd(), &mut names)) {
             Ok(program) => found.push(program),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -50,9 +50,14 @@ pub fn list() -> Result<Vec<Loaded>, Error> {
     Ok(found)
 }
 
+/// The id of every loaded program, in ascending order.
+pub fn ids() -> Result<Vec<u32>, Error> {
+    Object::Program.ids().map_err(by_id_error)
+}
+
 pub(super) fn by_id_error(error: io::Error) -> Error {
     if error.kind() == io::ErrorKind::PermissionDenied {
-        Error::new("looking at other BPF programs needs CAP_SYS_ADMIN", Some("sudo perfbee ..."))
+        Error::new("looking at other BPF programs needs CAP_SYS_ADMIN", Some("run as root"))
     } else {
         error.into()
     }
@@ -65,9 +70,10 @@ pub struct Program(OwnedFd);
 impl Program {
     pub fn by_id(id: u32) -> Result<Self, Error> {
         Object::Program.open(id).map(Self).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => {
-                Error::new(format!("no BPF program has the id {id}"), Some("bpftool prog list"))
-            }
+            io::ErrorKind::NotFound => Error::new(
+                format!("no BPF program has the id {id}"),
+                Some("`bpftool prog` lists them"),
+            ),
             _ => by_id_error(error),
         })
     }
@@ -127,10 +133,9 @@ impl StatsGuard {
         // SAFETY: it takes only a number, and returns a new descriptor.
         match unsafe { sys::new_fd(raw::bpf_enable_stats(raw::BPF_STATS_RUN_TIME)) } {
             Ok(fd) => Ok(Self { _enabled: fd }),
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Error::new(
-                "BPF run-time statistics need CAP_SYS_ADMIN",
-                Some("sudo perfbee ..."),
-            )),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                Err(Error::new("BPF run-time statistics need CAP_SYS_ADMIN", Some("run as root")))
+            }
             Err(error) => Err(error.into()),
         }
     }
@@ -143,7 +148,7 @@ pub(super) struct TypeNames(FxHashMap<u32, Vec<u8>>);
 impl TypeNames {
     pub fn get(&mut self, btf_id: u32, type_id: u32) -> Option<String> {
         let data =
-            self.0.entry(btf_id).or_insert_with(|| sys::btf_data(btf_id).unwrap_or_default());
+            self.0.entry(btf_id).or_insert_with(|| sys::btf_by_id(btf_id).unwrap_or_default());
         let name = Btf::parse(data).ok()?.type_names().nth(type_id as usize)?;
         (!name.is_empty()).then(|| text::from_bytes(name).into_owned())
     }

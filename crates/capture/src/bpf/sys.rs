@@ -1,11 +1,13 @@
-//! The `bpf()` commands that look at existing objects.
+//! System calls: mostly the `bpf()` commands that look at existing objects.
 
 use std::ffi::c_char;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::LazyLock;
 
 use libbpf_rs::libbpf_sys as raw;
-pub use raw::{bpf_btf_info, bpf_link_info, bpf_map_info, bpf_prog_info};
+pub use raw::{bpf_btf_info, bpf_map_info, bpf_prog_info};
+use rustix::event::epoll;
 
 #[derive(Clone, Copy)]
 pub enum Object {
@@ -89,24 +91,50 @@ plain_info! {
     program_info: bpf_prog_info,
     map_info: bpf_map_info,
     btf_info: bpf_btf_info,
-    link_info: bpf_link_info,
 }
 
-pub fn btf_data(id: u32) -> io::Result<Vec<u8>> {
-    use std::os::fd::AsFd;
-    let fd = Object::Btf.open(id)?;
-    let mut data = vec![0u8; btf_info(fd.as_fd())?.btf_size as usize];
+pub fn btf_by_id(id: u32) -> io::Result<Vec<u8>> {
+    btf_data(Object::Btf.open(id)?.as_fd())
+}
+
+pub fn btf_data(fd: BorrowedFd<'_>) -> io::Result<Vec<u8>> {
+    let mut data = vec![0u8; btf_info(fd)?.btf_size as usize];
     let mut info = bpf_btf_info {
         btf: data.as_mut_ptr() as u64,
         btf_size: data.len() as u32,
         ..Default::default()
     };
     // SAFETY: the one pointer is to `data`, with its length.
-    unsafe { fill(fd.as_fd(), &mut info) }.map(|()| data)
+    unsafe { fill(fd, &mut info) }.map(|()| data)
 }
 
 /// A name in a fixed field, which ends at its first zero.
 pub fn name(field: &[c_char]) -> String {
     let bytes: Vec<u8> = field.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&c| c != 0).collect();
     perfdata::text::from_bytes(&bytes).into_owned()
+}
+
+pub fn may_open_by_id() -> bool {
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| crate::probe::Capabilities::current().admin);
+    *ANSWER
+}
+
+/// # Safety
+/// The map has keys of four bytes, and values of at most `value.len()` bytes.
+pub unsafe fn lookup(map: BorrowedFd<'_>, key: u32, value: &mut [u8]) -> io::Result<()> {
+    // SAFETY: the caller answers for both sizes.
+    let result = unsafe {
+        raw::bpf_map_lookup_elem(
+            map.as_raw_fd(),
+            (&raw const key).cast(),
+            value.as_mut_ptr().cast(),
+        )
+    };
+    checked(result).map(drop)
+}
+
+/// Makes `epoll` return each time that `source` has something new.
+pub fn wake_on(epoll: BorrowedFd<'_>, source: impl AsFd) -> io::Result<()> {
+    let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+    Ok(epoll::add(epoll, source, epoll::EventData::new_u64(0), flags)?)
 }

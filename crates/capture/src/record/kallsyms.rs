@@ -8,6 +8,8 @@ use perfdata::extension::KernelSymbol;
 
 /// Nothing marks where a module's last function ends. Memory past this may be a BPF program's.
 const LONGEST_LAST_FUNCTION: u64 = 4096;
+/// The page of code that calls XDP programs. It outlives them, so no record need announce it.
+pub const DISPATCHER: &str = "bpf_dispatcher_xdp";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Module {
@@ -52,6 +54,8 @@ pub struct Table {
     pub text: Range<u64>,
     /// The symbol at the start of `text`, by which perf finds how far the kernel was moved.
     pub anchor: &'static str,
+    /// Where [`DISPATCHER`] is, once the kernel has made it.
+    pub dispatcher: Option<u64>,
 }
 
 impl Table {
@@ -79,6 +83,9 @@ impl Table {
                     let owner = owner.trim_end_matches(']');
                     let index = table.modules.iter().position(|module| module.name == owner);
                     let Some(index) = index.filter(|_| is_code) else {
+                        if name == DISPATCHER {
+                            table.dispatcher = Some(address);
+                        }
                         others.push(address);
                         continue;
                     };

@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 
 use perfdata::extension::{MachineRecord, Notice};
 use perfdata::features::BuildId;
-use perfdata::record::{FileId, Mmap, PROT_EXEC, PROT_READ};
+use perfdata::record::{FileId, Ksymbol, Mmap, PROT_EXEC, PROT_READ};
 use perfdata::{Extension, RecordBuf, SampleId};
 use rustc_hash::FxHashSet;
 
@@ -124,6 +124,11 @@ impl Kernel {
             let id = self.build_ids.first().map(|entry| &entry.id[..]);
             let name = format!("{KERNEL_NAME}{}", table.anchor);
             map(&name, &table.text, table.text.start, id, out);
+            if let Some(address) = table.dispatcher {
+                let (kind, name) = (Ksymbol::BPF, kallsyms::DISPATCHER.as_bytes());
+                let symbol = Ksymbol { address, len: 4096, kind, unregister: false, name };
+                out.ksymbol(&symbol, SampleId::default());
+            }
         }
         for (module, code) in table.module_code() {
             if self.mapped.iter().any(|(known, _)| known == module) {

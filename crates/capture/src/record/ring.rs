@@ -29,7 +29,7 @@ pub struct Ring {
     /// thread has exited, polling them returns at once.
     pub owner: PerfEvent,
     mapping: NonNull<u8>,
-    size: usize,
+    pub size: usize,
     /// The least room that it had before the last drain that found records.
     least_room: usize,
 }

@@ -1,16 +1,105 @@
-//! Where programs are attached.
+//! Where programs are attached. The kernel has no one list of that: each kind of hook has its own.
 
+mod cgroups;
 mod links;
+mod network;
+mod processes;
+mod struct_ops;
 
+use std::io;
+use std::os::fd::AsFd;
+
+use libbpf_rs::libbpf_sys as raw;
+pub use links::has_tracing_links;
 use perfdata::extension::BpfAttachment;
+pub use processes::comm;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Error;
 use super::programs::by_id_error;
+use super::sys::{self, Object};
+
+pub struct Scan {
+    /// Sorted by program.
+    pub attachments: Vec<BpfAttachment>,
+    /// For a program, a process that holds it or one of its links.
+    pub holders: FxHashMap<u32, u32>,
+}
+
+/// What has been found so far.
+#[derive(Default)]
+struct Found {
+    exact: Vec<BpfAttachment>,
+    /// These lack a detail, and count only for a program that has no other.
+    vague: Vec<BpfAttachment>,
+}
+
+impl Found {
+    fn add(&mut self, program: u32, hook: &str, target: impl Into<String>) {
+        self.exact.push(BpfAttachment { program, hook: hook.to_owned(), target: target.into() });
+    }
+
+    fn add_vague(&mut self, program: u32, hook: &str, target: impl Into<String>) {
+        self.vague.push(BpfAttachment { program, hook: hook.to_owned(), target: target.into() });
+    }
+}
 
 /// Every attachment on the machine that can be seen from here, sorted by program.
 pub fn attachments() -> Result<Vec<BpfAttachment>, Error> {
-    let mut found = links::all().map_err(by_id_error)?;
-    found.sort();
-    found.dedup();
-    Ok(found)
+    let programs = super::programs::ids()?;
+    Ok(scan(&programs, &every_process(), false).map_err(by_id_error)?.attachments)
+}
+
+pub fn every_process() -> Vec<u32> {
+    crate::target::processes().unwrap_or_default()
+}
+
+/// Looks only where these `programs` can be attached, and only at the descriptors and the network
+/// namespaces of these `pids`.
+pub fn scan(programs: &[u32], pids: &[u32], with_holders: bool) -> io::Result<Scan> {
+    let kind_of = |&id| Some(sys::program_info(Object::Program.open(id).ok()?.as_fd()).ok()?.type_);
+    let kinds: FxHashSet<u32> = programs.iter().filter_map(kind_of).collect();
+    let programs: FxHashSet<u32> = programs.iter().copied().collect();
+    let any = |wanted: &[u32]| wanted.iter().any(|kind| kinds.contains(kind));
+
+    let (mut found, mut holders) = (Found::default(), FxHashMap::default());
+    links::scan(&programs, &mut found)?;
+    cgroups::scan(&kinds, &mut found);
+    if any(&[raw::BPF_PROG_TYPE_XDP, raw::BPF_PROG_TYPE_SCHED_CLS]) {
+        network::scan(pids, any(&[raw::BPF_PROG_TYPE_SCHED_CLS]), &mut found);
+    }
+    if any(&[raw::BPF_PROG_TYPE_STRUCT_OPS]) {
+        struct_ops::scan(&mut found)?;
+    }
+    if with_holders || any(&[raw::BPF_PROG_TYPE_KPROBE, raw::BPF_PROG_TYPE_TRACEPOINT]) {
+        holders = processes::scan(pids, &mut found);
+    }
+
+    let Found { exact: mut attachments, vague } = found;
+    let placed: FxHashSet<u32> = attachments.iter().map(|found| found.program).collect();
+    attachments.extend(vague.into_iter().filter(|found| !placed.contains(&found.program)));
+    attachments.retain(|found| programs.contains(&found.program));
+    attachments.sort();
+    attachments.dedup();
+    Ok(Scan { attachments, holders })
+}
+
+/// The programs on one hook of a cgroup or a device.
+fn query(target: i32, hook: u32) -> Vec<u32> {
+    let mut ids = [0; 64];
+    let mut options = raw::bpf_prog_query_opts {
+        sz: size_of::<raw::bpf_prog_query_opts>() as _,
+        prog_ids: ids.as_mut_ptr(),
+        __bindgen_anon_1: raw::bpf_prog_query_opts__bindgen_ty_1 { count: ids.len() as u32 },
+        ..Default::default()
+    };
+    // SAFETY: the one pointer is to `ids`, with its length.
+    unsafe { raw::bpf_prog_query_opts(target, hook, &mut options) };
+    ids.into_iter().take_while(|&id| id != 0).collect()
+}
+
+/// Text that the kernel wrote into a buffer.
+fn text(buffer: &[u8]) -> String {
+    let bytes = buffer.split(|&byte| byte == 0).next().unwrap_or_default();
+    perfdata::text::from_bytes(bytes).into_owned()
 }

@@ -1,0 +1,150 @@
+//! Bringing the timeline in line with what is loaded: at the start, and after records were lost.
+
+use libbpf_rs::libbpf_sys as raw;
+use perfdata::extension::BpfProgram;
+use perfdata::record::{BpfEvent, Ksymbol};
+use rustc_hash::FxHashSet;
+
+use super::kallsyms::{self, Listed};
+use super::timeline::{PROGRAM_PREFIX, Symbol, at};
+use super::{Catcher, Caught};
+use crate::bpf::programs::Program;
+use crate::bpf::sys::{self, Object};
+use crate::record::now;
+
+/// The kinds of program that can have a trampoline without a tracing link.
+const WITH_OWN_TRAMPOLINE: [u32; 2] = [raw::BPF_PROG_TYPE_STRUCT_OPS, raw::BPF_PROG_TYPE_LSM];
+
+/// A program that no load record has announced, and the symbols that the kernel made for it.
+struct Found {
+    event: BpfEvent,
+    symbols: Vec<Symbol>,
+    kind: u32,
+    /// What stands in for it if the kernel hides its code.
+    outline: Option<BpfProgram>,
+}
+
+impl Catcher {
+    /// `gap` is the time from which records may be missing, and `None` at the start. Code that has
+    /// gone is ended as of then and code that has come begins now, so that samples in between have
+    /// no name and not a wrong one. Returns whether anything was amiss.
+    pub(super) fn reconcile(&mut self, gap: Option<u64>) -> bool {
+        let checked = now(self.clockid);
+        let ids = self.list_ids();
+        let mut found = Vec::new();
+        for &id in ids.iter().flatten() {
+            if !self.timeline.is_loaded(id) {
+                found.extend(match self.fetch(id) {
+                    Some(caught) => Some(self.describe(caught)),
+                    None => self.shortfalls.addresses_hidden.then(|| describe_hidden(id)).flatten(),
+                });
+            }
+        }
+        // Reading it takes longer than all the rest.
+        let needs_list = gap.is_some()
+            || ids.is_none()
+            || self.feeds.older_trampolines
+            || found.iter().any(|program| WITH_OWN_TRAMPOLINE.contains(&program.kind));
+        let listed = needs_list.then(kallsyms::bpf_symbols).flatten();
+        self.shortfalls.older_unnamed |= listed.is_none() && ids.is_none();
+
+        self.ended = Some(Default::default());
+        self.read(gap);
+        let ended = self.ended.take().unwrap_or_default();
+        self.unassigned.retain(|_, _| gap.is_none());
+
+        let (time, mut changed) = (gap.map_or(0, |_| self.read_until), false);
+        if let Some(gap) = gap {
+            let exists = |id| ids.as_ref().map(|ids| ids.binary_search(&id).is_ok());
+            let symbol_exists = |symbol: &Symbol| match symbol.program {
+                _ if symbol.kind != Ksymbol::BPF => true,
+                0 => is_listed(symbol, listed.as_deref()),
+                id => exists(id).unwrap_or_else(|| is_listed(symbol, listed.as_deref())),
+            };
+            let (symbols, programs) =
+                self.timeline
+                    .end_missing((gap, checked), symbol_exists, |id| exists(id) != Some(false));
+            programs.iter().for_each(|&id| self.store.unloaded(id));
+            changed = symbols > 0 || !programs.is_empty();
+        }
+        for Found { event, symbols, outline, .. } in found {
+            if !self.timeline.is_loaded(event.id) && !ended.programs.contains(&event.id) {
+                for symbol in symbols {
+                    self.timeline.register(symbol, at(time), gap.unwrap_or(0));
+                }
+                self.timeline.program_event(&event, at(time));
+                self.shortfalls.programs += 1;
+                if let Some(outline) = outline.filter(|outline| !self.store.has(outline.id)) {
+                    self.shortfalls.hidden += 1;
+                    self.store.expect(outline);
+                }
+                changed = true;
+            }
+        }
+        let unknown = |symbol: &Listed| {
+            !ended.addresses.contains(&symbol.address)
+                && (ids.is_none() || !symbol.name.starts_with(PROGRAM_PREFIX))
+        };
+        for Listed { address, len, name } in listed.into_iter().flatten().filter(unknown) {
+            let symbol =
+                Symbol { address, len, kind: Ksymbol::BPF, name, guessed: true, program: 0 };
+            self.timeline.register_guess(symbol, time);
+        }
+        changed
+    }
+
+    /// `None` if they cannot be listed.
+    fn list_ids(&mut self) -> Option<Vec<u32>> {
+        if !sys::may_open_by_id() {
+            return None;
+        }
+        Object::Program.ids().map_err(|error| self.shortfalls.refusal = Some(error.into())).ok()
+    }
+
+    fn describe(&mut self, caught: Caught) -> Found {
+        let BpfProgram { id, tag, kind, .. } = caught.program;
+        let functions = caught.program.functions.clone();
+        self.shortfalls.interpreted |= functions.iter().any(|function| function.len == 0);
+        let names = self.store.save(caught);
+        let compiled = functions.iter().zip(names).filter(|(function, _)| function.len > 0);
+        let symbols = compiled.map(|(function, name)| {
+            let (tag, separator) =
+                (u64::from_be_bytes(function.tag), if name.is_empty() { "" } else { "_" });
+            Symbol {
+                address: function.address,
+                len: function.len,
+                kind: Ksymbol::BPF,
+                name: format!("bpf_prog_{tag:016x}{separator}{name}").into_bytes(),
+                guessed: false,
+                program: id,
+            }
+        });
+        Found {
+            event: BpfEvent { unload: false, id, tag },
+            symbols: symbols.collect(),
+            kind,
+            outline: None,
+        }
+    }
+}
+
+/// A name is enough for its statistics and its attachments.
+fn describe_hidden(id: u32) -> Option<Found> {
+    let loaded = Program::by_id(id).and_then(|program| program.describe()).ok()?;
+    let (name, kind, tag) = (loaded.name, loaded.kind, loaded.tag);
+    let outline = Some(BpfProgram { id, kind, name, tag, ..BpfProgram::default() });
+    Some(Found { event: BpfEvent { unload: false, id, tag }, symbols: Vec::new(), kind, outline })
+}
+
+/// What went away while the kernel's lists were being read.
+#[derive(Default)]
+pub struct Ended {
+    pub programs: FxHashSet<u32>,
+    pub addresses: FxHashSet<u64>,
+}
+
+fn is_listed(symbol: &Symbol, listed: Option<&[Listed]>) -> bool {
+    let listed = listed.unwrap_or_default();
+    let index = listed.binary_search_by_key(&symbol.address, |other| other.address);
+    index.is_ok_and(|index| listed[index].name == symbol.name)
+}

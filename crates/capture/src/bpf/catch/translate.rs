@@ -1,0 +1,69 @@
+//! Turns instructions as the kernel keeps them into instructions as `bpf()` shows them.
+
+use std::ops::Range;
+
+const LOAD_WIDE: u8 = 0x18;
+const CALL: u8 = 0x85;
+/// Opcodes that exist only inside the kernel.
+const TAIL_CALL: u8 = 0xf5;
+const CALL_WITH_ARGUMENTS: u8 = 0xe5;
+const TAIL_CALL_HELPER: u32 = 12;
+
+const CLASS_MASK: u8 = 0x07;
+const CLASS_LOAD_REGISTER: u8 = 0x01;
+const MODE_MASK: u8 = 0xe0;
+const MODE_PROBE: u8 = 0x20;
+const MODE_MEMORY: u8 = 0x60;
+
+const SOURCE_MAP: u8 = 1;
+const SOURCE_MAP_VALUE: u8 = 2;
+
+/// Where a map is in the kernel's memory.
+pub struct MapPlace {
+    pub id: u32,
+    pub address: u64,
+    /// What instructions may point into directly: a section of global variables.
+    pub value: Range<u64>,
+}
+
+pub fn as_dumped(instructions: &mut [u8], maps: &[MapPlace]) {
+    let mut instructions = instructions.as_chunks_mut::<8>().0.iter_mut();
+    while let Some(instruction) = instructions.next() {
+        match instruction[0] {
+            TAIL_CALL => {
+                instruction[0] = CALL;
+                set_immediate(instruction, TAIL_CALL_HELPER);
+            }
+            CALL_WITH_ARGUMENTS => instruction[0] = CALL,
+            LOAD_WIDE => {
+                if let Some(second_half) = instructions.next() {
+                    name_map(instruction, second_half, maps);
+                }
+            }
+            code if code & CLASS_MASK == CLASS_LOAD_REGISTER && code & MODE_MASK == MODE_PROBE => {
+                instruction[0] = code & !MODE_MASK | MODE_MEMORY;
+            }
+            _ => {}
+        }
+    }
+}
+
+fn name_map(low: &mut [u8; 8], high: &mut [u8; 8], maps: &[MapPlace]) {
+    let half = |instruction: &[u8; 8]| u64::from_le_bytes(*instruction) >> 32;
+    let address = half(high) << 32 | half(low);
+    let Some(map) = maps.iter().find(|map| map.address == address || map.value.contains(&address))
+    else {
+        return;
+    };
+    let (source, offset) = match map.address == address {
+        true => (SOURCE_MAP, 0),
+        false => (SOURCE_MAP_VALUE, address - map.value.start),
+    };
+    low[1] = low[1] & 0x0f | source << 4;
+    set_immediate(low, map.id);
+    set_immediate(high, offset as u32);
+}
+
+fn set_immediate(instruction: &mut [u8; 8], value: u32) {
+    instruction[4..].copy_from_slice(&value.to_le_bytes());
+}

@@ -1,0 +1,92 @@
+//! Tries each way of catching programs.
+
+use std::os::fd::AsFd;
+
+use super::catch::{Copier, Failure, Feeds, Hooks, Mode, read_program};
+use super::programs::{self, StatsGuard};
+use super::{Error, load, notices};
+use crate::probe::{self, Cause, Finding};
+
+/// Tries each feature of this module, for `doctor`. It leaves nothing behind.
+pub fn probe() -> Vec<Finding> {
+    load::set_up();
+    let names = Feeds::open(Mode::User, libc::CLOCK_MONOTONIC).and_then(|_| compile());
+    let after_names = |hooks| names.clone().and_then(|()| copy(hooks));
+    let exact = after_names(Hooks { fentry: false, system_calls: true });
+    let fentry = after_names(Hooks { fentry: true, system_calls: false });
+    let fetch = names.clone().and_then(|()| fetch());
+
+    let source = match (&fetch, &exact) {
+        (Ok(()), _) if notices::is_hardened() => {
+            Finding::fallback("bpf-source", notices::hardened())
+        }
+        (Ok(()), _) => {
+            Finding::works("bpf-source", "the code and lines of every program are saved")
+        }
+        (Err(error), Ok(())) => {
+            let cost =
+                "only programs loaded during a recording have source, by a copy in the kernel";
+            Finding::fallback("bpf-source", error.clone().context(cost).into())
+        }
+        (Err(error), Err(_)) => Finding::unavailable("bpf-source", error.clone().into()),
+    };
+    let short_lived = match (fentry, &exact) {
+        (Ok(()), _) => {
+            Finding::works("bpf-short-lived", "fentry copies each program as it is loaded")
+        }
+        (Err(error), Ok(())) => Finding::fallback(
+            "bpf-short-lived",
+            Cause::new(
+                format!("some short-lived programs lose their source by default: {}", error.cause),
+                "use `--bpf-capture exact`",
+            ),
+        ),
+        (Err(error), Err(_)) if fetch.is_ok() => Finding::fallback(
+            "bpf-short-lived",
+            error.context("some short-lived programs lose their source").into(),
+        ),
+        (Err(error), Err(_)) => Finding::unavailable("bpf-short-lived", error.into()),
+    };
+    vec![
+        finding("bpf-names", names, "the loads and unloads on every CPU are seen"),
+        source,
+        short_lived,
+        finding("bpf-exact", exact, "each program is copied at the end of its bpf() call"),
+        finding("bpf-stats", StatsGuard::enable().map(drop), "the kernel counts and times runs"),
+    ]
+}
+
+fn finding(feature: &'static str, result: Result<(), Error>, how: &str) -> Finding {
+    match result {
+        Ok(()) => Finding::works(feature, how),
+        Err(error) => Finding::unavailable(feature, error.into()),
+    }
+}
+
+/// Fails if a new program would be interpreted.
+fn compile() -> Result<(), Error> {
+    let info = load::load_empty(None).and_then(|program| super::sys::program_info(program.as_fd()));
+    match info {
+        Ok(info) if info.jited_prog_len == 0 && info.xlated_prog_len > 0 => {
+            Err(notices::jit_is_off().into())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn fetch() -> Result<(), Error> {
+    programs::ids()?;
+    match read_program(load::load_empty(None)?.as_fd()) {
+        Ok(_) | Err(Failure::Gone) => Ok(()),
+        Err(Failure::Hidden) => Err(probe::hidden_kernel_addresses().into()),
+        Err(Failure::Refused(error)) => Err(error.into()),
+    }
+}
+
+fn copy(hooks: Hooks) -> Result<(), Error> {
+    let mut copier = Copier::load(hooks)?;
+    copier.attach()?;
+    load::load_empty(None)?;
+    let copied = copier.take().count();
+    if copied > 0 { Ok(()) } else { Err(Error::new("the hook attaches, but copies nothing", None)) }
+}

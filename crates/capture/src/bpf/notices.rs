@@ -1,0 +1,112 @@
+//! What a recording says about the BPF programs that it lacks.
+
+use perfdata::extension::Notice;
+
+use super::catch::{Hooks, Shortfalls};
+use super::{Error, sys};
+use crate::probe::{self, Cause};
+
+/// `None` where the kernel cannot be sampled at all, which the recorder says itself.
+pub fn unwatched(error: &Error) -> Option<Notice> {
+    let sees_kernel = probe::Capabilities::current().perfmon
+        || probe::sysctl("kernel.perf_event_paranoid").is_some_and(|level| level < 2);
+    let text = format!("samples in BPF programs are [unknown]: {error}");
+    sees_kernel.then(|| Notice::warning("bpf-unwatched", text))
+}
+
+pub fn jit_is_off() -> Cause {
+    Cause::new("the BPF JIT is off", "run `sysctl net.core.bpf_jit_enable=1`")
+}
+
+pub fn is_hardened() -> bool {
+    probe::sysctl("net.core.bpf_jit_harden").is_some_and(|level| level > 0)
+}
+
+pub fn hardened() -> Cause {
+    Cause::new(
+        "net.core.bpf_jit_harden hides the names of older BPF trampolines, and at 2 it can hide \
+         which map a call uses and the lines of programs with sub-functions",
+        "run `sysctl net.core.bpf_jit_harden=0`",
+    )
+}
+
+/// What can be said before the end, and so survives a crash.
+pub fn so_far(shortfalls: &Shortfalls) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    let (older, later) = match shortfalls.hooks == Hooks::default() {
+        true => ("", ", or use --bpf-capture exact for those that are loaded later"),
+        false => (" from before the recording", ""),
+    };
+    if !sys::may_open_by_id() {
+        let text = format!(
+            "without CAP_SYS_ADMIN, BPF programs{older} have no source, and none has its \
+             attachments or tail calls; run as root{later}"
+        );
+        notices.push(Notice::note("bpf-limited", text));
+    }
+    if shortfalls.hardened {
+        notices.push(Notice::note("bpf-hardened", hardened().to_string()));
+    }
+    let mut warn = |code, text: String| notices.push(Notice::warning(code, text));
+    if shortfalls.addresses_hidden || shortfalls.older_unnamed {
+        let others = if later.is_empty() { "" } else { ", and the others have no source" };
+        let cause = probe::hidden_kernel_addresses();
+        let what = "samples in BPF programs from before the recording are [unknown]";
+        warn("bpf-hidden", format!("{what}{others}: {cause}{later}"));
+    }
+    if let Some(error) = &shortfalls.refusal {
+        warn("bpf-refused", format!("cannot read BPF programs: {error}"));
+    }
+    if shortfalls.interpreted {
+        let text = "BPF programs that were loaded while the BPF JIT was off show as \
+                    ___bpf_prog_run, with no name or line; run `sysctl net.core.bpf_jit_enable=1` \
+                    and load them again";
+        warn("bpf-interpreted", text.to_owned());
+    }
+    if shortfalls.lines_dropped {
+        let text = "BPF programs with sub-functions have no lines: net.core.bpf_jit_harden makes \
+                    this kernel misplace them; run `sysctl net.core.bpf_jit_harden=0` and load \
+                    them again";
+        warn("bpf-lines-dropped", text.to_owned());
+    }
+    if shortfalls.gaps > 0 {
+        let text = "some records of BPF loads and unloads were lost, so samples from those moments \
+                    are [unknown]; load fewer programs at once, or record as root on an idler machine";
+        warn("bpf-records-lost", text.to_owned());
+    }
+    if let Some(error) = &shortfalls.unwatched {
+        let what = "BPF programs that come or go on a CPU that came online may be misnamed";
+        warn("bpf-cpu-unwatched", format!("{what}: {error}"));
+    }
+    notices
+}
+
+/// Most missed programs are libbpf's probes, which never run. So this is only a note, and a view
+/// warns if it meets a sample in one.
+pub fn missed(shortfalls: &Shortfalls) -> Option<Notice> {
+    let Shortfalls { programs, overflows, hooks, .. } = *shortfalls;
+    let missed = shortfalls.missed.saturating_sub(shortfalls.hidden);
+    let can_fetch = sys::may_open_by_id() && !shortfalls.addresses_hidden;
+    let why = match (hooks.fentry, hooks.system_calls) {
+        _ if missed == 0 => return None,
+        _ if overflows > 0 => format!(
+            "{overflows} copies overflowed the kernel's buffer; load fewer large programs at once"
+        ),
+        (false, false) if !can_fetch => {
+            "they cannot be read by id; use --bpf-capture exact".to_owned()
+        }
+        (false, false) => {
+            "they were unloaded at once, as libbpf's probes are; use --bpf-capture exact".to_owned()
+        }
+        (true, false) => {
+            "the kernel skipped fentry while another load was preempted; use --bpf-capture exact"
+                .to_owned()
+        }
+        (_, true) => {
+            "the kernel loaded them itself, or skipped the copy while another was preempted"
+                .to_owned()
+        }
+    };
+    let text = format!("missed the source of {missed} of {programs} BPF programs: {why}");
+    Some(Notice { warning: overflows > 0, ..Notice::note("bpf-missed", text) })
+}

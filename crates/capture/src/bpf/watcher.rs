@@ -1,0 +1,109 @@
+//! The thread that reacts to each load at once, before the program is gone.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use rustix::event::{EventfdFlags, epoll, eventfd};
+
+use super::catch::Catcher;
+use super::survey::Message;
+use super::{netlink, sys};
+
+pub struct Watcher {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Shared {
+    catcher: Mutex<Catcher>,
+    survey: Option<Sender<Message>>,
+    /// The kernel's news of devices. A user namespace gets none.
+    uevents: Option<OwnedFd>,
+    stop: AtomicBool,
+    wake: OwnedFd,
+}
+
+impl Watcher {
+    pub fn spawn(catcher: Catcher, survey: Option<Sender<Message>>) -> io::Result<Self> {
+        let epoll = catcher.epoll();
+        let wake = eventfd(0, EventfdFlags::CLOEXEC)?;
+        let uevents = netlink::socket(libc::NETLINK_KOBJECT_UEVENT, libc::SOCK_NONBLOCK, 1).ok();
+        for fd in uevents.iter().chain([&wake]) {
+            sys::wake_on(epoll.as_fd(), fd)?;
+        }
+        let (catcher, stop) = (Mutex::new(catcher), AtomicBool::new(false));
+        let shared = Arc::new(Shared { catcher, survey, uevents, stop, wake });
+        let theirs = Arc::clone(&shared);
+        let thread = thread::Builder::new().name("perfbee-bpf".into()).spawn(move || {
+            hurry();
+            while !theirs.stop.load(Ordering::Relaxed) {
+                drop(theirs.catch_up(None));
+                let _ = epoll::wait(&*epoll, &mut [MaybeUninit::uninit(); 64], None);
+            }
+        })?;
+        Ok(Self { shared, thread: Some(thread) })
+    }
+
+    /// The catcher, once it has handled everything stamped until now.
+    pub fn catch_up(&self) -> MutexGuard<'_, Catcher> {
+        self.shared.catch_up(crate::cpus::online().ok().as_deref())
+    }
+}
+
+impl Shared {
+    fn catch_up(&self, online: Option<&[u32]>) -> MutexGuard<'_, Catcher> {
+        let mut catcher = self.catcher.lock().unwrap_or_else(PoisonError::into_inner);
+        catcher.follow_cpus(&self.new_cpus(), online);
+        for (program, loader) in catcher.catch_up() {
+            if let Some(survey) = &self.survey {
+                let _ = survey.send(Message::Loaded { program, loader });
+            }
+        }
+        catcher
+    }
+
+    /// A CPU that leaves and returns has lost its events, although the list of CPUs is the same.
+    fn new_cpus(&self) -> Vec<u32> {
+        let (mut cpus, mut message) = (Vec::new(), [0; 64]);
+        while let Some(socket) = &self.uevents {
+            match rustix::io::read(socket, &mut message) {
+                Ok(len) => cpus.extend(onlined_cpu(&message[..len])),
+                // The socket overflowed, so any CPU may be new.
+                Err(rustix::io::Errno::NOBUFS) => {
+                    cpus.extend(crate::cpus::online().unwrap_or_default())
+                }
+                Err(_) => break,
+            }
+        }
+        cpus
+    }
+}
+
+fn onlined_cpu(message: &[u8]) -> Option<u32> {
+    let number =
+        message.strip_prefix(b"online@/devices/system/cpu/cpu")?.split(|&c| c == 0).next()?;
+    std::str::from_utf8(number).ok()?.parse().ok()
+}
+
+/// Takes the lowest real-time priority, where that is allowed. An ordinary thread may wait for
+/// milliseconds behind the loader. This one only ever works for as long as the loads take.
+fn hurry() {
+    let priority = libc::sched_param { sched_priority: 1 };
+    // SAFETY: the parameter outlives the call, which changes only this thread.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority) };
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.shared.stop.store(true, Ordering::Relaxed);
+        let _ = rustix::io::write(&self.shared.wake, &1u64.to_ne_bytes());
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
