@@ -3,29 +3,24 @@
 //
 // A thread's stacks do not change while it is off the CPU. So they are taken when it resumes, once
 // the wait's length is known, and only for the waits that become samples.
+#include "offcpu_follow.h"
+#include "offcpu_sampler.h"
 #include "offcpu_stacks.h"
 
 #define BPF_F_CURRENT_CPU 0xffffffffULL
-// A thread's first waits are all samples, so that a short life has stacks too.
-#define FIRST_WAITS 8
 // A turn on the CPU at least this long is remembered, to blame for the waits that it overlaps.
 #define LONG_TURN_NS 100000
-#define MAX_CGROUP_DEPTH 32
+// The longest that getting onto a CPU can take when nobody is in the way.
+#define DISPATCH_NS 100000
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
-const volatile u64 threshold = 1000000;
 const volatile bool wakers = false;
 const volatile bool inherit = true;
 // No tracepoint runs in the resumed thread, so an interrupt is raised to get there.
 const volatile bool by_interrupt = false;
 
-enum follow follow;
 enum pass pass;
-// Set by the first pass, once it has learned the recorder's pid namespace.
-bool started;
-u32 namespace_level;
-u64 namespace;
 struct losses losses;
 struct totals_message totals_draft;
 struct parked_stack parked_draft;
@@ -41,14 +36,6 @@ struct {
 	__type(key, u64);
 	__type(value, struct thread);
 } threads SEC(".maps");
-
-// The process, thread or cgroup ids to follow.
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 65536);
-	__type(key, u64);
-	__type(value, u8);
-} targets SEC(".maps");
 
 struct cpu {
 	u64 last_switch;
@@ -88,65 +75,12 @@ static __always_inline struct thread *followed(struct task_struct *task)
 	return bpf_map_lookup_elem(&threads, &key);
 }
 
-static __always_inline struct upid *number_at(struct pid *pid, u64 level)
-{
-	return (void *)&pid->numbers + level * bpf_core_type_size(struct upid);
-}
-
-// The task's id as the recorder sees it, or 0 if it cannot see the task.
-static __always_inline u32 visible_id(struct task_struct *task)
-{
-	struct pid *pid = BPF_CORE_READ(task, thread_pid);
-	struct upid *number = number_at(pid, namespace_level);
-
-	if (BPF_CORE_READ(pid, level) < namespace_level || (u64)BPF_CORE_READ(number, ns) != namespace)
-		return 0;
-	return BPF_CORE_READ(number, nr);
-}
-
 static __noinline void identify(struct task_struct *task, struct identity *who)
 {
 	who->pid = visible_id(BPF_CORE_READ(task, group_leader));
 	who->tid = visible_id(task);
-	who->cgroup = cgroup_id(perf_cgroup(task));
+	who->cgroup = cgroup_id(css_of(task));
 	bpf_probe_read_kernel(who->comm, sizeof(who->comm), &task->comm);
-}
-
-static __always_inline bool is_target(u64 id)
-{
-	return bpf_map_lookup_elem(&targets, &id) != 0;
-}
-
-static __noinline bool in_target_cgroup(struct task_struct *task)
-{
-	struct cgroup_subsys_state *css = perf_cgroup(task);
-
-	for (int depth = 0; css && depth < MAX_CGROUP_DEPTH; depth++) {
-		if (is_target(cgroup_id(css)))
-			return true;
-		css = BPF_CORE_READ(css, parent);
-	}
-	return false;
-}
-
-static __always_inline bool is_wanted(struct task_struct *task)
-{
-	switch (follow) {
-	case FOLLOW_PROCESSES:
-		return is_target(visible_id(BPF_CORE_READ(task, group_leader)));
-	case FOLLOW_THREADS:
-		return is_target(visible_id(task));
-	case FOLLOW_CGROUPS:
-		return in_target_cgroup(task);
-	default:
-		return follow == FOLLOW_ALL;
-	}
-}
-
-// Random, so that no rhythm of the program can keep step with the samples.
-static __always_inline u64 random_gap(void)
-{
-	return threshold / 2 + (threshold >> 8) * (bpf_get_prandom_u32() >> 16) / 256 + 1;
 }
 
 static __noinline void adopt(struct task_struct *task, u64 now, u32 state, u32 flags)
@@ -202,38 +136,11 @@ static __always_inline u64 elapse(struct thread *thread, u64 now)
 	return now - since;
 }
 
-static __always_inline bool is_own_sample(struct sampler *sampler, u64 length)
-{
-	return length >= threshold || sampler->seen < FIRST_WAITS;
-}
-
-// The time that this wait stands for as a sample, or 0. Short waits are laid end to end, and cut at
-// random points; a wait that holds a cut stands for all the time since the cut before.
-static __always_inline u64 weigh(struct sampler *sampler, u64 length, bool can_put_off)
-{
-	u64 period = 0, before = sampler->carry;
-
-	if (length == 0)
-		return 0;
-	if (is_own_sample(sampler, length)) {
-		sampler->seen += sampler->seen < FIRST_WAITS;
-		return length;
-	}
-	sampler->carry += length;
-	if (can_put_off && before < sampler->gap)
-		return 0;
-	for (int cut = 0; cut < 4 && sampler->carry >= sampler->gap; cut++) {
-		period += sampler->gap;
-		sampler->carry -= sampler->gap;
-		sampler->gap = random_gap();
-	}
-	return period;
-}
-
 static __always_inline void enqueue(struct thread *thread, struct task_struct *task)
 {
 	thread->state = RUNNABLE;
-	thread->queue = queue_of(task);
+	thread->queue = (u64)queue_of(task);
+	thread->queue_clock = queue_clock(task);
 	thread->throttled_before = throttled_time(task);
 	if (is_throttled(task))
 		thread->flags |= WAIT_QUOTA;
@@ -243,28 +150,38 @@ static __noinline void lose_wait(struct stack_message *message)
 {
 	struct thread *thread = bpf_map_lookup_elem(&threads, &message->task);
 
-	__sync_fetch_and_add(&losses.samples, 1);
 	if (thread) {
 		thread->sampler[BLOCKED].lost += message->period[BLOCKED];
 		thread->sampler[RUNNABLE].lost += message->period[RUNNABLE];
 	}
 }
 
-// Blames the task that is leaving, or the last long turn if that covered more of the wait.
+// Blames the task that is leaving, or the last long turn if that covered more of the wait. A thread
+// that has just been moved did its waiting on the CPU that it came from.
 static __always_inline void blame(struct stack_message *message, struct cpu *cpu,
-				  struct task_struct *prev)
+				  struct task_struct *prev, struct task_struct *left_behind)
 {
 	u64 queued = message->time - message->length[RUNNABLE];
 	u64 last_start = cpu->last_switch > queued ? cpu->last_switch : queued;
 	u64 long_start = cpu->long_turn_start > queued ? cpu->long_turn_start : queued;
+	struct task_struct *holder = left_behind ?: prev;
 
-	if ((s64)(cpu->long_turn_end - long_start) > (s64)(message->time - last_start)) {
+	if (!left_behind &&
+	    (s64)(cpu->long_turn_end - long_start) > (s64)(message->time - last_start)) {
 		message->holder = cpu->long_turn_holder;
 		message->holder_is_idle = false;
 	} else {
-		identify(prev, &message->holder);
-		message->holder_is_idle = prev->pid == 0;
+		identify(holder, &message->holder);
+		message->holder_is_idle = BPF_CORE_READ(holder, pid) == 0;
 	}
+}
+
+// When a woken thread gets the CPU at once, the scheduler does not read its clock again, and so
+// charges the thread from the wake-up on. Doing the same keeps running time equal to CPU time.
+static __always_inline bool is_dispatched(struct thread *thread, struct task_struct *task, u64 now)
+{
+	return thread->slept && now - thread->since < DISPATCH_NS && thread->queue_clock &&
+	       thread->queue_clock == queue_clock(task);
 }
 
 static __always_inline void switch_out(struct thread *thread, struct task_struct *task, u64 now,
@@ -277,12 +194,13 @@ static __always_inline void switch_out(struct thread *thread, struct task_struct
 		thread->unaccounted += elapse(thread, now);
 	thread->slept = 0;
 	thread->flags = 0;
+	thread->queue = 0;
 	if (!goes_to_sleep(preempted, task)) {
 		enqueue(thread, task);
 		return;
 	}
 	thread->state = BLOCKED;
-	if (BPF_CORE_READ_BITFIELD(task, in_iowait))
+	if (waits_for_io(task))
 		thread->flags = WAIT_IO;
 }
 
@@ -291,9 +209,11 @@ static __always_inline void switch_in(void *ctx, struct cpu *cpu, struct thread 
 {
 	u64 slept = thread->slept, queued = 0, blocked, runnable, cookie = thread->waker_cookie;
 	struct stack_message *message;
+	bool moved;
 
 	if (thread->state == RUNNABLE) {
-		queued = elapse(thread, now);
+		if (!is_dispatched(thread, task, now))
+			queued = elapse(thread, now);
 		thread->total[RUNNABLE] += queued;
 	} else if (thread->state == BLOCKED || thread->since == thread->start) {
 		slept = elapse(thread, now);
@@ -318,21 +238,22 @@ static __always_inline void switch_in(void *ctx, struct cpu *cpu, struct thread 
 	message->time = now;
 	message->task = (u64)task;
 	message->start = thread->start;
+	message->ran = thread->total[RUNNING];
 	message->length[BLOCKED] = slept;
 	message->length[RUNNABLE] = queued;
 	message->period[BLOCKED] = blocked;
 	message->period[RUNNABLE] = runnable;
 	message->cookie = cookie;
 	message->flags = thread->flags;
-	if (thread->queue == queue_of(task) &&
-	    throttled_time(task) - thread->throttled_before > queued / 2)
+	moved = thread->queue && thread->queue != (u64)queue_of(task);
+	if (!moved && thread->queue && throttled_time(task) - thread->throttled_before > queued / 2)
 		message->flags |= WAIT_QUOTA;
 	identify(task, &message->who);
 	// An exiting thread has lost its ids.
 	message->who.pid = thread->pid;
 	message->who.tid = thread->tid;
 	if (runnable)
-		blame(message, cpu, prev);
+		blame(message, cpu, prev, moved ? running_on(thread->queue) : 0);
 	message->has_registers = read_registers(task, message->registers);
 	cpu->resuming = (u64)task;
 	if (by_interrupt &&
@@ -475,6 +396,7 @@ int BPF_PROG(perfbee_waking, struct task_struct *task)
 	message->time = now;
 	message->cookie = ++cpu->cookies << 16 | message->cpu;
 	identify(current_task(), &message->who);
+	message->is_stranger = !followed(current_task());
 	message->has_registers = message->who.tid && read_registers(current_task(), message->registers);
 	thread->waker_cookie = message->cookie;
 	if (!send_with_stacks(ctx, message))
@@ -532,17 +454,16 @@ int BPF_PROG(perfbee_exit, struct task_struct *task)
 	return 0;
 }
 
-static __always_inline void learn_namespace(void)
+static __always_inline void adopt_existing(struct task_struct *task)
 {
-	struct task_struct *recorder = (void *)bpf_get_current_task();
-	struct pid *pid = BPF_CORE_READ(recorder, thread_pid);
-	struct upid *number;
+	u32 flags = WAIT_CUT | (waits_for_io(task) ? WAIT_IO : 0);
+	struct thread *thread;
 
-	namespace_level = BPF_CORE_READ(pid, level);
-	number = number_at(pid, namespace_level);
-	namespace = (u64)BPF_CORE_READ(number, ns);
-	barrier();
-	started = true;
+	adopt(task, bpf_ktime_get_ns(), state_of(task), flags);
+	// A switch while it was being added went unseen.
+	thread = followed(task);
+	if (thread && thread->since == thread->start)
+		thread->state = state_of(task);
 }
 
 // The kernel runs this twice for a task whose output does not fit, so it must be repeatable.
@@ -559,18 +480,15 @@ int perfbee_tasks(struct bpf_iter__task *ctx)
 		learn_namespace();
 	thread = followed(task);
 	if (!thread) {
-		u32 state = task->on_cpu ? RUNNING : task_state(task) ? BLOCKED : RUNNABLE;
-
-		if ((pass == PASS_ADOPT || (pass == PASS_TOTALS && follow == FOLLOW_CGROUPS)) &&
-		    is_wanted(task))
-			adopt(task, bpf_ktime_get_ns(), state, WAIT_CUT);
+		if ((pass == PASS_ADOPT || follow == FOLLOW_CGROUPS) && is_wanted(task))
+			adopt_existing(task);
 		return 0;
 	}
 	if (pass == PASS_ADOPT)
 		return 0;
 	describe(&totals_draft, task, thread);
 	bpf_seq_write(ctx->meta->seq, &totals_draft, sizeof(totals_draft));
-	if (pass != PASS_LAST || totals_draft.thread.state == RUNNING)
+	if (pass != PASS_STACKS || totals_draft.thread.state == RUNNING)
 		return 0;
 	bytes = bpf_get_task_stack(task, parked_draft.frames, FRAME_BYTES, 0);
 	parked_draft.kernel_bytes = bytes < 0 ? 0 : bytes;

@@ -7,7 +7,9 @@
 #define PF_EXITING 0x4
 #define PF_KTHREAD 0x200000
 
-enum cgroup_subsys_id { cpu_cgrp_id, perf_event_cgrp_id };
+// These index arrays.
+enum thread_state { BLOCKED, RUNNABLE, RUNNING };
+
 enum bpf_func_id { BPF_FUNC_task_pt_regs = 175 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -22,18 +24,23 @@ struct pid {
 struct kernfs_node {
 	u64 id;
 };
-struct cgroup {
-	struct kernfs_node *kn;
-};
 struct cgroup_subsys_state {
 	struct cgroup *cgroup;
 	struct cgroup_subsys_state *parent;
 };
+struct cgroup {
+	struct cgroup_subsys_state self;
+	struct kernfs_node *kn;
+};
 struct css_set {
-	struct cgroup_subsys_state *subsys[1];
 	struct cgroup *dfl_cgrp;
 };
+struct rq {
+	struct task_struct *curr;
+	u64 clock;
+};
 struct cfs_rq {
+	struct rq *rq;
 	int throttle_count;
 	u64 throttled_clock_pelt_time;
 	u64 throttled_clock_task_time;
@@ -46,7 +53,8 @@ struct task_struct {
 	long state;
 	void *stack;
 	unsigned int flags;
-	int on_cpu;
+	// Unsigned, so that libbpf can narrow the read where the field is one byte.
+	unsigned int on_cpu;
 	struct sched_entity se;
 	unsigned in_iowait : 1;
 	int pid;
@@ -81,19 +89,22 @@ static __always_inline bool goes_to_sleep(bool preempted, struct task_struct *ta
 	return !preempted && task_state(task) != 0;
 }
 
-// The cgroup that perf's samples and -G mean: that of the perf_event controller.
-static __always_inline struct cgroup_subsys_state *perf_cgroup(struct task_struct *task)
+static __always_inline enum thread_state state_of(struct task_struct *task)
 {
-	struct cgroup_subsys_state *css = 0;
-	struct css_set *set;
-	u64 index;
+	return task->on_cpu ? RUNNING : task_state(task) ? BLOCKED : RUNNABLE;
+}
 
-	if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, perf_event_cgrp_id))
-		return 0;
-	index = bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id);
-	set = BPF_CORE_READ(task, cgroups);
-	bpf_probe_read_kernel(&css, sizeof(css), (void *)&set->subsys + index * sizeof(css));
-	return css;
+static __always_inline bool waits_for_io(struct task_struct *task)
+{
+	return BPF_CORE_READ_BITFIELD(task, in_iowait);
+}
+
+// The task's place in the cgroup v2 tree.
+static __always_inline struct cgroup_subsys_state *css_of(struct task_struct *task)
+{
+	struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
+
+	return &cgroup->self;
 }
 
 static __always_inline u64 cgroup_id(struct cgroup_subsys_state *css)
@@ -119,9 +130,22 @@ static __always_inline u64 throttled_time(struct task_struct *task)
 	return 0;
 }
 
-static __always_inline u64 queue_of(struct task_struct *task)
+// These give 0 on a kernel without group scheduling.
+static __always_inline struct rq *queue_of(struct task_struct *task)
 {
-	if (!bpf_core_field_exists(task->se.cfs_rq))
+	if (!bpf_core_field_exists(task->se.cfs_rq->rq))
 		return 0;
-	return (u64)task->se.cfs_rq;
+	return task->se.cfs_rq->rq;
+}
+
+static __always_inline u64 queue_clock(struct task_struct *task)
+{
+	if (!bpf_core_field_exists(task->se.cfs_rq->rq))
+		return 0;
+	return task->se.cfs_rq->rq->clock;
+}
+
+static __always_inline struct task_struct *running_on(u64 queue)
+{
+	return BPF_CORE_READ((struct rq *)queue, curr);
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // What offcpu.bpf.c keeps and sends. The Rust side is generated from these.
 #pragma once
-#include "base.h"
+#include "offcpu_kernel.h"
 
 #define MAX_FRAMES 127
 #define FRAME_BYTES (MAX_FRAMES * 8)
@@ -16,13 +16,8 @@
 #define IP_INDEX 16
 #endif
 
-// These index the arrays below.
-enum thread_state { BLOCKED, RUNNABLE, RUNNING };
-
-enum follow { FOLLOW_NOTHING, FOLLOW_COMMAND, FOLLOW_PROCESSES, FOLLOW_THREADS, FOLLOW_ALL, FOLLOW_CGROUPS };
-
 // What one run of the task iterator does.
-enum pass { PASS_ADOPT, PASS_TOTALS, PASS_LAST };
+enum pass { PASS_ADOPT, PASS_TOTALS, PASS_STACKS };
 
 enum message_kind { MESSAGE_WAIT, MESSAGE_WAKER, MESSAGE_TOTALS };
 
@@ -50,7 +45,9 @@ struct thread {
 	// The length of the sleep that this wait for a CPU follows.
 	u64 slept;
 	u64 waker_cookie;
+	// The run queue that it waits in, and that queue's clock and throttled time when it came.
 	u64 queue;
+	u64 queue_clock;
 	u64 throttled_before;
 	struct sampler sampler[2];
 	u32 pid;
@@ -74,12 +71,16 @@ struct stack_message {
 	// With `start`, names the thread whatever becomes of its id.
 	u64 task;
 	u64 start;
+	// The thread's running time so far, which tells its waits apart.
+	u64 ran;
 	u64 length[2];
 	u64 period[2];
 	u64 cookie;
 	struct identity who;
 	struct identity holder;
-	u32 holder_is_idle;
+	u16 holder_is_idle;
+	// The waker is not among the followed threads.
+	u16 is_stranger;
 	u32 flags;
 	u32 kernel_bytes;
 	u32 user_bytes;
@@ -97,7 +98,7 @@ struct totals_message {
 	struct identity who;
 };
 
-// From the last pass, for a thread that is off the CPU: follows its totals.
+// From PASS_STACKS, for a thread that is off the CPU: follows its totals.
 struct parked_stack {
 	u32 kernel_bytes;
 	u32 has_registers;
@@ -108,7 +109,6 @@ struct parked_stack {
 struct losses {
 	// Threads that found the table full.
 	u64 unfollowed_threads;
-	u64 samples;
 	u64 wakers;
 	// Threads whose last totals found the ring full, and the time that no sample of theirs holds.
 	u64 departures;

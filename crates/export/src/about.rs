@@ -67,7 +67,7 @@ pub fn container(recording: &Recording, cgroup: u64) -> Container {
     recording.cgroup(cgroup).map(|path| Container::of(path)).unwrap_or_default()
 }
 
-fn duration(nanoseconds: u64) -> String {
+pub fn duration(nanoseconds: u64) -> String {
     let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
     match units.into_iter().find(|&(scale, _)| nanoseconds as f64 >= scale) {
         Some((scale, unit)) => format!("{:.2} {unit}", nanoseconds as f64 / scale),

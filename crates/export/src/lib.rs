@@ -12,7 +12,7 @@ pub mod pprof;
 pub mod svg;
 mod tree;
 
-pub use about::total;
+pub use about::{duration, total};
 
 /// Which frames a stack is made of.
 #[derive(Debug, Clone, Copy, Default)]

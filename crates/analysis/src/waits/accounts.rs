@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::threads::Tally;
 use super::view::cpu_events;
-use super::{Kind, Lengths, ThreadTotals};
+use super::{Kind, Lengths, ThreadTotals, View};
 use crate::location::slot;
 use crate::{Profile, Recording, Row, Sample, StackId, ThreadId};
 
@@ -43,7 +43,8 @@ pub struct Accounts {
     pub threads: Vec<ThreadTotals>,
     /// By thread.
     pub(super) tallies: Vec<Tally>,
-    cpu_events: Option<Vec<usize>>,
+    /// Whether the recording has every switch, and its events for the CPU. Found at the first sample.
+    running: Option<(bool, Vec<usize>)>,
     lengths: FxHashMap<Site, Lengths>,
     causes: Vec<Cause>,
     cause_numbers: FxHashMap<Cause, u32>,
@@ -112,7 +113,7 @@ pub(crate) fn admit(
             None
         }
         None => {
-            if recording.waits.threshold.is_some() {
+            if !matches!(profile.waits.running, Some((false, _))) {
                 tally_running(profile, recording, sample);
             }
             profile.filter.covers(sample).then_some((Wait::default(), sample.period))
@@ -144,7 +145,8 @@ fn admit_wait(
 
 fn tally_running(profile: &mut Profile, recording: &Recording, sample: &Sample<'_>) {
     let Profile { filter, waits: accounts, .. } = profile;
-    let events = accounts.cpu_events.get_or_insert_with(|| cpu_events(recording.events()));
+    let find = || (View::default_for(recording).is_some(), cpu_events(recording.events()));
+    let (_, events) = accounts.running.get_or_insert_with(find);
     let tally = slot(&mut accounts.tallies, sample.thread.index());
     tally.see(sample.time);
     if events.contains(&sample.event) && filter.times.contains(sample.time) {

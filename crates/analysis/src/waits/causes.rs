@@ -5,7 +5,7 @@ use perfdata::sample::ABSENT;
 
 use super::Kind;
 use super::accounts::Cause;
-use crate::{CodeKind, Context, Profile, Recording, Row, UNKNOWN};
+use crate::{CodeKind, Context, Frame, Profile, Recording, Row, UNKNOWN};
 
 /// For a row that the key is not about.
 const NONE: &str = "-";
@@ -84,16 +84,47 @@ fn is_system_call_entry(name: &str) -> bool {
     entries.iter().any(|entry| name.starts_with(entry))
 }
 
-/// The thread that held the CPU, and its cgroup.
-pub fn preemptor(recording: &Recording, profile: &Profile, row: &Row) -> String {
+/// The thread that held the CPU, and its cgroup if it was a thread.
+pub fn preemptor(recording: &Recording, profile: &Profile, row: &Row) -> (String, Option<String>) {
     if kind(recording, row) == Some(Kind::Runnable) && row.wait.has(wait_flag::QUOTA) {
-        return "[CPU quota]".into();
+        return ("[CPU quota]".into(), None);
     }
     match cause(recording, profile, row, Kind::Runnable) {
         Ok(cause) => {
             let cgroup = recording.cgroup(cause.cgroup).map_or(UNKNOWN, |path| path);
-            format!("{} in {cgroup}", thread_name(recording, cause))
+            (thread_name(recording, cause), Some(cgroup.into()))
         }
-        Err(name) => name,
+        Err(name) => (name, None),
     }
+}
+
+/// The innermost function of the program itself, with its line if that is known.
+pub fn site(recording: &mut Recording, profile: &Profile, row: &Row) -> String {
+    const SYSTEM_LIBRARIES: [&str; 8] =
+        ["libc.", "libc-", "libpthread", "librt", "libstdc++", "libc++", "ld-", "[vdso"];
+    const RUNTIMES: [&str; 7] =
+        ["std::", "<std::", "core::", "__gthread", "runtime.", "syscall.", "internal/"];
+    let stack = profile.stack(row.stack);
+    let mut first_user = None;
+    for &at in stack {
+        let module = &recording.location(at).module;
+        if module.kind != CodeKind::User {
+            continue;
+        }
+        first_user.get_or_insert(at);
+        if SYSTEM_LIBRARIES.iter().any(|name| module.name.starts_with(name)) {
+            continue;
+        }
+        let is_own = |frame: &&Frame| !RUNTIMES.iter().any(|name| frame.name().starts_with(name));
+        if let Some(frame) = recording.frames(at).iter().find(is_own) {
+            return match (frame.source_line(), &frame.symbol) {
+                (Some(line), _) => format!("{} {line}", frame.name()),
+                (None, Some(name)) => name.to_string(),
+                (None, None) => {
+                    format!("{}[{:x}]", frame.module.name, recording.location(at).offset)
+                }
+            };
+        }
+    }
+    recording.function(first_user.unwrap_or(stack[0])).name().to_owned()
 }

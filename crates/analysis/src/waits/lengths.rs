@@ -10,6 +10,7 @@ pub struct Lengths {
     /// The estimated number of waits, by the lowest length in each bucket.
     buckets: BTreeMap<u64, f64>,
     max: u64,
+    time: u64,
 }
 
 fn dropped_bits(length: u64) -> u32 {
@@ -22,6 +23,7 @@ impl Lengths {
         let bits = dropped_bits(length);
         *self.buckets.entry(length >> bits << bits).or_default() += period as f64 / length as f64;
         self.max = self.max.max(length);
+        self.time = self.time.saturating_add(period);
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -29,6 +31,7 @@ impl Lengths {
             *self.buckets.entry(bucket).or_default() += count;
         }
         self.max = self.max.max(other.max);
+        self.time = self.time.saturating_add(other.time);
     }
 
     /// Exact for waits at or above the threshold, and an estimate for shorter ones.
@@ -43,7 +46,14 @@ impl Lengths {
             left -= *count;
             left <= 0.0
         });
-        found.map_or(self.max, |(&low, _)| (low + (1 << dropped_bits(low)) / 2).min(self.max))
+        found.map_or(self.max, |(&low, _)| {
+            low.saturating_add((1 << dropped_bits(low)) / 2).min(self.max)
+        })
+    }
+
+    /// Of all the waits together.
+    pub fn time(&self) -> u64 {
+        self.time
     }
 
     pub fn max(&self) -> u64 {

@@ -89,7 +89,7 @@ pub(super) struct Life {
 /// The threads that were followed in the chosen time, by [`Thread::life`].
 pub(super) fn lives(recording: &mut Recording, profile: &Profile) -> BTreeMap<u64, Life> {
     let mut tallies: FxHashMap<u64, Tally> = FxHashMap::default();
-    let mut by_tid: FxHashMap<u32, Vec<(ThreadId, (u64, u64))>> = FxHashMap::default();
+    let mut by_tid: FxHashMap<u32, Vec<_>> = FxHashMap::default();
     for (index, tally) in profile.waits.tallies.iter().enumerate() {
         let id = ThreadId(index as u32);
         if let Some(seen) = tally.seen {

@@ -46,6 +46,14 @@ impl StackMessage {
         self.kind == types::message_kind::MESSAGE_WAKER.0
     }
 
+    /// Takes off the part of the wait that has been written already.
+    pub fn leave_out(&mut self, written: [u64; 2]) {
+        for state in [BLOCKED, RUNNABLE] {
+            self.length[state] = self.length[state].saturating_sub(written[state]);
+            self.period[state] = self.period[state].saturating_sub(written[state]);
+        }
+    }
+
     /// `tail` is what follows the message.
     pub fn stacks<'a>(&'a self, mut tail: &'a [u8]) -> Stacks<'a> {
         let mut next = |bytes: u32| tail.split_off(..bytes as usize).unwrap_or_default();

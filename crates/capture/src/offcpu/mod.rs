@@ -1,12 +1,15 @@
 //! Time that threads spend off the CPU.
 
+mod cgroups;
 mod doorbells;
+mod follower;
 mod ledger;
 mod messages;
 mod parked;
 mod programs;
 mod samples;
 mod source;
+mod tasks;
 
 #[allow(clippy::undocumented_unsafe_blocks)]
 mod skeleton {
@@ -15,10 +18,11 @@ mod skeleton {
 
 use std::time::Duration;
 
+pub use cgroups::{Accrued, CgroupWaited, CgroupWaits, LATENCY_BOUNDS};
 pub use source::OffCpu;
 
 use crate::probe::{Cause, Finding};
-use crate::record::CallGraph;
+use crate::record::Options;
 
 /// How a program gets to run in a thread that has just resumed, to take its stacks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,7 +62,7 @@ impl Default for Settings {
 pub fn probe() -> Vec<Finding> {
     const FEATURE: &str = "off-cpu";
     let settings = Settings { wakers: true, ..Settings::default() };
-    let attached = programs::Programs::load(&settings, CallGraph::FramePointers, true)
+    let attached = programs::Programs::load(&settings, &Options::default())
         .and_then(|mut programs| programs.attach());
     vec![match attached {
         Err(error) => Finding::unavailable(FEATURE, Cause { detail: error.cause, fix: error.fix }),

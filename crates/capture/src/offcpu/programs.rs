@@ -1,30 +1,25 @@
 //! Loading and driving `offcpu.bpf.c`.
 
-use std::io::Read;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::{fs, io, ptr};
+use std::{io, ptr};
 
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
-use libbpf_rs::{Iter, MapCore, MapFlags, RingBuffer, RingBufferBuilder};
+use libbpf_rs::{MapCore, MapFlags, RingBuffer, RingBufferBuilder};
 use rustix::event::{Timespec, epoll};
 
 use super::doorbells::{self, Doorbell};
-use super::messages::{Plain, StackMessage, Thread};
-pub use super::skeleton::types::pass as Pass;
-use super::skeleton::types::{follow, losses};
+use super::messages::{ParkedStack, Plain, RUNNING, StackMessage, Thread, Totals};
+use super::skeleton::types::{losses, pass as Pass};
 use super::skeleton::{OffcpuSkel, OffcpuSkelBuilder};
-use super::{Method, Settings};
+use super::{Method, Settings, tasks};
 use crate::bpf::{Error, load};
-use crate::record::CallGraph;
+use crate::record::{CallGraph, Options};
 use crate::target::Scope;
 
 const PAGE: u32 = 4096;
 const FRAME_BYTES: u32 = 127 * 8;
-/// Room for threads beyond those that the machine has at the start.
-const SPARE_THREADS: u32 = 32_768;
 
 pub struct Programs {
     skeleton: OffcpuSkel<'static>,
@@ -36,6 +31,7 @@ pub struct Programs {
     method: Method,
     doorbells: Vec<Doorbell>,
     failed_interrupts: u64,
+    taken: losses,
 }
 
 /// How much of the user stack a sample may hold.
@@ -46,13 +42,9 @@ pub fn stack_limit(call_graph: CallGraph) -> u32 {
     }
 }
 
-fn threads_on_machine() -> u32 {
-    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    load.split([' ', '/']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0)
-}
-
 impl Programs {
-    pub fn load(settings: &Settings, call_graph: CallGraph, inherit: bool) -> Result<Self, Error> {
+    pub fn load(settings: &Settings, options: &Options) -> Result<Self, Error> {
+        let Options { call_graph, inherit, .. } = *options;
         load::prepare()?;
         let method = settings.method.unwrap_or_else(Method::best);
         if method == Method::Tracepoint && Method::best() != method {
@@ -62,7 +54,7 @@ impl Programs {
         let cpus = crate::cpus::possible()?.last().map_or(1, |last| last + 1);
         let dwarf = matches!(call_graph, CallGraph::Dwarf { .. });
         let stack_limit = stack_limit(call_graph);
-        let ring_megabytes = (cpus / 2).next_power_of_two().clamp(8, 32) << u32::from(dwarf);
+        let ring_megabytes = (cpus / 2).next_power_of_two().clamp(16, 32) << u32::from(dwarf);
         let ring_bytes = ring_megabytes << 20;
 
         // The skeleton borrows a place for one pointer.
@@ -83,7 +75,7 @@ impl Programs {
         open.maps.drafts.set_max_entries(2 * cpus)?;
         open.maps.doorbells.set_max_entries(cpus)?;
         open.maps.ring.set_max_entries(ring_bytes)?;
-        open.maps.threads.set_max_entries(threads_on_machine() + SPARE_THREADS)?;
+        open.maps.threads.set_max_entries(tasks::table_size())?;
         open.progs.perfbee_resume.set_autoload(method == Method::Tracepoint);
         open.progs.perfbee_irq.set_autoload(method == Method::Interrupt);
         open.progs.perfbee_waking.set_autoload(settings.wakers);
@@ -105,7 +97,16 @@ impl Programs {
         epoll::add(&filling, &skeleton.maps.ring, epoll::EventData::new_u64(0), on_wake_up)
             .map_err(io::Error::from)?;
         let doorbells = Vec::new();
-        Ok(Self { skeleton, ring, inbox, filling, method, doorbells, failed_interrupts: 0 })
+        Ok(Self {
+            skeleton,
+            ring,
+            inbox,
+            filling,
+            method,
+            doorbells,
+            failed_interrupts: 0,
+            taken: losses::default(),
+        })
     }
 
     pub fn attach(&mut self) -> Result<(), Error> {
@@ -121,48 +122,40 @@ impl Programs {
 
     /// Starts to follow the threads of `scope`.
     pub fn follow(&mut self, scope: &Scope) -> Result<(), Error> {
-        let widened = |ids: &[u32]| ids.iter().map(|&id| u64::from(id)).collect();
-        let (what, ids): (_, Vec<u64>) = match scope {
-            Scope::Command { pid } => (follow::FOLLOW_COMMAND, widened(&[*pid])),
-            Scope::Processes(pids) => (follow::FOLLOW_PROCESSES, widened(pids)),
-            Scope::Threads(tids) => (follow::FOLLOW_THREADS, widened(tids)),
-            Scope::Machine { cpus: Some(_), .. } => {
-                let cause = "a blocked thread is on no CPU, so -C cannot select it";
-                return Err(Error::new(cause, Some("-a in place of -C")));
-            }
-            Scope::Machine { cgroups, .. } => {
-                let named = cgroups.iter().filter(|path| !path.as_os_str().is_empty());
-                let ids = named.map(|path| fs::metadata(path).map(|folder| folder.ino()));
-                let ids = ids.collect::<io::Result<Vec<_>>>()?;
-                (if ids.is_empty() { follow::FOLLOW_ALL } else { follow::FOLLOW_CGROUPS }, ids)
-            }
-        };
-        for id in ids {
-            self.skeleton.maps.targets.update(&id.to_ne_bytes(), &[1], MapFlags::ANY)?;
-        }
-        if let Some(globals) = self.skeleton.maps.bss_data.as_deref_mut() {
-            globals.follow = what;
-        }
+        let (follow, ids) = tasks::targets(scope)?;
+        tasks::set_targets(&self.skeleton.maps.targets, &ids)?;
+        self.skeleton.maps.bss_data.iter_mut().for_each(|globals| globals.follow = follow);
         self.attach()?;
-        self.visit_tasks(Pass::PASS_ADOPT).map(drop)
+        self.visit_tasks(Pass::PASS_ADOPT)?;
+        self.set_pass(Pass::PASS_TOTALS);
+        Ok(())
     }
 
-    /// Runs the iterator over every task, and returns what it wrote.
-    pub fn visit_tasks(&mut self, pass: Pass) -> Result<Vec<u8>, Error> {
-        if let Some(globals) = self.skeleton.maps.bss_data.as_deref_mut() {
-            globals.pass = pass;
-        }
-        let mut output = Vec::new();
-        if let Some(link) = &self.skeleton.links.perfbee_tasks {
-            let mut tasks = Iter::new(link)?;
-            // The kernel pauses a long silent run with EAGAIN.
-            while let Err(error) = tasks.read_to_end(&mut output) {
-                if error.kind() != io::ErrorKind::WouldBlock {
-                    return Err(error.into());
-                }
-            }
-        }
-        Ok(output)
+    fn set_pass(&mut self, pass: Pass) {
+        self.skeleton.maps.bss_data.iter_mut().for_each(|globals| globals.pass = pass);
+    }
+
+    fn visit_tasks(&mut self, pass: Pass) -> Result<Vec<u8>, Error> {
+        self.set_pass(pass);
+        tasks::visit(self.skeleton.links.perfbee_tasks.as_ref())
+    }
+
+    pub fn threads(&mut self) -> Result<Vec<Totals>, Error> {
+        let output = self.visit_tasks(Pass::PASS_TOTALS)?;
+        let mut rest = output.as_slice();
+        Ok(std::iter::from_fn(|| Totals::take(&mut rest)).collect())
+    }
+
+    /// Only a thread that is waiting has a stack.
+    pub fn threads_with_stacks(&mut self) -> Result<Vec<(Totals, Option<ParkedStack>)>, Error> {
+        let output = self.visit_tasks(Pass::PASS_STACKS)?;
+        let mut rest = output.as_slice();
+        let threads = std::iter::from_fn(|| {
+            let totals = Totals::take(&mut rest)?;
+            let is_waiting = totals.thread.state as usize != RUNNING;
+            Some((totals, if is_waiting { ParkedStack::take(&mut rest) } else { None }))
+        });
+        Ok(threads.collect())
     }
 
     pub fn thread(&self, task: u64) -> Option<Thread> {
@@ -198,6 +191,19 @@ impl Programs {
         let globals = self.skeleton.maps.bss_data.as_deref();
         // SAFETY: it is a reference, read as volatile because the kernel writes there too.
         globals.map(|globals| unsafe { ptr::read_volatile(&globals.losses) }).unwrap_or_default()
+    }
+
+    /// The lost wakers and departures since the last call.
+    pub fn take_losses(&mut self) -> losses {
+        let now = self.losses();
+        let before = std::mem::replace(&mut self.taken, now);
+        losses {
+            wakers: now.wakers - before.wakers,
+            departures: now.departures - before.departures,
+            departed_time: [0, 1]
+                .map(|state| now.departed_time[state] - before.departed_time[state]),
+            ..now
+        }
     }
 
     pub fn wake_fd(&self) -> BorrowedFd<'_> {

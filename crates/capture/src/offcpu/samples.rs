@@ -39,7 +39,7 @@ pub struct Wait<'a> {
 }
 
 pub struct Samples {
-    pub events: Vec<Event>,
+    events: Vec<Event>,
     /// The names that were last written for wakers and preemptors, which may be any thread.
     names: FxHashMap<u32, (u32, [u8; 16])>,
     cgroups: FxHashSet<u64>,
@@ -52,39 +52,41 @@ fn bytes_of(words: impl IntoIterator<Item = u64>) -> impl Iterator<Item = u8> {
     words.into_iter().flat_map(u64::to_le_bytes)
 }
 
+pub fn events(options: &Options, wakers: bool) -> Vec<Event> {
+    let common = field::IDENTIFIER | field::IP | field::TID | field::TIME | field::CPU;
+    let plain = Attr {
+        kind: kind::SOFTWARE,
+        config: software::DUMMY,
+        sample_period: 1,
+        sample_type: common | field::ADDR | field::PERIOD | field::CALLCHAIN,
+        flags: flag::SAMPLE_ID_ALL | flag::USE_CLOCKID,
+        clockid: options.clockid,
+        ..Attr::default()
+    };
+    let mut stacked = Attr { sample_stack_user: stack_limit(options.call_graph), ..plain };
+    stacked.sample_type |= field::STACK_USER | field::WEIGHT;
+    if matches!(options.call_graph, CallGraph::Dwarf { .. }) {
+        stacked.sample_type |= field::REGS_USER;
+        stacked.sample_regs_user = register::SAMPLED;
+    }
+    if options.all_cgroups {
+        stacked.sample_type |= field::CGROUP;
+    }
+    let preemptor = Attr { sample_type: plain.sample_type | field::CGROUP, ..plain };
+    let events = [
+        (BLOCKED_EVENT, stacked),
+        (RUNNABLE_EVENT, stacked),
+        (PREEMPTOR_EVENT, preemptor),
+        (WAKER_EVENT, stacked),
+    ];
+    let events = events.into_iter().take(WAKER + usize::from(wakers)).zip(FIRST_ID..);
+    events.map(|((name, attr), id)| Event { name: name.into(), attr, ids: vec![id] }).collect()
+}
+
 impl Samples {
     pub fn new(options: &Options, wakers: bool) -> Self {
-        let common = field::IDENTIFIER | field::IP | field::TID | field::TIME | field::CPU;
-        let plain = Attr {
-            kind: kind::SOFTWARE,
-            config: software::DUMMY,
-            sample_period: 1,
-            sample_type: common | field::ADDR | field::PERIOD | field::CALLCHAIN,
-            flags: flag::SAMPLE_ID_ALL | flag::USE_CLOCKID,
-            clockid: options.clockid,
-            ..Attr::default()
-        };
-        let mut stacked = Attr { sample_stack_user: stack_limit(options.call_graph), ..plain };
-        stacked.sample_type |= field::STACK_USER | field::WEIGHT;
-        if matches!(options.call_graph, CallGraph::Dwarf { .. }) {
-            stacked.sample_type |= field::REGS_USER;
-            stacked.sample_regs_user = register::SAMPLED;
-        }
-        if options.all_cgroups {
-            stacked.sample_type |= field::CGROUP;
-        }
-        let preemptor = Attr { sample_type: plain.sample_type | field::CGROUP, ..plain };
-        let events = [
-            (BLOCKED_EVENT, stacked),
-            (RUNNABLE_EVENT, stacked),
-            (PREEMPTOR_EVENT, preemptor),
-            (WAKER_EVENT, stacked),
-        ];
-        let events = events.into_iter().take(WAKER + usize::from(wakers)).zip(FIRST_ID..);
         Self {
-            events: events
-                .map(|((name, attr), id)| Event { name: name.into(), attr, ids: vec![id] })
-                .collect(),
+            events: events(options, wakers),
             names: FxHashMap::default(),
             cgroups: FxHashSet::default(),
             unnamed_cgroups: Vec::new(),
@@ -93,16 +95,19 @@ impl Samples {
         }
     }
 
+    pub fn waker(&mut self, message: &StackMessage, tail: &[u8], out: &mut RecordBuf) {
+        let StackMessage { who, time, cpu, cookie, .. } = *message;
+        let at = self.introduce(&who, SampleId { time, cpu, ..SampleId::default() }, out);
+        let (addr, cgroup) = (cookie << COOKIE_SHIFT, who.cgroup);
+        let sample = Sample { addr, period: 1, cgroup, ..located(at) };
+        self.write(WAKER, sample, message.stacks(tail), out);
+    }
+
     pub fn message(&mut self, message: &StackMessage, tail: &[u8], out: &mut RecordBuf) {
         let StackMessage { who, time, cpu, .. } = *message;
         let at = SampleId { pid: who.pid, tid: who.tid, time, cpu };
         let (cgroup, stacks, flags) = (who.cgroup, message.stacks(tail), u64::from(message.flags));
         let cookie = message.cookie << COOKIE_SHIFT;
-        if message.is_waker() {
-            let at = self.introduce(&who, at, out);
-            let sample = Sample { addr: cookie, period: 1, cgroup, ..located(at) };
-            return self.write(WAKER, sample, stacks, out);
-        }
         // In this order, a reader knows when the sleep ended.
         for state in [RUNNABLE, BLOCKED] {
             let (period, length) = (message.period[state], message.length[state]);

@@ -92,7 +92,11 @@ impl Recorder {
                 events: all,
                 tally: Tally::default(),
             },
-            sink: Sink { records: empty.clone(), kernel_addresses: Vec::new() },
+            sink: Sink {
+                records: empty.clone(),
+                kernel_addresses: Vec::new(),
+                other_processes: Vec::new(),
+            },
             names: empty.clone(),
             records: empty,
             ring_copy: Vec::new(),
@@ -310,6 +314,9 @@ impl Recorder {
     /// Writes all that has been gathered. Returns whether everything in it has its name by now.
     fn write(&mut self, wait_for_names: bool) -> Result<bool, Error> {
         self.inspector.source_records(self.sink.records.as_bytes());
+        for pid in self.sink.other_processes.drain(..) {
+            existing::process(pid, &mut self.inspector.binaries, &mut self.names);
+        }
         self.sink.kernel_addresses.drain(..).for_each(|at| self.inspector.kernel.need(at));
         for notice in Notice::all_in(self.sink.records.as_bytes()) {
             self.remember(notice);

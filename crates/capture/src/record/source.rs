@@ -14,6 +14,8 @@ pub struct Sink {
     pub records: RecordBuf,
     /// Kernel addresses that need a name although no sample may have them, such as call targets.
     pub kernel_addresses: Vec<u64>,
+    /// Processes outside the target whose mappings are needed, since samples have their stacks.
+    pub other_processes: Vec<u32>,
 }
 
 /// The recorder calls `start`, then `drain` in every round, then `finish`, all on one thread.

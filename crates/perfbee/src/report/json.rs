@@ -6,7 +6,7 @@ use analysis::{Notice, Recording};
 use serde_json::{Map, Value, json};
 
 use super::table::{Entry, Layout, Section};
-use super::{Args, header};
+use super::{Args, header, wall};
 use crate::output::write_json;
 
 pub fn write(
@@ -21,6 +21,9 @@ pub fn write(
         let rows: Value = section.entries.iter().map(|entry| row(layout, section, entry)).collect();
         let (samples, period) = (section.total.samples, section.total.period);
         let mut event = json!({"event": section.name, "samples": samples, "period": period});
+        if section.view.is_some() {
+            event["threads"] = wall::threads_as_json(recording, &section.threads);
+        }
         event["rows"] = rows;
         event
     });
@@ -43,6 +46,7 @@ fn row(layout: &Layout, section: &Section, entry: &Entry) -> Value {
         row[format!("{prefix}period")] = json!(total.period);
         row[format!("{prefix}percent")] = json!(section.percent(*total));
     }
+    entry.waited.iter().for_each(|waited| waited.add_to_json(&mut row));
     if let Some(style) = &layout.graph {
         let stacks = style.stacks(section, entry).into_iter().map(|(frames, total)| {
             json!({"frames": frames, "samples": total.samples, "period": total.period})

@@ -6,6 +6,8 @@ use perfdata::attr::field;
 use perfdata::sample::ABSENT;
 use serde_json::{Value, json};
 
+use super::wall;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Key {
     Comm,
@@ -18,6 +20,12 @@ pub enum Key {
     Srcfile,
     Cgroup,
     Context,
+    State,
+    Reason,
+    Site,
+    Waker,
+    WakerStack,
+    Preemptor,
 }
 
 /// Each key's name and heading.
@@ -32,6 +40,12 @@ const KEYS: &[(Key, &str, &str)] = &[
     (Key::Srcfile, "srcfile", "Source File"),
     (Key::Cgroup, "cgroup", "Cgroup"),
     (Key::Context, "context", "Context"),
+    (Key::State, "state", "State"),
+    (Key::Reason, "reason", "Reason"),
+    (Key::Site, "site", "Site"),
+    (Key::Waker, "waker", "Waker"),
+    (Key::WakerStack, "waker-stack", "Waker's Stack"),
+    (Key::Preemptor, "preemptor", "Preemptor"),
 ];
 
 /// A key's value in one row. Rows merge when all their cells are equal.
@@ -121,6 +135,12 @@ impl Key {
             Self::Cpu => (field::CPU, "--sample-cpu or -a"),
             Self::Cgroup => (field::CGROUP, "--all-cgroups"),
             Self::Context => (field::CALLCHAIN, "-g"),
+            Self::State
+            | Self::Reason
+            | Self::Site
+            | Self::Waker
+            | Self::WakerStack
+            | Self::Preemptor => return wall::check(self, recording),
             _ => return Ok(()),
         };
         if !recording.events().iter().any(|event| event.attr.samples(needs)) {
@@ -153,6 +173,12 @@ impl Key {
             Self::Context => {
                 Cell::plain(self, Context::of(recording, profile.stack(row.stack)).name())
             }
+            Self::State
+            | Self::Reason
+            | Self::Site
+            | Self::Waker
+            | Self::WakerStack
+            | Self::Preemptor => wall::cell(self, recording, profile, row),
             Self::Dso | Self::Symbol | Self::Srcline | Self::Srcfile => Cell::plain(self, UNKNOWN),
         }
     }

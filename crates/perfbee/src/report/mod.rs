@@ -7,10 +7,12 @@ mod json;
 mod keys;
 mod table;
 mod text;
+mod wall;
 
 use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 
+use analysis::waits::{Kind, View};
 use analysis::{Profile, Recording, Replay};
 use anyhow::{Context, Result, bail};
 pub use header::write_header;
@@ -24,6 +26,7 @@ const EXAMPLE: &str = "\
 Example:
   perfbee report --stdio --no-children -g none
   perfbee report --sort srcline --no-children
+  perfbee report --view off-cpu --no-children -g none --sort comm,reason,site
   perfbee report --sort prog --json";
 
 /// Rows of a profile that are summed at a time, when nothing needs the whole of it.
@@ -99,6 +102,8 @@ pub struct Args {
     #[arg(short, long)]
     quiet: bool,
     #[command(flatten)]
+    view: input::view::Args,
+    #[command(flatten)]
     input: input::Args,
 }
 
@@ -131,7 +136,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         keys.iter().try_for_each(|key| key.check(&replay.recording))?;
         let layout = lay_out(&args, keys, graph, &replay.recording);
         profile.keeps_cpus = layout.keys.contains(&Key::Cpu);
-        let sections = sum(&layout, &mut replay, &mut profile)?;
+        let sections = sum(&layout, &args.view, &mut replay, &mut profile)?;
         let notices = replay.recording.notices();
         input::tell(&notices);
         match args.json {
@@ -143,7 +148,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn lay_out(args: &Args, keys: Vec<Key>, graph: Option<graph::Style>, of: &Recording) -> Layout {
+fn lay_out(args: &Args, mut keys: Vec<Key>, graph: Option<graph::Style>, of: &Recording) -> Layout {
+    let has_default_keys = args.sort.last().is_none_or(|list| list.starts_with('+'));
+    let mixes_states = matches!(args.view.view(of), Some(View::Wall | View::OffCpu));
+    if has_default_keys && mixes_states && !keys.contains(&Key::State) {
+        keys.insert(1, Key::State);
+    }
     let has_stacks = of.events().iter().any(|event| event.attr.samples(field::CALLCHAIN));
     Layout {
         keys,
@@ -157,35 +167,45 @@ fn lay_out(args: &Args, keys: Vec<Key>, graph: Option<graph::Style>, of: &Record
     }
 }
 
-/// Reads the recording, and makes one section for each event that has samples.
-fn sum(layout: &Layout, replay: &mut Replay, profile: &mut Profile) -> Result<Vec<Section>> {
+/// Reads the recording, and makes one section for the view, or for each event that has samples.
+fn sum(
+    layout: &Layout,
+    view: &input::view::Args,
+    replay: &mut Replay,
+    profile: &mut Profile,
+) -> Result<Vec<Section>> {
     let needs_stacks = layout.graph.is_some() || layout.keys.iter().any(|key| key.reads_stack());
     replay.set_leaves_only(!needs_stacks && !layout.children);
+    let has_waits = replay.recording.events().iter().any(Kind::is_wait);
+    let keeps_rows = needs_stacks || has_waits || view.view(&replay.recording).is_some();
+    view.prepare(profile);
+    // By event.
     let mut tables: Vec<Table> = Vec::new();
-    let mut add_rows = |recording: &mut Recording, profile: &Profile| {
-        tables.resize_with(recording.events().len(), Table::default);
-        for row in &profile.rows {
-            tables[usize::from(row.event)].add(layout, recording, profile, row);
-        }
-    };
     input::run(replay, |recording, sample| {
         profile.add(recording, sample);
-        if !needs_stacks && profile.rows.len() >= ROWS_AT_A_TIME {
-            add_rows(recording, profile);
+        if !keeps_rows && profile.rows.len() >= ROWS_AT_A_TIME {
+            tables.resize_with(recording.events().len(), Table::default);
+            for row in &profile.rows {
+                tables[usize::from(row.event)].add(layout, recording, profile, row);
+            }
             profile.forget_rows();
         }
     })?;
     let recording = &mut replay.recording;
-    add_rows(recording, profile);
-
-    let header = recording.header.clone();
     let mut sections = Vec::new();
-    for (index, (table, event)) in tables.into_iter().zip(&header.events).enumerate() {
-        let total = profile.total(index);
-        if total.samples > 0 {
-            let rows = profile.rows.iter().filter(|row| usize::from(row.event) == index);
-            sections.push(table.finish(layout, recording, profile, rows, &event.name, total));
+    for shown in view.apply(recording, profile)? {
+        if shown.total.samples == 0 && shown.total.period == 0 {
+            continue;
         }
+        let begun = shown.events.first().and_then(|&event| tables.get_mut(event));
+        let mut table = begun.map(std::mem::take).unwrap_or_default();
+        let rows = || profile.rows.iter().filter(|row| shown.has(row));
+        rows().for_each(|row| table.add(layout, recording, profile, row));
+        let section = table.finish(layout, recording, profile, rows(), &shown.name, shown.total);
+        let is_wait = |&event: &usize| Kind::is_wait(&recording.events()[event]);
+        let is_time = shown.view.is_some() || shown.events.iter().any(is_wait);
+        let threads = profile.waits.threads.clone();
+        sections.push(Section { view: shown.view, is_time, threads, ..section });
     }
     if sections.is_empty() {
         let text =

@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use analysis::waits::{ThreadTotals, View};
 use analysis::{CodeKind, Frame, LocationId, Profile, Recording, Row, ThreadId, Total, UNKNOWN};
 use rustc_hash::FxHashMap;
 
 use super::callers::{Callers, Path};
 use super::graph;
 use super::keys::{self, Cell, Key};
+use super::wall::Waited;
 
 /// What the report shows, once the recording's events are known.
 pub struct Layout {
@@ -30,6 +32,10 @@ pub struct Section {
     /// The costliest first.
     pub entries: Vec<Entry>,
     pub callers: Callers,
+    pub view: Option<View>,
+    /// Periods are shown as times.
+    pub is_time: bool,
+    pub threads: Vec<ThreadTotals>,
 }
 
 pub struct Entry {
@@ -40,6 +46,8 @@ pub struct Entry {
     pub whole: Total,
     /// Its stacks, if its call graph is shown.
     pub paths: Vec<Path>,
+    /// The waits that `whole` holds.
+    pub waited: Option<Box<Waited>>,
 }
 
 impl Section {
@@ -81,6 +89,7 @@ struct Sum {
     whole: Total,
     /// A recursive function counts once for each stack.
     last_visit: u64,
+    waited: Option<Box<Waited>>,
 }
 
 #[derive(Default)]
@@ -140,7 +149,11 @@ impl Table {
         row: &Row,
     ) {
         self.matched.add(row.samples, row.period);
+        let waits = Waited::of(recording, profile, row);
         self.visit(layout, recording, profile, row, |_, sum, frame| {
+            if let Some(waits) = waits {
+                sum.waited.get_or_insert_default().add(waits);
+            }
             sum.whole.add(row.samples, row.period);
             if frame.is_none() {
                 sum.own.add(row.samples, row.period);
@@ -253,7 +266,7 @@ impl Table {
         if recent.0 != group {
             let number = self.numbers.entry((group, place)).or_insert_with(|| {
                 let (own, whole) = Default::default();
-                self.sums.push(Sum { group, place, own, whole, last_visit: 0 });
+                self.sums.push(Sum { group, place, own, whole, last_visit: 0, waited: None });
                 self.sums.len() as u32 - 1
             });
             *recent = (group, *number);
@@ -299,7 +312,7 @@ impl Table {
                 (groups[sum.group as usize].iter(), places[sum.place as usize].iter());
             let cell = |key: &Key| if key.is_of_frame() { place.next() } else { group.next() };
             let cells = layout.keys.iter().filter_map(cell).cloned().collect();
-            Entry { cells, own: sum.own, whole: sum.whole, paths }
+            Entry { cells, own: sum.own, whole: sum.whole, paths, waited: sum.waited }
         };
         let mut entries: Vec<Entry> = shown.map(entry).collect();
         entries.sort_by(|a, b| {
@@ -308,7 +321,15 @@ impl Table {
                 (a.cells.iter().map(|cell| &cell.text), b.cells.iter().map(|cell| &cell.text));
             (cost(a), a.own.period).cmp(&(cost(b), b.own.period)).then_with(|| a_text.cmp(b_text))
         });
-        Section { name: name.to_owned(), total, entries, callers }
+        Section {
+            name: name.to_owned(),
+            total,
+            entries,
+            callers,
+            view: None,
+            is_time: false,
+            threads: Vec::new(),
+        }
     }
 }
 

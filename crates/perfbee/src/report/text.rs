@@ -3,10 +3,13 @@
 use std::io::{self, IsTerminal, Write};
 
 use analysis::text::printable;
+use analysis::waits::{Lengths, View};
 use analysis::{Notice, Recording};
+use export::duration;
 
-use super::Args;
+use super::keys::Key;
 use super::table::{Entry, Layout, Section};
+use super::{Args, wall};
 
 /// One long name must not push every other row's columns off the screen.
 const WIDEST_PADDING: usize = 100;
@@ -56,7 +59,14 @@ pub fn write(
         writeln!(out, "#\n# Total Lost Samples: {}", recording.lost())?;
     }
     for section in sections {
-        if !args.quiet {
+        if let Some(view) = section.view.filter(|_| !args.quiet) {
+            if view == View::Wall && !section.threads.is_empty() {
+                writeln!(out, "#")?;
+                wall::write_threads(out, recording, &section.threads)?;
+            }
+            let (time, samples) = (duration(section.total.period), section.total.samples);
+            writeln!(out, "#\n# View '{}': {time} in {samples} samples\n#", view.name())?;
+        } else if !args.quiet {
             let (samples, name) = (with_unit(section.total.samples), printable(&section.name));
             writeln!(out, "#\n# Samples: {samples} of event '{name}'")?;
             writeln!(out, "# Event count (approx.): {}\n#", section.total.period)?;
@@ -119,6 +129,9 @@ fn columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
     }
     let own = if layout.children { "Self" } else { "Overhead" };
     columns.push(Column::new(own, true, section, |entry| share(entry.own)));
+    if section.is_time {
+        columns.extend(time_columns(args, layout, section));
+    }
     if args.show_nr_samples {
         columns.push(Column::new("Samples", true, section, |entry| {
             format!("{:12}", entry.own.samples)
@@ -140,6 +153,33 @@ fn columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
         });
         columns.extend(column.cells.iter().any(|cell| !cell.is_empty()).then_some(column));
     }
+    columns
+}
+
+/// With -t, times are plain nanoseconds.
+fn time_columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
+    let time = |nanoseconds: u64| match args.field_separator {
+        Some(_) => nanoseconds.to_string(),
+        None => duration(nanoseconds),
+    };
+    let of_waits = |heading, cell: &dyn Fn(&str, &Lengths) -> String| {
+        Column::new(heading, true, section, |entry| {
+            let longer = entry.waited.as_ref().map(|waited| waited.longer());
+            longer.map(|(state, lengths)| cell(state, lengths)).unwrap_or_default()
+        })
+    };
+    let mut columns = vec![Column::new("Time", true, section, |entry| time(entry.whole.period))];
+    if section.view == Some(View::Cpu) {
+        return columns;
+    }
+    columns.push(of_waits("Waits", &|_, lengths| lengths.count().to_string()));
+    let tells_state = layout.keys.iter().any(|key| matches!(key, Key::State | Key::Reason));
+    if section.view.is_some() && !tells_state {
+        columns.push(of_waits("Of State", &|state, _| state.to_owned()));
+    }
+    columns.push(of_waits("p50", &|_, lengths| time(lengths.percentile(50.0))));
+    columns.push(of_waits("p99", &|_, lengths| time(lengths.percentile(99.0))));
+    columns.push(of_waits("Max", &|_, lengths| time(lengths.max())));
     columns
 }
 

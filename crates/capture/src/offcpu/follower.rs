@@ -1,0 +1,288 @@
+//! Turns what the BPF programs see of their threads into records.
+
+use std::io::ErrorKind;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use perfdata::extension::{Notice, WaitRecord, wait_flag};
+use perfdata::sample::ABSENT;
+use perfdata::{Extension, RecordBuf, SampleId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::ledger::Ledger;
+use super::messages::{
+    self, BLOCKED, ParkedStack, Plain, RUNNABLE, RUNNING, StackMessage, Stacks, Totals,
+};
+use super::programs::{Programs, stack_limit};
+use super::samples::{Samples, Wait, runnable_flags};
+use super::{Settings, parked};
+use crate::bpf::Error;
+use crate::record::{CallGraph, Options, Sink};
+use crate::target::Scope;
+
+const TOTALS_INTERVAL: Duration = Duration::from_secs(1);
+/// A thread that changes state just as it is read is read again, in a further pass.
+const LAST_PASSES: usize = 8;
+
+pub struct Follower {
+    programs: Programs,
+    samples: Samples,
+    ledger: Ledger,
+    threshold: u64,
+    call_graph: CallGraph,
+    next_totals: Instant,
+    /// How much of each wait was written while it was still going on, by its thread and its `ran`.
+    advances: FxHashMap<((u64, u64), u64), [u64; 2]>,
+    /// The threads that the last pass has accounted for. Their waits from this `ran` on are left out.
+    closed: FxHashMap<(u64, u64), u64>,
+    /// The wakers outside the target whose mappings were asked for. `None` if all are recorded.
+    strangers: Option<FxHashSet<(u32, [u8; 16])>>,
+    unreadable_stacks: u64,
+    told_of_full_table: bool,
+    latest: u64,
+}
+
+impl Follower {
+    pub fn start(
+        settings: &Settings,
+        options: &Options,
+        scope: &Scope,
+        sink: &mut Sink,
+    ) -> Result<Self, Error> {
+        let mut programs = Programs::load(settings, options)?;
+        programs.follow(scope)?;
+        let threshold = settings.threshold.as_nanos() as u64;
+        sink.records.extension(&Extension::Waits(WaitRecord::Threshold { nanoseconds: threshold }));
+        Ok(Self {
+            programs,
+            samples: Samples::new(options, settings.wakers),
+            ledger: Ledger::default(),
+            threshold,
+            call_graph: options.call_graph,
+            next_totals: Instant::now() + TOTALS_INTERVAL,
+            advances: FxHashMap::default(),
+            closed: FxHashMap::default(),
+            strangers: (!matches!(scope, Scope::Machine { .. })).then(FxHashSet::default),
+            unreadable_stacks: 0,
+            told_of_full_table: false,
+            latest: 0,
+        })
+    }
+
+    pub fn wake_fd(&self) -> BorrowedFd<'_> {
+        self.programs.wake_fd()
+    }
+
+    pub fn drain(&mut self, sink: &mut Sink) -> Result<(), Error> {
+        if Instant::now() >= self.next_totals {
+            self.update_totals(&mut sink.records)?;
+        }
+        self.receive(sink);
+        self.programs.repair_doorbells()
+    }
+
+    pub fn cut(&mut self, sink: &mut Sink) -> Result<(), Error> {
+        for (totals, stack) in self.programs.threads_with_stacks()? {
+            if let Some(stack) = stack.filter(|_| totals.is_whole()) {
+                // Only a long wait is sure to be a sample of its own when it ends.
+                self.write_open_wait(&totals, &stack, self.threshold, &mut sink.records);
+            }
+        }
+        self.update_totals(&mut sink.records)?;
+        self.receive(sink);
+        self.report_losses(0, &mut sink.records);
+        Ok(())
+    }
+
+    pub fn finish(mut self, sink: &mut Sink) -> Result<(), Error> {
+        // Makes room for what comes during the passes.
+        self.receive(sink);
+        let mut torn = self.close_threads(&mut sink.records)?;
+        for _ in 1..LAST_PASSES {
+            if torn > 0 {
+                torn = self.close_threads(&mut sink.records)?;
+            }
+        }
+        self.programs.detach();
+        self.receive(sink);
+        self.report_losses(torn, &mut sink.records);
+        Ok(())
+    }
+
+    fn receive(&mut self, sink: &mut Sink) {
+        let Self { programs, samples, ledger, advances, closed, strangers, latest, .. } = self;
+        let out = &mut sink.records;
+        programs.receive(|mut bytes| {
+            if messages::is_totals(bytes) {
+                let totals = Totals::take(&mut bytes);
+                if let Some(totals) = totals.filter(|totals| !closed.contains_key(&totals.key())) {
+                    *latest = totals.time.max(*latest);
+                    ledger.close(&totals, samples, out);
+                }
+            } else if let Some(mut message) = StackMessage::take(&mut bytes) {
+                if message.is_waker() {
+                    let (pid, comm) = (message.who.pid, message.who.comm);
+                    let is_stranger = message.is_stranger != 0 && message.has_registers != 0;
+                    if is_stranger
+                        && strangers.as_mut().is_some_and(|known| known.insert((pid, comm)))
+                    {
+                        sink.other_processes.push(pid);
+                    }
+                    return samples.waker(&message, bytes, out);
+                }
+                let key = (message.task, message.start);
+                if closed.get(&key).is_some_and(|&ran| message.ran >= ran) {
+                    return;
+                }
+                if let Some(advance) = advances.remove(&(key, message.ran)) {
+                    message.leave_out(advance);
+                }
+                samples.message(&message, bytes, out);
+            }
+        });
+        samples.name_cgroups(out);
+        ledger.flush(out);
+        if programs.losses().unfollowed_threads > 0 && !self.told_of_full_table {
+            self.told_of_full_table = true;
+            let text = "the table of threads was full, so some threads' waits are missing; record \
+                        fewer, or start once they exist";
+            out.extension(&Extension::Notice(Notice::warning("off-cpu-threads-missed", text)));
+        }
+    }
+
+    /// Keeps the totals current, for a recording that is never closed.
+    fn update_totals(&mut self, out: &mut RecordBuf) -> Result<(), Error> {
+        let began = Instant::now();
+        for totals in self.programs.threads()? {
+            if totals.is_whole() {
+                self.ledger.update(&totals, &mut self.samples, out);
+            }
+        }
+        // However many tasks the machine has, this takes a thousandth of a CPU.
+        self.next_totals =
+            began + (began.elapsed() * 1000).clamp(TOTALS_INTERVAL, 30 * TOTALS_INTERVAL);
+        Ok(())
+    }
+
+    /// Accounts for the threads that are still there. Returns how many need another pass.
+    fn close_threads(&mut self, out: &mut RecordBuf) -> Result<u64, Error> {
+        let mut torn = 0;
+        for (totals, stack) in self.programs.threads_with_stacks()? {
+            if self.closed.contains_key(&totals.key()) {
+                continue;
+            }
+            if !totals.is_whole() {
+                torn += 1;
+                continue;
+            }
+            // A thread that is running has the same `ran` as in the wait that it came back from.
+            let ran = totals.thread.total[RUNNING] + u64::from(stack.is_none());
+            self.closed.insert(totals.key(), ran);
+            self.latest = totals.time.max(self.latest);
+            if let Some(stack) = stack {
+                self.write_open_wait(&totals, &stack, 0, out);
+            }
+            self.ledger.close(&totals, &mut self.samples, out);
+        }
+        Ok(torn)
+    }
+
+    fn write_open_wait(
+        &mut self,
+        totals: &Totals,
+        stack: &ParkedStack,
+        shortest: u64,
+        out: &mut RecordBuf,
+    ) {
+        let thread = &totals.thread;
+        let mut length = [thread.slept, 0];
+        length[thread.state as usize] = totals.present();
+        let due = length.map(|length| if length >= shortest { length } else { 0 });
+        if due == [0; 2] {
+            return;
+        }
+        let written =
+            self.advances.insert((totals.key(), thread.total[RUNNING]), due).unwrap_or_default();
+
+        let registers = (stack.has_registers != 0).then_some(&stack.registers);
+        let user = registers.and_then(|registers| self.read_user_stack(totals, registers));
+        let user = user.unwrap_or_default();
+        let frames = stack.frames.iter().take(stack.kernel_bytes as usize / 8);
+        let kernel: Vec<u8> = frames.flat_map(|frame| frame.to_le_bytes()).collect();
+        let stacks =
+            Stacks { kernel: &kernel, user: &user.frames, registers, memory: &user.memory };
+
+        let flags = u64::from(thread.flags);
+        let cookie = thread.waker_cookie << wait_flag::COOKIE_SHIFT;
+        let mut addr =
+            [cookie | flags & (wait_flag::IO | wait_flag::CUT), runnable_flags(flags, length)];
+        addr[thread.state as usize] |= wait_flag::CUT;
+        for state in [RUNNABLE, BLOCKED].into_iter().filter(|&state| due[state] > written[state]) {
+            let length = due[state] - written[state];
+            // The thread resumed while its stack was being read.
+            if kernel.is_empty() && registers.is_none() {
+                let is_long = length >= self.threshold;
+                addr[state] = if is_long { wait_flag::LOST } else { wait_flag::REST };
+                self.ledger.lost += if is_long { length } else { 0 };
+            }
+            self.samples
+                .wait(&Wait { length, stacks, ..totals.wait(state, length, addr[state]) }, out);
+        }
+    }
+
+    fn read_user_stack(
+        &mut self,
+        totals: &Totals,
+        registers: &[u64; 33],
+    ) -> Option<parked::UserStack> {
+        let follow = !matches!(self.call_graph, CallGraph::Dwarf { .. });
+        let read = parked::read(totals.thread.tid, registers, stack_limit(self.call_graph), follow);
+        let is_denied =
+            read.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+        self.unreadable_stacks += u64::from(is_denied);
+        // The memory belongs to this wait only if the thread has not run since.
+        let now = self.programs.thread(totals.task)?;
+        let has_run =
+            now.state as usize == RUNNING || now.total[RUNNING] != totals.thread.total[RUNNING];
+        read.ok().filter(|_| !has_run)
+    }
+
+    /// Tells of what was lost since the last call.
+    fn report_losses(&mut self, torn: u64, out: &mut RecordBuf) {
+        let losses = self.programs.take_losses();
+        for state in [BLOCKED, RUNNABLE] {
+            let (period, addr) = (losses.departed_time[state], wait_flag::LOST);
+            let at = SampleId { pid: ABSENT, tid: ABSENT, time: self.latest, cpu: 0 };
+            let stacks = Stacks::default();
+            if period > 0 {
+                self.ledger.lost += period;
+                self.samples
+                    .wait(&Wait { state, at, cgroup: 0, period, length: 0, addr, stacks }, out);
+            }
+        }
+        let lost = std::mem::take(&mut self.ledger.lost);
+        let lost_ms = lost as f64 / 1e6;
+        let wakers = losses.wakers;
+        let (unsettled, unreadable) =
+            (losses.departures + torn, std::mem::take(&mut self.unreadable_stacks));
+        let mut warn = |count: u64, code, text: String| {
+            if count > 0 {
+                out.extension(&Extension::Notice(Notice::warning(code, text)));
+            }
+        };
+        let advice = "raise --off-cpu-thresh, or copy less stack";
+        let text =
+            format!("{lost_ms:.3} ms of waiting lost its stacks and is under [lost]; {advice}");
+        warn(lost, "off-cpu-lost", text);
+        warn(wakers, "off-cpu-wakers-lost", format!("{wakers} wakers were lost; {advice}"));
+        let text = format!(
+            "the last totals of {unsettled} threads were lost, so their running time is short; {advice}"
+        );
+        warn(unsettled, "off-cpu-totals-lost", text);
+        let text = format!(
+            "{unreadable} threads that were still waiting at the end lack their user callers; \
+             reading them needs CAP_SYS_PTRACE"
+        );
+        warn(unreadable, "off-cpu-stacks-unreadable", text);
+    }
+}

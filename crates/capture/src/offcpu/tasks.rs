@@ -1,0 +1,62 @@
+//! What both BPF objects need to find their tasks: see `offcpu_follow.h`.
+
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use libbpf_rs::{Iter, Link, MapCore, MapFlags};
+
+use super::skeleton::types::follow as Follow;
+use crate::bpf::Error;
+use crate::target::Scope;
+
+/// Room for threads beyond those that the machine has at the start.
+const SPARE_THREADS: u32 = 32_768;
+
+pub fn table_size() -> u32 {
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    SPARE_THREADS + load.split([' ', '/']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
+/// How to follow `scope`, and the ids that it names.
+pub fn targets(scope: &Scope) -> Result<(Follow, Vec<u64>), Error> {
+    let widened = |ids: &[u32]| ids.iter().map(|&id| u64::from(id)).collect();
+    Ok(match scope {
+        Scope::Command { pid } => (Follow::FOLLOW_COMMAND, widened(&[*pid])),
+        Scope::Processes(pids) => (Follow::FOLLOW_PROCESSES, widened(pids)),
+        Scope::Threads(tids) => (Follow::FOLLOW_THREADS, widened(tids)),
+        Scope::Machine { cpus: Some(_), .. } => {
+            let cause = "a blocked thread is on no CPU, so -C cannot select it";
+            return Err(Error::new(cause, Some("-a in place of -C")));
+        }
+        Scope::Machine { cgroups, .. } => match cgroup_ids(cgroups)? {
+            ids if ids.is_empty() => (Follow::FOLLOW_ALL, ids),
+            ids => (Follow::FOLLOW_CGROUPS, ids),
+        },
+    })
+}
+
+fn cgroup_ids(folders: &[PathBuf]) -> io::Result<Vec<u64>> {
+    let named = folders.iter().filter(|path| !path.as_os_str().is_empty());
+    named.map(|path| Ok(fs::metadata(path)?.ino())).collect()
+}
+
+pub fn set_targets(map: &impl MapCore, ids: &[u64]) -> Result<(), Error> {
+    Ok(ids.iter().try_for_each(|id| map.update(&id.to_ne_bytes(), &[1], MapFlags::ANY))?)
+}
+
+/// Runs an iterator over every task, and returns what it wrote.
+pub fn visit(iterator: Option<&Link>) -> Result<Vec<u8>, Error> {
+    let mut output = Vec::new();
+    if let Some(link) = iterator {
+        let mut tasks = Iter::new(link)?;
+        // The kernel pauses a long silent run with EAGAIN.
+        while let Err(error) = tasks.read_to_end(&mut output) {
+            if error.kind() != io::ErrorKind::WouldBlock {
+                return Err(error.into());
+            }
+        }
+    }
+    Ok(output)
+}
