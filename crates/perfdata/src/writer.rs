@@ -189,13 +189,16 @@ impl Writer {
         file.write_all(&table)?;
         sections.iter().try_for_each(|section| file.write_all(&section.1))?;
 
-        // The table of events is written again, since ids may have been added.
+        // perf finds ids only in the table of events, so that is written again if any were added.
         let events = event_table(&self.events, offset);
-        file.write_all(&events.bytes)?;
-        patch(file, 24, &events.table_offset.to_le_bytes())?;
+        if FILE_HEADER_SIZE + events.bytes.len() as u64 != self.data_offset {
+            file.write_all(&events.bytes)?;
+            patch(file, 24, &events.table_offset.to_le_bytes())?;
+            offset += events.bytes.len() as u64;
+        }
         // The bits come last: until they are set, nobody looks for the sections.
         patch(file, FEATURE_BITS_OFFSET, &bits)?;
-        Ok(offset + events.bytes.len() as u64)
+        Ok(offset)
     }
 
     fn put(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -162,8 +162,13 @@ pub(super) fn read_file_header(
     if !(80..4096).contains(&entry_size) {
         return Err(damaged(16, "its events have an impossible size"));
     }
-    let table = section(table_offset, table_size)?
-        .ok_or(damaged(24, "its table of events lies past its end"))?;
+    let mut table = section(table_offset, table_size)?;
+    if table.is_none() && table_offset > data_offset {
+        // The writer's second table is cut off. Its first is still in front of the records.
+        table = section(data_offset.saturating_sub(table_size), table_size)?;
+        intake.summary.cut_at = Some(file_len);
+    }
+    let table = table.ok_or(damaged(24, "its table of events lies past its end"))?;
     for entry in table.chunks_exact(entry_size as usize) {
         let (attr, place) = entry.split_at(entry.len() - 16);
         let place = Words::new(place);

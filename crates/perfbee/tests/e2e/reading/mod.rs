@@ -1,1 +1,8 @@
-//! `report` and `script` on anyone's recordings.
+//! `report` and `script`, on recordings of any origin and in any state.
+
+mod beside_perf;
+mod corpus;
+mod crafted;
+mod damage;
+mod report;
+mod script;

@@ -1,0 +1,129 @@
+//! Files that are cut, damaged or made to hurt. Each is read under a memory cap.
+
+use std::fs;
+use std::io::Write;
+
+use perfdata::record::kind;
+use perfdata::{RawRecord, Writer};
+
+use super::crafted::{Crafted, words};
+use crate::support::{Ran, Scratch, perfbee_path, run};
+
+fn read(scratch: &Scratch, bytes: &[u8], command: &str) -> Ran {
+    fs::write(scratch.path("perf.data"), bytes).unwrap();
+    let script = format!("ulimit -d 1000000; exec timeout 120 \"$0\" {command}");
+    let ran = run(scratch.command("sh").args(["-c", &script]).arg(perfbee_path()));
+    assert!(matches!(ran.code, Some(0 | 1)) && !ran.stderr.contains("panicked"), "{ran:#?}");
+    ran
+}
+
+/// The example's bytes, and where each of its samples starts and ends.
+fn example() -> (Scratch, Vec<u8>, Vec<(usize, usize)>) {
+    let scratch = Crafted::example().save();
+    let bytes = fs::read(scratch.path("perf.data")).unwrap();
+    let mut end = u64::from_le_bytes(bytes[40..48].try_into().unwrap()) as usize;
+    let mut samples = Vec::new();
+    for record in RawRecord::all(&bytes[end..]) {
+        end += record.size();
+        samples.extend((record.kind == kind::SAMPLE).then_some((end - record.size(), end)));
+    }
+    samples.truncate(100);
+    (scratch, bytes, samples)
+}
+
+#[test]
+fn a_cut_file_gives_every_whole_sample_and_a_warning() {
+    host_only!();
+    let (scratch, bytes, samples) = example();
+    for size in (0..bytes.len()).step_by(211).chain([samples[0].1, samples[99].1, bytes.len() - 1])
+    {
+        let ran = read(&scratch, &bytes[..size], "script -F tid");
+        let whole = samples.iter().filter(|sample| sample.1 <= size).count();
+        assert_eq!(ran.stdout.lines().count(), whole, "cut at {size}: {ran:#?}");
+        assert_eq!(ran.code == Some(0), whole > 0, "cut at {size}: {ran:#?}");
+        assert!(whole == 0 || ran.stderr.contains("warning"), "cut at {size}: {ran:#?}");
+    }
+}
+
+#[test]
+fn damage_in_the_middle_names_its_offset() {
+    host_only!();
+    let (scratch, bytes, samples) = example();
+    let start = samples[40].0;
+    let (no_size, endless_stack) = (start + 6..start + 8, start + 56..start + 64);
+    for (damaged, with, left) in [(no_size, 0, 40), (endless_stack, 0xff, 99)] {
+        let mut bytes = bytes.clone();
+        bytes[damaged].fill(with);
+        let ran = read(&scratch, &bytes, "script -F tid");
+        assert_eq!(ran.stdout.lines().count(), left);
+        assert!(ran.stderr.contains(&format!("offset {start}")), "{}", ran.stderr);
+    }
+}
+
+#[test]
+fn no_length_in_the_header_is_trusted() {
+    host_only!();
+    let (scratch, bytes, samples) = example();
+    let features = samples[99].1.next_multiple_of(8)..bytes.len() - 8;
+    for at in (8..104).chain(features).step_by(8) {
+        let mut bytes = bytes.clone();
+        bytes[at..at + 8].copy_from_slice(&0x7fff_fff0_7fff_fff0_u64.to_le_bytes());
+        let ran = read(&scratch, &bytes, "report --header");
+        assert!(ran.stdout.contains("hash") || ran.stderr.contains("damaged"), "at {at}: {ran:#?}");
+    }
+}
+
+#[test]
+fn a_compression_bomb_is_refused_at_the_limit() {
+    host_only!();
+    // A zstd frame of blocks that each repeat one byte 128 KB times: 2 GB in all.
+    let mut frame = vec![0x28, 0xb5, 0x2f, 0xfd, 0, 0x58];
+    (0..16_000).for_each(|_| frame.write_all(&[0x02, 0x00, 0x10, 0x09]).unwrap());
+    let mut crafted = Crafted::example();
+    crafted.records.raw(RawRecord { kind: kind::COMPRESSED, misc: 0, body: &frame });
+    let scratch = crafted.save();
+    let ran = read(&scratch, &fs::read(scratch.path("perf.data")).unwrap(), "script -F tid");
+    assert!(ran.stderr.contains("limit of 128 MB"), "{}", ran.stderr);
+}
+
+#[test]
+fn the_deepest_stack_that_fits_a_record_is_shown() {
+    host_only!();
+    let mut crafted = Crafted::new();
+    crafted.samples(1, (1, 1), &["again"; 8000]);
+    assert_eq!(crafted.save().ok(&["report", "-q"]).stdout.matches("again").count(), 8001);
+}
+
+#[test]
+fn unknown_records_are_skipped_and_counted() {
+    host_only!();
+    let mut crafted = Crafted::example();
+    crafted.records.raw(RawRecord { kind: 999, misc: 0, body: &words(&[1, 2]) });
+    crafted.samples(1, (1, 1), &["after"]);
+    let stats = crafted.save().ok(&["report", "--stats", "--json"]).json();
+    assert_eq!(
+        (&stats["records"]["UNKNOWN_999"], &stats["events"][0]["samples"]),
+        (&1.into(), &101.into())
+    );
+    assert_eq!(stats["notices"][0]["code"], "unknown-records");
+}
+
+#[test]
+fn a_big_endian_file_is_refused_by_name() {
+    host_only!();
+    let ran = read(&Scratch::new(), b"2ELIFREP\0\0\0\0\0\0\0\x68", "report");
+    assert!(ran.code == Some(1) && ran.stderr.contains("big-endian"), "{ran:#?}");
+}
+
+#[test]
+fn a_pipe_that_ends_early_is_noticed() {
+    host_only!();
+    let (crafted, scratch) = (Crafted::example(), Scratch::new());
+    let pipe = fs::File::create(scratch.path("piped")).unwrap();
+    let mut writer = Writer::pipe(pipe, crafted.events, &Default::default()).unwrap();
+    writer.write(crafted.records.as_bytes()).unwrap();
+    let mut shell = scratch.command("sh");
+    let ran = run(shell.args(["-c", "cat piped | \"$0\" script -F tid -i -"]).arg(perfbee_path()));
+    assert_eq!(ran.stdout.lines().count(), 100);
+    assert!(ran.stderr.contains("never closed"), "{}", ran.stderr);
+}
