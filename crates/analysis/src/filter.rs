@@ -20,6 +20,13 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Whether it lets everything pass.
+    pub fn is_empty(&self) -> bool {
+        [&self.comms, &self.dsos, &self.symbols].iter().all(|names| names.is_empty())
+            && [&self.pids, &self.tids, &self.cpus].iter().all(|ids| ids.is_empty())
+            && self.times.0.is_empty()
+    }
+
     /// Whether it is in the chosen time and on a chosen CPU. Shares are of all such samples.
     #[inline]
     pub fn covers(&self, sample: &Sample<'_>) -> bool {

@@ -30,9 +30,9 @@ impl Frame {
 
     /// The name in the source: a BPF function's without `bpf_prog_` and its tag.
     pub fn plain_name(&self) -> &str {
-        let tagged =
-            self.name().strip_prefix("bpf_prog_").filter(|_| self.module.kind == CodeKind::Bpf);
-        tagged.and_then(|rest| rest.get(16..)?.strip_prefix('_')).unwrap_or(self.name())
+        without_tag(self.name())
+            .filter(|_| self.module.kind == CodeKind::Bpf)
+            .unwrap_or(self.name())
     }
 
     /// The file without its folders.
@@ -47,6 +47,11 @@ impl Frame {
             (file, line) => format!("{file}:{line}"),
         })
     }
+}
+
+/// NAME, of a symbol `bpf_prog_TAG_NAME`.
+pub(crate) fn without_tag(symbol: &str) -> Option<&str> {
+    symbol.strip_prefix("bpf_prog_")?.get(16..)?.strip_prefix('_')
 }
 
 impl Recording {

@@ -27,7 +27,7 @@ pub use location::{BpfFunction, CodeKind, Location, LocationId, Module};
 pub use perfdata::extension::Notice;
 pub use perfdata::{Event, text};
 pub use profile::{Profile, Row, StackId, Total};
-pub use recording::{Recording, Thread, ThreadId};
+pub use recording::{History, Recording, Thread, ThreadId};
 pub use replay::{Options, Replay, Sample, StackEntry};
 
 /// What stands for a name that the recording does not give.

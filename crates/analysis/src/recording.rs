@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use perfdata::extension::{MachineRecord, Notice, Session};
 use perfdata::{Event, Extension, Header, ReadSummary};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use symbols::bpf::BpfImages;
 use symbols::{Symbol, Symbolizer};
 
@@ -35,6 +35,21 @@ pub struct Thread {
     pub comm: Arc<str>,
     /// The same under each of its names, and different for a later thread with the same tid.
     pub life: u64,
+}
+
+/// What the ids in a profile stand for, set aside so that a live view can go on showing it.
+#[derive(Default)]
+pub struct History {
+    threads: Vec<Thread>,
+    locations: Locations,
+    symbol_cache: Vec<Option<Option<Symbol>>>,
+    frame_cache: Vec<Option<Arc<[Frame]>>>,
+}
+
+impl History {
+    pub(crate) fn programs(&self) -> impl Iterator<Item = u32> {
+        self.locations.ids().filter_map(|id| self.locations.get(id).module.program())
+    }
 }
 
 pub struct Recording {
@@ -161,10 +176,17 @@ impl Recording {
         }
     }
 
-    pub(crate) fn forget_history(&mut self) {
-        (self.threads, self.locations) = Default::default();
-        (self.symbol_cache, self.frame_cache) = Default::default();
-        self.programs.forget_history(&mut self.bpf);
+    /// Makes the ids of `other` the valid ones. Swap back before the replay goes on.
+    pub fn swap_history(&mut self, other: &mut History) {
+        std::mem::swap(&mut self.threads, &mut other.threads);
+        std::mem::swap(&mut self.locations, &mut other.locations);
+        std::mem::swap(&mut self.symbol_cache, &mut other.symbol_cache);
+        std::mem::swap(&mut self.frame_cache, &mut other.frame_cache);
+    }
+
+    pub(crate) fn forget_history(&mut self, kept_programs: &FxHashSet<u32>) {
+        self.swap_history(&mut History::default());
+        self.programs.forget_history(&mut self.bpf, kept_programs);
         self.waits.forget_history();
     }
 }

@@ -42,10 +42,14 @@ pub(super) fn fill(
         );
         return annotation.notices.push(Notice::note("no-code", text));
     };
-    annotation.program = Some(Program { kind: shown.kind_name(), tag: shown.tag, ids });
+    let tail_calls = programs::tail_calls(recording, &ids);
+    annotation.program = Some(Program { kind: shown.kind_name(), tag: shown.tag, ids, tail_calls });
+    if shown.lines.is_empty() {
+        annotation.notices.push(programs::no_btf(&[name.clone()].into()));
+    }
 
     let names: Vec<_> =
-        (0..shown.functions.len()).map(|at| function_name(recording, &shown, at)).collect();
+        (0..shown.functions.len()).map(|at| function_name(recording, shown.id, at)).collect();
     let listed = list(recording, architecture, &shown, &names);
     let mut functions: Vec<(Arc<str>, Lines)> = names.into_iter().zip(listed).collect();
     let mut lines_only = Total::default();
@@ -73,9 +77,9 @@ fn copies(recording: &mut Recording, name: &str, place: &Place) -> Vec<u32> {
     ids
 }
 
-fn function_name(recording: &mut Recording, program: &BpfProgram, index: usize) -> Arc<str> {
-    recording.bpf.function_name(program.id, index).unwrap_or_else(|| match index {
-        0 => programs::name(recording, program.id),
+pub(super) fn function_name(recording: &mut Recording, id: u32, index: usize) -> Arc<str> {
+    recording.bpf.function_name(id, index).unwrap_or_else(|| match index {
+        0 => programs::name(recording, id),
         _ => format!("function {index}").into(),
     })
 }
@@ -134,7 +138,7 @@ fn charge_copy(
             continue;
         }
         // The verifier removes the code that a copy's constants rule out, whole functions too.
-        let name = function_name(recording, &copy, index.unwrap_or(0));
+        let name = function_name(recording, id, index.unwrap_or(0));
         let at = functions.iter().position(|(known, _)| *known == name).unwrap_or_else(|| {
             functions.push((name, Lines::default()));
             functions.len() - 1

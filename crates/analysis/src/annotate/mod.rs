@@ -3,15 +3,18 @@
 //! [`Costs::gather`] sums a profile once, and [`Costs::annotate`] then lays out any [`Subject`].
 
 mod bpf;
+mod choice;
 mod lines;
 mod native;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use choice::Choice;
 use rustc_hash::FxHashMap;
 use symbols::ImageId;
 
-use crate::programs::{self, MapAccess};
+use crate::programs::{self, MapAccess, TailCall};
 use crate::{CodeKind, LocationId, Notice, Profile, Recording, Total};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -74,14 +77,21 @@ impl Subject {
     pub fn at(recording: &mut Recording, location: LocationId) -> Option<Self> {
         let module = recording.location(location).module.clone();
         if module.kind == CodeKind::Bpf {
-            let program = module.program().and_then(|id| recording.bpf.program(id));
-            let tag = program.filter(|program| !program.code.is_empty()).map(|program| program.tag);
+            if let Some(id) = module.program().filter(|&id| recording.bpf.program(id).is_some()) {
+                return Some(Self::of_program(recording, id));
+            }
             let name = programs::name_at(recording, location);
-            return Some(Self { name, kind: module.kind, place: Place::Program { tag } });
+            return Some(Self { name, kind: module.kind, place: Place::Program { tag: None } });
         }
         let symbols::Symbol { name, start, len } = recording.symbol(location)?;
         let place = Place::Function { dso: module.name.clone(), image: module.image, start, len };
         Some(Self { name, kind: module.kind, place })
+    }
+
+    pub fn of_program(recording: &mut Recording, id: u32) -> Self {
+        let saved = recording.bpf.program(id).filter(|program| !program.code.is_empty());
+        let place = Place::Program { tag: saved.map(|program| program.tag) };
+        Self { name: programs::name(recording, id), kind: CodeKind::Bpf, place }
     }
 
     /// The binary of a native function.
@@ -111,6 +121,7 @@ pub struct Program {
     pub tag: [u8; 8],
     /// Of every copy that was loaded, sampled or not.
     pub ids: Vec<u32>,
+    pub tail_calls: BTreeSet<TailCall>,
 }
 
 #[derive(Debug, Clone)]

@@ -90,13 +90,8 @@ impl MapAccess {
 
 fn describe(recording: &Recording, found: &MapUse) -> MapAccess {
     let known = found.map.and_then(|id| recording.programs.maps.get(&id));
-    let name = match (known, found.map) {
-        (Some(map), _) if !map.name.is_empty() => map.name.as_str().into(),
-        (_, Some(id)) => format!("map {id}").into(),
-        (_, None) => UNKNOWN.into(),
-    };
     MapAccess {
-        name,
+        name: found.map.map_or_else(|| UNKNOWN.into(), |id| recording.programs.map_name(id)),
         kind: known.map(|map| map.kind_name()),
         operation: found.operation.as_str().into(),
     }

@@ -33,6 +33,7 @@ const INTERRUPTS_OFF: &[&str] = &[
     "scheduler_tick",
     "sched_tick",
     "update_curr",
+    "sched_ext_ops",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

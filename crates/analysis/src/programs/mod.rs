@@ -4,6 +4,7 @@ mod attribution;
 mod blind_spots;
 mod notices;
 mod summary;
+mod tail_calls;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,12 +12,15 @@ use std::sync::Arc;
 
 pub use attribution::{MapAccess, innermost, map_access, name, name_at};
 pub(crate) use attribution::{access_at, architecture, call_sites, kernel_function};
-pub(crate) use notices::notices;
+pub use notices::{disagreement, helpers_uncounted};
+pub(crate) use notices::{no_btf, notices};
 use perfdata::extension::{BpfAttachment, BpfMap, BpfRecord, BpfStats};
 use perfdata::record::BpfEvent;
 use rustc_hash::{FxHashMap, FxHashSet};
-pub use summary::{Grouping, KernelRuns, NotSampled, Summary, TailCall, summarize, tail_calls};
+pub use summary::{Grouping, KernelRuns, NotSampled, Summary, summarize};
 use symbols::bpf::{BpfImages, CallSites};
+pub(crate) use tail_calls::reachable;
+pub use tail_calls::{TailCall, entry_points, tail_calls};
 
 use crate::Thread;
 
@@ -28,12 +32,16 @@ pub struct Programs {
     /// For each tail-call table, every slot and program that was seen in it.
     tables: FxHashMap<u32, BTreeSet<(u32, u32)>>,
     call_sites: FxHashMap<u32, Arc<CallSites>>,
+    /// Worked out when first needed.
+    entry_points: Option<FxHashMap<u32, BTreeSet<String>>>,
 }
 
 #[derive(Default)]
 struct Life {
     announced: bool,
     unloaded: bool,
+    /// It was gone when history was last forgotten, and is kept only for a view of that time.
+    past: bool,
     /// How often history was forgotten while the kernel had not announced it.
     unannounced_for: u8,
     loader: Option<Loader>,
@@ -70,8 +78,18 @@ impl Programs {
         self.lives.get(&id).into_iter().flat_map(|life| &life.attachments)
     }
 
+    fn is_past(&self, id: u32) -> bool {
+        self.lives.get(&id).is_some_and(|life| life.past)
+    }
+
+    fn map_name(&self, id: u32) -> Arc<str> {
+        let named = self.maps.get(&id).filter(|map| !map.name.is_empty());
+        named.map_or_else(|| format!("map {id}").into(), |map| map.name.as_str().into())
+    }
+
     /// Comes ahead of the timed records that it belongs to.
     pub(crate) fn add_record(&mut self, record: BpfRecord, images: &mut BpfImages) {
+        self.entry_points = None;
         match record {
             BpfRecord::Program(program) => {
                 self.life(program.id);
@@ -113,13 +131,16 @@ impl Programs {
         }
     }
 
-    /// Drops the programs that are unloaded, and starts the statistics of the others anew.
-    pub(crate) fn forget_history(&mut self, images: &mut BpfImages) {
+    /// Drops the programs that are unloaded and not `kept`, and starts the statistics of the others anew.
+    pub(crate) fn forget_history(&mut self, images: &mut BpfImages, kept: &FxHashSet<u32>) {
+        self.entry_points = None;
         self.lives.retain(|&id, life| {
             life.forgotten_stats = life.stats;
             // Facts may come a little before the load, and long after the unload.
-            life.unannounced_for = if life.announced { 0 } else { life.unannounced_for + 1 };
-            let is_gone = life.unloaded || life.unannounced_for > 3;
+            life.unannounced_for =
+                if life.announced { 0 } else { life.unannounced_for.saturating_add(1) };
+            life.past = life.unloaded || life.unannounced_for > 3;
+            let is_gone = life.past && !kept.contains(&id);
             if is_gone {
                 images.forget(id);
             }

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use perfdata::attr::field;
 use perfdata::extension::Notice;
 
 use super::blind_spots::{self, Exposure};
-use super::{name, name_at};
+use super::{Summary, name, name_at};
 use crate::{CodeKind, LocationId, Recording};
 
 /// How many programs a notice names.
@@ -22,7 +23,7 @@ pub(crate) fn notices(recording: &mut Recording) -> Vec<Notice> {
 fn without_source(recording: &mut Recording) -> Vec<Notice> {
     let in_bpf = |id: &LocationId| recording.location(*id).module.kind == CodeKind::Bpf;
     let sampled: Vec<LocationId> = recording.locations.ids().filter(in_bpf).collect();
-    let (mut not_saved, mut no_btf) = (BTreeSet::new(), BTreeSet::new());
+    let (mut not_saved, mut lineless) = (BTreeSet::new(), BTreeSet::new());
     for location in sampled {
         let id = recording.location(location).module.program();
         let group = match id.and_then(|id| recording.bpf.program(id)) {
@@ -32,7 +33,7 @@ fn without_source(recording: &mut Recording) -> Vec<Notice> {
                 }
                 &mut not_saved
             }
-            Some(program) if !program.code.is_empty() => &mut no_btf,
+            Some(program) if !program.code.is_empty() => &mut lineless,
             _ => &mut not_saved,
         };
         group.insert(name_at(recording, location));
@@ -47,15 +48,41 @@ fn without_source(recording: &mut Recording) -> Vec<Notice> {
         );
         notices.push(Notice::warning("bpf-source-missing", text));
     }
-    if !no_btf.is_empty() {
-        let text = format!(
-            "no source lines for {}, loaded without BTF line information; compile with `clang -g`, \
-             or for aya with `-C debuginfo=2 -C link-arg=--btf`",
-            list(&no_btf)
-        );
-        notices.push(Notice::note("bpf-no-btf", text));
-    }
+    notices.extend((!lineless.is_empty()).then(|| no_btf(&lineless)));
     notices
+}
+
+pub(crate) fn no_btf(names: &BTreeSet<Arc<str>>) -> Notice {
+    let text = format!(
+        "no source lines for {}, loaded without BTF line information; compile with `clang -g`, \
+         or for aya with `-C debuginfo=2 -C link-arg=--btf`",
+        list(names)
+    );
+    Notice::note("bpf-no-btf", text)
+}
+
+/// For a view that counts helpers in, of events that cannot tell who called them.
+pub fn helpers_uncounted(recording: &Recording, events: &[usize]) -> Option<Notice> {
+    let mut events = events.iter().filter_map(|&event| recording.events().get(event));
+    let text = "without stacks, BPF programs are not charged for the helpers and map operations \
+                that they call; record with -g";
+    let has_programs = recording.bpf.programs().next().is_some();
+    (has_programs && events.any(|event| !event.attr.samples(field::CALLCHAIN)))
+        .then(|| Notice::warning("bpf-helpers-uncounted", text))
+}
+
+/// For a view that shows the kernel's timing beside the samples.
+pub fn disagreement(summaries: &[Summary]) -> Option<Notice> {
+    let differing = summaries.iter().filter(|it| it.kernel.is_some_and(|kernel| kernel.disagrees));
+    let names: BTreeSet<_> = differing.map(|summary| summary.name.clone()).collect();
+    let text = || {
+        format!(
+            "the samples and the kernel's own timing disagree on {}: the kernel also counts runs \
+             with interrupts off, runs outside the recorded tasks, and time spent preempted",
+            list(&names)
+        )
+    };
+    (!names.is_empty()).then(|| Notice::warning("bpf-stats-disagree", text()))
 }
 
 /// The loaded programs that the sampling event may be unable to see.
@@ -68,6 +95,7 @@ fn hidden(recording: &mut Recording) -> Option<Notice> {
     };
     let exposed: Vec<_> = (recording.bpf.programs())
         .filter(|program| !blind_spots::is_perfbees(recording, program) && !was_idle(program.id))
+        .filter(|program| !recording.programs.is_past(program.id))
         .map(|program| (blind_spots::exposure(recording, program), program.id))
         .collect();
     let worst = exposed.iter().map(|(exposure, _)| *exposure).max()?;

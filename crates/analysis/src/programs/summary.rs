@@ -8,7 +8,9 @@ use perfdata::extension::BpfStats;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blind_spots::{self, Exposure};
-use super::{Loader, innermost, name, name_at};
+use super::{Loader, TailCall, innermost, name, name_at, reachable, tail_calls};
+use crate::annotate::Cost;
+use crate::waits::Kind;
 use crate::{LocationId, Profile, Recording, Total};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,12 +44,15 @@ pub struct Summary {
     pub ended: bool,
 }
 
-/// A program that another can lead to.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TailCall {
-    pub table: Arc<str>,
-    pub slot: u32,
-    pub program: Arc<str>,
+impl Summary {
+    /// Its cost, as its own and that of its helpers.
+    pub fn split_cost(&self) -> Cost {
+        let samples = self.cost.samples - self.own.samples;
+        Cost {
+            own: self.own,
+            called: Total { samples, period: self.cost.period - self.own.period },
+        }
+    }
 }
 
 /// The kernel's own account. It covers the whole machine, and charges a tail call to its caller.
@@ -63,6 +68,16 @@ pub struct KernelRuns {
     pub sampled_nanoseconds: Option<u64>,
     /// The two differ by more than chance and the cost of counting explain.
     pub disagrees: bool,
+}
+
+impl KernelRuns {
+    pub fn nanoseconds_per_run(&self) -> Option<f64> {
+        (self.runs > 0).then(|| self.nanoseconds as f64 / self.runs as f64)
+    }
+
+    pub fn runs_per_second(&self) -> Option<f64> {
+        (self.span > 0).then(|| self.runs as f64 * 1e9 / self.span as f64)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -93,7 +108,7 @@ impl NotSampled {
     }
 }
 
-/// Every program of the recording, the costliest first.
+/// Every program of the recording, the costliest first. perfbee's own are listed only if sampled.
 pub fn summarize(
     recording: &mut Recording,
     profile: &Profile,
@@ -103,6 +118,7 @@ pub fn summarize(
     let key = |name: &Arc<str>, id| (name.clone(), (grouping == Grouping::ById).then_some(id));
     let mut groups = BTreeMap::<_, Summary>::new();
     let mut ids: Vec<u32> = recording.bpf.programs().map(|program| program.id).collect();
+    ids.retain(|&id| !recording.programs.is_past(id));
     ids.sort_unstable();
     for id in ids {
         groups.entry(key(&name(recording, id), id)).or_default().ids.push(id);
@@ -113,7 +129,11 @@ pub fn summarize(
     let mut on_stack = FxHashMap::<u32, Total>::default();
     for row in profile.rows.iter().filter(|row| events.contains(&row.event.into())) {
         let stack = profile.stack(row.stack);
-        let programs = stack.iter().filter_map(|&id| recording.location(id).module.program());
+        let is_running = !Kind::is_wait(&recording.events()[usize::from(row.event)]);
+        let programs = stack
+            .iter()
+            .filter(|_| is_running)
+            .filter_map(|&id| recording.location(id).module.program());
         for id in programs.collect::<BTreeSet<_>>() {
             on_stack.entry(id).or_default().add(row.samples, row.period);
         }
@@ -129,11 +149,10 @@ pub fn summarize(
         let group = groups.entry(key(&name_at(recording, location), id.unwrap_or(0))).or_default();
         group.cost.add(cost.samples, cost.period);
         group.own.add(own.samples, own.period);
-        if let Some(id) =
-            id.filter(|id| recording.bpf.program(*id).is_none() && !group.ids.contains(id))
-        {
-            group.ids.push(id);
-        }
+        let is_unlisted =
+            |&id: &u32| recording.bpf.program(id).is_none() || recording.programs.is_past(id);
+        let unlisted = id.filter(|id| is_unlisted(id) && !group.ids.contains(id));
+        group.ids.extend(unlisted);
     }
 
     let clock = events.first().and_then(|&event| Clock::of(recording, profile, event));
@@ -143,10 +162,13 @@ pub fn summarize(
     for ((name, _), mut summary) in groups {
         summary.name = name;
         let exposure = describe(recording, &mut summary);
+        if exposure.is_none() && summary.cost.samples == 0 {
+            continue;
+        }
         summary.kernel = kernel_runs(recording, &summary.ids, &on_stack, clock);
         summary.not_sampled = match (summary.kernel.map(|kernel| kernel.runs), exposure) {
             _ if summary.cost.samples > 0 => None,
-            (Some(0), _) | (_, None) => None,
+            (Some(0), _) => None,
             (_, Some(Exposure::InterruptsOff)) if maskable => Some(NotSampled::InterruptsOff),
             (Some(_), _) => Some(NotSampled::Ran),
             (None, Some(Exposure::Uncertain)) if maskable => Some(NotSampled::Uncertain),
@@ -164,8 +186,8 @@ pub fn summarize(
 fn describe(recording: &mut Recording, summary: &mut Summary) -> Option<Exposure> {
     let (mut tags, mut exposure) = (FxHashSet::default(), None);
     summary.ended = !summary.ids.is_empty();
+    summary.tail_calls = tail_calls(recording, &summary.ids);
     for &id in &summary.ids {
-        summary.tail_calls.extend(tail_calls(recording, id).into_iter().map(|(call, _)| call));
         let programs = &recording.programs;
         summary.attachments.extend(programs.attachments(id).map(ToString::to_string));
         summary.loaders.extend(programs.loader(id).cloned());
@@ -184,31 +206,6 @@ fn describe(recording: &mut Recording, summary: &mut Summary) -> Option<Exposure
     exposure
 }
 
-/// The programs that one can lead to by a tail call, with their ids.
-pub fn tail_calls(recording: &mut Recording, id: u32) -> Vec<(TailCall, u32)> {
-    let tables = &recording.programs.tables;
-    let Some(program) = recording.bpf.program(id) else { return Vec::new() };
-    let mut held: Vec<u32> =
-        program.map_ids.iter().copied().filter(|map| tables.contains_key(map)).collect();
-    if held.is_empty() {
-        return Vec::new();
-    }
-    let has_code = !program.translated.is_empty();
-    if let Some(sites) = super::call_sites(recording, id).filter(|_| has_code) {
-        held.retain(|&map| sites.tail_call_tables.iter().any(|it| it.is_none_or(|it| it == map)));
-    }
-    let mut calls = Vec::new();
-    for map in held {
-        let table = recording.programs.maps.get(&map).map(|map| map.name.as_str().into());
-        let table: Arc<str> = table.unwrap_or_else(|| format!("map {map}").into());
-        for (slot, target) in recording.programs.tables[&map].clone() {
-            let call = TailCall { table: table.clone(), slot, program: name(recording, target) };
-            calls.push((call, target));
-        }
-    }
-    calls
-}
-
 /// Turns samples into time.
 #[derive(Clone, Copy)]
 struct Clock {
@@ -222,7 +219,8 @@ impl Clock {
         let (event, total) = (recording.events().get(index)?, profile.total(index));
         let attr = &event.attr;
         let is_cycles = attr.kind == kind::HARDWARE && attr.config == 0;
-        if attr.has(flag::EXCLUDE_KERNEL) || total.samples == 0 {
+        // The kernel's figures cannot be filtered, so nothing could be set beside them.
+        if attr.has(flag::EXCLUDE_KERNEL) || total.samples == 0 || !profile.filter.is_empty() {
             None
         } else if blind_spots::is_clock(event) {
             Some(Self {
@@ -246,28 +244,25 @@ fn kernel_runs(
     on_stack: &FxHashMap<u32, Total>,
     clock: Option<Clock>,
 ) -> Option<KernelRuns> {
-    let mut sum = None::<KernelRuns>;
+    let (mut sum, mut from, mut until) = (KernelRuns::default(), u64::MAX, 0);
     for life in ids.iter().filter_map(|id| recording.programs.lives.get(id)) {
-        let Some(now) = life.stats else { continue };
-        let before =
-            life.forgotten_stats.unwrap_or(BpfStats { until: now.from, ..Default::default() });
-        let sum = sum.get_or_insert_default();
+        let Some(now) = life.stats.filter(|&now| Some(now) != life.forgotten_stats) else {
+            continue;
+        };
+        // Counting starts anew each time that it is switched on.
+        let before = life.forgotten_stats.filter(|before| before.from == now.from);
+        let before = before.unwrap_or(BpfStats { until: now.from, ..Default::default() });
         sum.runs = sum.runs.saturating_add(now.runs.saturating_sub(before.runs));
         sum.nanoseconds =
             sum.nanoseconds.saturating_add(now.nanoseconds.saturating_sub(before.nanoseconds));
-        sum.span = sum.span.max(now.until.saturating_sub(before.until));
+        (from, until) = (from.min(before.until), until.max(now.until));
         sum.partial |= now.partial;
     }
-    let mut sum = sum?;
+    sum.span = until.checked_sub(from)?;
     // Without runs it was idle, or only reached through another program.
     let Some(clock) = clock.filter(|_| sum.runs > 0) else { return Some(sum) };
 
-    let mut chain: FxHashSet<u32> = ids.iter().copied().collect();
-    let mut unvisited = ids.to_vec();
-    while let Some(id) = unvisited.pop() {
-        let targets = tail_calls(recording, id).into_iter().map(|(_, target)| target);
-        unvisited.extend(targets.filter(|&target| chain.insert(target)));
-    }
+    let chain = reachable(recording, ids);
     let time = |id: &u32| on_stack.get(id).map_or(0.0, |total| clock.time(total));
     // Other programs may lead to the same tail calls, so their time is only an upper bound.
     let (least, most) = (ids.iter().map(time).sum(), chain.iter().map(time).sum::<f64>());

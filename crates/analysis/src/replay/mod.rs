@@ -19,7 +19,7 @@ pub use sample::{Sample, StackEntry};
 use symbols::SearchOptions;
 
 use crate::input::{self, Read};
-use crate::{Error, Recording};
+use crate::{Error, History, Recording};
 
 #[derive(Default, Clone)]
 pub struct Options {
@@ -92,7 +92,17 @@ impl Replay {
     /// a location or a thread becomes invalid, and so does every profile.
     pub fn forget_history(&mut self) {
         self.resolver.forget_history();
-        self.recording.forget_history();
+        self.recording.forget_history(&Default::default());
+    }
+
+    /// Like [`Replay::forget_history`], but hands the history over. The BPF programs that it and
+    /// `shown` name keep their code until the next call.
+    pub fn set_history_aside(&mut self, shown: &History) -> History {
+        let mut past = History::default();
+        self.recording.swap_history(&mut past);
+        self.resolver.forget_history();
+        self.recording.forget_history(&past.programs().chain(shown.programs()).collect());
+        past
     }
 
     fn take(&mut self, read: Read, mut deliver: impl FnMut(&mut Recording, &Sample<'_>)) -> bool {

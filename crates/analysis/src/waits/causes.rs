@@ -5,7 +5,7 @@ use perfdata::sample::ABSENT;
 
 use super::Kind;
 use super::accounts::Cause;
-use crate::{CodeKind, Context, Frame, Profile, Recording, Row, UNKNOWN};
+use crate::{CodeKind, Context, Frame, LocationId, Profile, Recording, Row, UNKNOWN};
 
 /// For a row that the key is not about.
 const NONE: &str = "-";
@@ -98,12 +98,26 @@ pub fn preemptor(recording: &Recording, profile: &Profile, row: &Row) -> (String
     }
 }
 
+const SYSTEM_LIBRARIES: [&str; 8] =
+    ["libc.", "libc-", "libpthread", "librt", "libstdc++", "libc++", "ld-", "[vdso"];
+const RUNTIMES: [&str; 7] =
+    ["std::", "<std::", "core::", "__gthread", "runtime.", "syscall.", "internal/"];
+
+/// Like [`site`], without reading debug information.
+pub fn site_location(recording: &mut Recording, stack: &[LocationId]) -> LocationId {
+    let is_user = |at: &LocationId| recording.location(*at).module.kind == CodeKind::User;
+    let user = &stack[stack.iter().position(is_user).unwrap_or(stack.len())..];
+    let is_own = |at: &&LocationId| {
+        let frame = recording.function(**at);
+        frame.module.image.is_some()
+            && !SYSTEM_LIBRARIES.iter().any(|name| frame.module.name.starts_with(name))
+            && !RUNTIMES.iter().any(|name| frame.name().starts_with(name))
+    };
+    *user.iter().find(is_own).or(user.first()).unwrap_or(&stack[0])
+}
+
 /// The innermost function of the program itself, with its line if that is known.
 pub fn site(recording: &mut Recording, profile: &Profile, row: &Row) -> String {
-    const SYSTEM_LIBRARIES: [&str; 8] =
-        ["libc.", "libc-", "libpthread", "librt", "libstdc++", "libc++", "ld-", "[vdso"];
-    const RUNTIMES: [&str; 7] =
-        ["std::", "<std::", "core::", "__gthread", "runtime.", "syscall.", "internal/"];
     let stack = profile.stack(row.stack);
     let mut first_user = None;
     for &at in stack {

@@ -13,7 +13,7 @@ use std::ops::Range;
 
 pub(crate) use accounts::admit;
 pub use accounts::{Accounts, Wait};
-pub use causes::{preemptor, site, state, waker, waker_stack};
+pub use causes::{preemptor, site, site_location, state, waker, waker_stack};
 pub(crate) use layout::{rejoin, stack_top, unpack};
 pub use lengths::Lengths;
 use perfdata::Event;

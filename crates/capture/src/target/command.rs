@@ -26,6 +26,8 @@ pub enum Stdout {
     Inherit,
     /// Standard output carries the recording.
     ToStderr,
+    /// A full-screen view has the terminal, so each standard stream on it becomes `/dev/null`.
+    OffTerminal,
 }
 
 pub struct Command {
@@ -142,6 +144,12 @@ fn wait_and_exec(
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         if stdout == Stdout::ToStderr {
             libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
+        }
+        if stdout == Stdout::OffTerminal {
+            let null = libc::open(c"/dev/null".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
+            for stream in (0..=libc::STDERR_FILENO).filter(|&stream| libc::isatty(stream) == 1) {
+                libc::dup2(null, stream);
+            }
         }
         let mut byte = 0_u8;
         let mut got = -1;

@@ -1,10 +1,215 @@
-//! `perfbee annotate`.
+//! `perfbee annotate`: the cost of each source line and instruction.
 
+mod json;
+pub mod listing;
+pub mod shares;
+mod text;
+
+use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use analysis::annotate::{Annotation, Choice, Costs};
+use analysis::waits::{Kind, Table};
+use analysis::{Notice, Profile, Recording, programs};
+use anyhow::{Context, Result, anyhow, bail};
+use shares::{PercentType, Shares};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`annotate` is not built yet")
+use crate::browser::{self, Browser, Place, Snapshot};
+use crate::{input, output};
+
+const EXAMPLE: &str = "\
+Example:
+  perfbee annotate
+  perfbee annotate --stdio --no-instructions my_xdp_filter
+  perfbee annotate --json parse_packet";
+
+/// How many of the hottest functions are tried for one whose code can be shown.
+const MOST_TRIED: usize = 1000;
+
+/// Show the cost of each source line and instruction of a BPF program or a function
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+#[command(mut_arg("dsos", |arg| arg.short('d')), mut_arg("vmlinux", |arg| arg.short('k')))]
+pub struct Args {
+    /// A BPF program or a function [default: the hottest]
+    name: Option<String>,
+    /// The same as NAME
+    #[arg(short, long, value_name = "NAME", conflicts_with = "name")]
+    symbol: Option<String>,
+    /// Print text, even on a terminal
+    #[arg(long)]
+    stdio: bool,
+    /// Open the browser, or fail if there is no terminal
+    #[arg(long, conflicts_with_all = ["stdio", "json", "text"])]
+    tui: bool,
+    /// Print one JSON object
+    #[arg(long, conflicts_with_all = ["stdio", "show_nr_samples", "no_source", "no_instructions"])]
+    json: bool,
+    #[command(flatten)]
+    text: TextArgs,
+    #[command(flatten)]
+    view: input::view::Args,
+    #[command(flatten)]
+    input: input::Args,
+}
+
+/// Each of these asks for text, even on a terminal.
+#[derive(clap::Args, Default, PartialEq)]
+#[group(id = "text")]
+struct TextArgs {
+    /// Add a column with the number of samples
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Print only source lines
+    #[arg(long, conflicts_with = "no_source")]
+    no_instructions: bool,
+    /// Print only instructions, in the order of their addresses
+    #[arg(long)]
+    no_source: bool,
+    /// Accepted as in perf: the hottest lines are always printed first
+    #[arg(short = 'l', long)]
+    print_line: bool,
+    /// Print source files with their folders
+    #[arg(short = 'P', long)]
+    full_paths: bool,
+    /// What shares are of: local is all that is shown, and global the whole recording
+    /// [default: local-period]
+    #[arg(long, value_name = "TYPE")]
+    percent_type: Option<PercentType>,
+}
+
+/// What is shown of one event.
+struct Section {
+    table: Table,
+    annotations: Vec<Annotation>,
+    shares: Shares,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let wants_text = args.stdio || args.json || args.text != TextArgs::default();
+    let browses = browser::is_wanted(args.tui, wants_text, args.input.path())?;
+    let (replay, filter) = args.input.open()?;
+    let mut profile = Profile::new(filter);
+    args.view.prepare(&mut profile);
+    let (mut recording, mut profile) = input::profile(replay, profile)?;
+    let tables = tables(&args.view, &mut recording, &mut profile)?;
+    let costs = |table: &Table| Costs::gather(&mut recording, &profile, &table.events);
+    let costs: Vec<Costs> = tables.iter().map(costs).collect();
+    let choices = match args.name.as_ref().or(args.symbol.as_ref()) {
+        Some(name) => find(&mut recording, &costs, name)?,
+        None => vec![hottest(&mut recording, &costs)?],
+    };
+    if browses {
+        let snapshot = Snapshot::new(&mut recording, profile, tables, None);
+        let mut browser = Browser::of_file("annotate", args.input.path(), snapshot);
+        browser.open(Place::source(choices[0].clone()));
+        return browser::run(browser, &mut recording);
+    }
+
+    let percent_type = args.text.percent_type.unwrap_or_default();
+    let (mut sections, mut notices) = (Vec::new(), Vec::new());
+    for (table, costs) in tables.into_iter().zip(&costs) {
+        let mut annotations: Vec<Annotation> = Vec::new();
+        for found in choices.iter().flat_map(|it| costs.annotate_choice(&mut recording, it)) {
+            if annotations.iter().all(|known| known.subject != found.subject) {
+                annotations.push(found);
+            }
+        }
+        notices.extend(self::notices(&recording, &table.events, &annotations));
+        let shares = Shares::new(percent_type, &annotations, table.total);
+        sections.push(Section { table, annotations, shares });
+    }
+    if sections.iter().flat_map(|it| &it.annotations).all(|it| it.functions.is_empty()) {
+        let cause = notices.iter().find(|notice| notice.code == "no-code");
+        bail!("{}", cause.map_or("there is no code to show", |notice| &notice.text));
+    }
+    let notices = browser::merge_notices(recording.notices(), notices);
+    input::tell(&notices);
+    let mut out = BufWriter::new(output::stdout()?);
+    let written = match args.json {
+        true => json::write(&mut out, &sections, &notices),
+        false => text::write(&mut out, &args.text, &sections, &notices),
+    };
+    written.and_then(|()| out.flush()).context("cannot write the annotation")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Waits are shown only when a view asks for them.
+fn tables(
+    view: &input::view::Args,
+    recording: &mut Recording,
+    profile: &mut Profile,
+) -> Result<Vec<Table>> {
+    let mut tables = if view.is_given() {
+        view.apply(recording, profile)?
+    } else {
+        let mut tables = Table::for_each_event(recording, profile);
+        tables.retain(|table| !Kind::is_wait(&recording.events()[table.events[0]]));
+        tables
+    };
+    tables.retain(|table| table.total.samples > 0);
+    if tables.is_empty() {
+        bail!("there are no samples in the chosen time; record for longer, or with a higher -F");
+    }
+    Ok(tables)
+}
+
+fn find(recording: &mut Recording, costs: &[Costs], name: &str) -> Result<Vec<Choice>> {
+    let mut choices = Vec::new();
+    for choice in costs.iter().flat_map(|costs| costs.find(recording, name)) {
+        if !choices.contains(&choice) {
+            choices.push(choice);
+        }
+    }
+    if !choices.is_empty() {
+        return Ok(choices);
+    }
+    let (subjects, wanted) = (costs[0].subjects(), name.to_lowercase());
+    let names = subjects.iter().map(|(subject, _)| &*subject.name);
+    let similar: Vec<_> = names.filter(|it| it.to_lowercase().contains(&wanted)).take(3).collect();
+    let advice = match similar.is_empty() {
+        true => "`perfbee report --sort symbol` lists what was sampled".to_owned(),
+        false => format!("did you mean {}?", similar.join(" or ")),
+    };
+    bail!("no BPF program or sampled function is called `{name}`; {advice}")
+}
+
+/// The hottest whose code is to be had, which the kernel's seldom is.
+fn hottest(recording: &mut Recording, costs: &[Costs]) -> Result<Choice> {
+    let subjects = costs[0].subjects();
+    let mut obstacle = None;
+    for &(subject, cost) in subjects.iter().take(MOST_TRIED) {
+        if cost.own.samples == 0 && subject.dso().is_some() {
+            break;
+        }
+        let annotation = costs[0].annotate(recording, subject);
+        if annotation.functions.is_empty() {
+            obstacle = obstacle.or(annotation.notices.into_iter().next());
+            continue;
+        }
+        if let Some(obstacle) = obstacle {
+            let text = format!("{} is not the hottest, but {}", subject.name, obstacle.text);
+            recording.add_notice(Notice::note("hottest-has-no-code", text));
+        }
+        return Ok(subject.clone().into());
+    }
+    Err(obstacle.map_or_else(
+        || anyhow!("no sample is in a function that has a name; `perfbee report` says why"),
+        |obstacle| anyhow!(obstacle.text),
+    ))
+}
+
+/// What must be said beside these annotations.
+pub fn notices(recording: &Recording, events: &[usize], annotations: &[Annotation]) -> Vec<Notice> {
+    let mut notices: Vec<_> = annotations.iter().flat_map(|it| it.notices.clone()).collect();
+    if annotations.iter().any(|annotation| annotation.program.is_some()) {
+        notices.extend(programs::helpers_uncounted(recording, events));
+    }
+    if let Some(first) = annotations.first()
+        && annotations.iter().all(|annotation| annotation.cost.total().samples == 0)
+    {
+        let text = format!("no sample fell in {}", first.subject.name);
+        notices.push(Notice::note("no-samples", text));
+    }
+    notices
 }

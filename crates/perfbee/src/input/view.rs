@@ -35,6 +35,10 @@ impl Args {
         profile.waits.min_wait = self.min_wait.map_or(0, |wait| wait.as_nanos() as u64);
     }
 
+    pub fn is_given(&self) -> bool {
+        self.view.is_some() || self.min_wait.is_some()
+    }
+
     /// `None` shows each event by itself.
     pub fn view(&self, recording: &Recording) -> Option<View> {
         match self.view {

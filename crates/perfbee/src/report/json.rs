@@ -6,7 +6,7 @@ use analysis::{Notice, Recording};
 use serde_json::{Map, Value, json};
 
 use super::table::{Entry, Layout, Section};
-use super::{Args, header, wall};
+use super::{Args, header, programs, wall};
 use crate::output::write_json;
 
 pub fn write(
@@ -46,6 +46,7 @@ fn row(layout: &Layout, section: &Section, entry: &Entry) -> Value {
         row[format!("{prefix}period")] = json!(total.period);
         row[format!("{prefix}percent")] = json!(section.percent(*total));
     }
+    entry.program.iter().for_each(|program| programs::add_to_json(program, &mut row));
     entry.waited.iter().for_each(|waited| waited.add_to_json(&mut row));
     if let Some(style) = &layout.graph {
         let stacks = style.stacks(section, entry).into_iter().map(|(frames, total)| {

@@ -6,7 +6,7 @@ use perfdata::attr::field;
 use perfdata::sample::ABSENT;
 use serde_json::{Value, json};
 
-use super::wall;
+use super::{programs, wall};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Key {
@@ -20,6 +20,11 @@ pub enum Key {
     Srcfile,
     Cgroup,
     Context,
+    Prog,
+    ProgId,
+    Attach,
+    Loader,
+    Map,
     State,
     Reason,
     Site,
@@ -40,6 +45,11 @@ const KEYS: &[(Key, &str, &str)] = &[
     (Key::Srcfile, "srcfile", "Source File"),
     (Key::Cgroup, "cgroup", "Cgroup"),
     (Key::Context, "context", "Context"),
+    (Key::Prog, "prog", "Program"),
+    (Key::ProgId, "prog-id", "Id:Program"),
+    (Key::Attach, "attach", "Attached To"),
+    (Key::Loader, "loader", "Loader"),
+    (Key::Map, "map", "Map"),
     (Key::State, "state", "State"),
     (Key::Reason, "reason", "Reason"),
     (Key::Site, "site", "Site"),
@@ -134,7 +144,7 @@ impl Key {
         let (needs, flag) = match self {
             Self::Cpu => (field::CPU, "--sample-cpu or -a"),
             Self::Cgroup => (field::CGROUP, "--all-cgroups"),
-            Self::Context => (field::CALLCHAIN, "-g"),
+            Self::Context | Self::Map => (field::CALLCHAIN, "-g"),
             Self::State
             | Self::Reason
             | Self::Site
@@ -179,6 +189,9 @@ impl Key {
             | Self::Waker
             | Self::WakerStack
             | Self::Preemptor => wall::cell(self, recording, profile, row),
+            Self::Prog | Self::ProgId | Self::Attach | Self::Loader | Self::Map => {
+                programs::cell(self, recording, profile, row)
+            }
             Self::Dso | Self::Symbol | Self::Srcline | Self::Srcfile => Cell::plain(self, UNKNOWN),
         }
     }

@@ -1,10 +1,12 @@
 //! `perfbee report`: samples summed by the chosen keys.
 
+mod browse;
 mod callers;
 mod graph;
 mod header;
 mod json;
 mod keys;
+pub mod programs;
 mod table;
 mod text;
 mod wall;
@@ -18,9 +20,10 @@ use anyhow::{Context, Result, bail};
 pub use header::write_header;
 use keys::Key;
 use perfdata::attr::field;
+pub use table::percent;
 use table::{Layout, Section, Table};
 
-use crate::{input, output};
+use crate::{browser, input, output};
 
 const EXAMPLE: &str = "\
 Example:
@@ -41,6 +44,9 @@ pub struct Args {
     /// Print text, even on a terminal
     #[arg(long)]
     stdio: bool,
+    /// Open the browser, or fail if there is no terminal
+    #[arg(long)]
+    tui: bool,
     /// Print one JSON object
     #[arg(long, conflicts_with_all = ["stdio", "field_separator", "header_only"])]
     json: bool,
@@ -119,6 +125,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.field_separator.as_deref().is_some_and(|separator| matches!(separator, "" | ".")) {
         bail!("-t needs a separator other than `.`, such as a comma");
     }
+    if args.tui && browse::wants_text(&args) {
+        bail!("--tui cannot be used with --stdio, --json, -t, -q, -g, -G, --header or --stats");
+    }
+    let browses = browser::is_wanted(args.tui, browse::wants_text(&args), args.input.path())?;
     let (mut replay, filter) = args.input.open()?;
     let mut out = BufWriter::new(output::stdout()?);
     let mut profile = Profile::new(filter);
@@ -136,6 +146,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         keys.iter().try_for_each(|key| key.check(&replay.recording))?;
         let layout = lay_out(&args, keys, graph, &replay.recording);
         profile.keeps_cpus = layout.keys.contains(&Key::Cpu);
+        if browses {
+            return browse::run(args, layout, replay, profile);
+        }
         let sections = sum(&layout, &args.view, &mut replay, &mut profile)?;
         let notices = replay.recording.notices();
         input::tell(&notices);
@@ -155,10 +168,14 @@ fn lay_out(args: &Args, mut keys: Vec<Key>, graph: Option<graph::Style>, of: &Re
         keys.insert(1, Key::State);
     }
     let has_stacks = of.events().iter().any(|event| event.attr.samples(field::CALLCHAIN));
+    // A program's row holds its helpers already, and is no frame of a stack.
+    let is_of_programs =
+        keys.iter().any(|&key| programs::is_key(key)) && !keys.iter().any(|key| key.is_of_frame());
+    let asks_for_graph = args.call_graph.is_some() || args.inverted;
     Layout {
         keys,
-        children: has_stacks && !args.no_children,
-        graph: graph.filter(|_| has_stacks),
+        children: has_stacks && !args.no_children && !is_of_programs,
+        graph: graph.filter(|_| has_stacks && (asks_for_graph || !is_of_programs)),
         inline: !args.no_inline,
         full_paths: args.full_source_path,
         max_stack: args.max_stack.map_or(usize::MAX, usize::from),
@@ -198,14 +215,12 @@ fn sum(
             continue;
         }
         let begun = shown.events.first().and_then(|&event| tables.get_mut(event));
-        let mut table = begun.map(std::mem::take).unwrap_or_default();
-        let rows = || profile.rows.iter().filter(|row| shown.has(row));
-        rows().for_each(|row| table.add(layout, recording, profile, row));
-        let section = table.finish(layout, recording, profile, rows(), &shown.name, shown.total);
-        let is_wait = |&event: &usize| Kind::is_wait(&recording.events()[event]);
-        let is_time = shown.view.is_some() || shown.events.iter().any(is_wait);
-        let threads = profile.waits.threads.clone();
-        sections.push(Section { view: shown.view, is_time, threads, ..section });
+        let table = begun.map(std::mem::take).unwrap_or_default();
+        let mut section = section(table, layout, recording, profile, &shown);
+        let notices =
+            programs::complete(&mut section, &layout.keys, recording, profile, &shown.events);
+        notices.into_iter().for_each(|notice| recording.add_notice(notice));
+        sections.push(section);
     }
     if sections.is_empty() {
         let text =
@@ -213,4 +228,20 @@ fn sum(
         recording.add_notice(analysis::Notice::note("no-samples", text));
     }
     Ok(sections)
+}
+
+/// Adds the profile's rows to `table`, and finishes it.
+fn section(
+    mut table: Table,
+    layout: &Layout,
+    recording: &mut Recording,
+    profile: &Profile,
+    shown: &analysis::waits::Table,
+) -> Section {
+    let rows = || profile.rows.iter().filter(|row| shown.has(row));
+    rows().for_each(|row| table.add(layout, recording, profile, row));
+    let section = table.finish(layout, recording, profile, rows(), &shown.name, shown.total);
+    let is_wait = |&event: &usize| Kind::is_wait(&recording.events()[event]);
+    let is_time = shown.view.is_some() || shown.events.iter().any(is_wait);
+    Section { view: shown.view, is_time, threads: profile.waits.threads.clone(), ..section }
 }

@@ -3,8 +3,11 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use analysis::programs::Summary;
 use analysis::waits::{ThreadTotals, View};
-use analysis::{CodeKind, Frame, LocationId, Profile, Recording, Row, ThreadId, Total, UNKNOWN};
+use analysis::{
+    CodeKind, Frame, LocationId, Profile, Recording, Row, StackId, ThreadId, Total, UNKNOWN,
+};
 use rustc_hash::FxHashMap;
 
 use super::callers::{Callers, Path};
@@ -38,6 +41,7 @@ pub struct Section {
     pub threads: Vec<ThreadTotals>,
 }
 
+#[derive(Default)]
 pub struct Entry {
     /// One for each key.
     pub cells: Vec<Cell>,
@@ -48,6 +52,16 @@ pub struct Entry {
     pub paths: Vec<Path>,
     /// The waits that `whole` holds.
     pub waited: Option<Box<Waited>>,
+    /// The BPF program, if it is a whole one.
+    pub program: Option<Box<Summary>>,
+    pub example: Option<Example>,
+}
+
+/// One of the stacks of an entry, and one of the locations.
+#[derive(Clone, Copy)]
+pub struct Example {
+    pub stack: StackId,
+    pub location: LocationId,
 }
 
 impl Section {
@@ -89,6 +103,7 @@ struct Sum {
     whole: Total,
     /// A recursive function counts once for each stack.
     last_visit: u64,
+    example: Example,
     waited: Option<Box<Waited>>,
 }
 
@@ -177,15 +192,15 @@ impl Table {
         self.frames_at.resize(recording.location_count(), 0..0);
         let stack = layout.stack(profile, row);
         let group = self.group(layout, recording, profile, row);
-        let mut count = |table: &mut Self, place, frame| {
-            let number = table.entry(group, place);
+        let mut count = |table: &mut Self, place, location, frame| {
+            let number = table.entry(group, place, Example { stack: row.stack, location });
             let sum = &mut table.sums[number];
             if std::mem::replace(&mut sum.last_visit, table.visits) != table.visits {
                 each(number, sum, frame);
             }
         };
         let leaf = self.leaf_place(layout, recording, stack[0]);
-        count(self, leaf, None);
+        count(self, leaf, stack[0], None);
         if !layout.children {
             return;
         }
@@ -196,7 +211,7 @@ impl Table {
             }
             for index in self.frames_at[at.index()].clone() {
                 let place = self.frame_places[index as usize];
-                count(self, place, Some(frame));
+                count(self, place, at, Some(frame));
                 frame += 1;
             }
         }
@@ -261,12 +276,20 @@ impl Table {
     }
 
     #[inline]
-    fn entry(&mut self, group: u32, place: u32) -> usize {
+    fn entry(&mut self, group: u32, place: u32, example: Example) -> usize {
         let recent = &mut self.recent[place as usize];
         if recent.0 != group {
             let number = self.numbers.entry((group, place)).or_insert_with(|| {
                 let (own, whole) = Default::default();
-                self.sums.push(Sum { group, place, own, whole, last_visit: 0, waited: None });
+                self.sums.push(Sum {
+                    group,
+                    place,
+                    own,
+                    whole,
+                    last_visit: 0,
+                    example,
+                    waited: None,
+                });
                 self.sums.len() as u32 - 1
             });
             *recent = (group, *number);
@@ -312,7 +335,15 @@ impl Table {
                 (groups[sum.group as usize].iter(), places[sum.place as usize].iter());
             let cell = |key: &Key| if key.is_of_frame() { place.next() } else { group.next() };
             let cells = layout.keys.iter().filter_map(cell).cloned().collect();
-            Entry { cells, own: sum.own, whole: sum.whole, paths, waited: sum.waited }
+            Entry {
+                cells,
+                own: sum.own,
+                whole: sum.whole,
+                paths,
+                waited: sum.waited,
+                program: None,
+                example: Some(sum.example),
+            }
         };
         let mut entries: Vec<Entry> = shown.map(entry).collect();
         entries.sort_by(|a, b| {

@@ -9,7 +9,7 @@ use export::duration;
 
 use super::keys::Key;
 use super::table::{Entry, Layout, Section};
-use super::{Args, wall};
+use super::{Args, programs, wall};
 
 /// One long name must not push every other row's columns off the screen.
 const WIDEST_PADDING: usize = 100;
@@ -17,10 +17,10 @@ const WIDEST_PADDING: usize = 100;
 const EXTRAS: [(&str, &str); 3] =
     [("container_id", "Container"), ("pod_uid", "Pod"), ("source", "Source")];
 
-struct Column {
-    heading: &'static str,
-    is_number: bool,
-    cells: Vec<String>,
+pub struct Column {
+    pub heading: &'static str,
+    pub is_number: bool,
+    pub cells: Vec<String>,
 }
 
 impl Column {
@@ -72,6 +72,9 @@ pub fn write(
             writeln!(out, "# Event count (approx.): {}\n#", section.total.period)?;
         }
         write_section(out, args, layout, section)?;
+        if !args.quiet && args.field_separator.is_none() {
+            programs::write_tail_calls(out, section)?;
+        }
         writeln!(out)?;
     }
     Ok(())
@@ -121,14 +124,17 @@ fn write_section(
     Ok(())
 }
 
-fn columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
+pub fn columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
     let share = |total| format!("{:7.2}%", section.percent(total));
     let mut columns = Vec::new();
     if layout.children {
         columns.push(Column::new("Children", true, section, |entry| share(entry.whole)));
     }
     let own = if layout.children { "Self" } else { "Overhead" };
-    columns.push(Column::new(own, true, section, |entry| share(entry.own)));
+    columns.push(Column::new(own, true, section, |entry| {
+        let is_unseen = entry.program.as_ref().is_some_and(|it| it.not_sampled.is_some());
+        if is_unseen { programs::NOT_SAMPLED.into() } else { share(entry.own) }
+    }));
     if section.is_time {
         columns.extend(time_columns(args, layout, section));
     }
@@ -152,6 +158,14 @@ fn columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
             printable(value.unwrap_or_default()).into_owned()
         });
         columns.extend(column.cells.iter().any(|cell| !cell.is_empty()).then_some(column));
+    }
+    for (heading, is_number, fact) in programs::FACTS {
+        let column = Column::new(heading, is_number, section, |entry| {
+            printable(&entry.program.as_deref().and_then(fact).unwrap_or_default()).into_owned()
+        });
+        let is_new =
+            args.field_separator.is_none() && columns.iter().all(|it| it.heading != heading);
+        columns.extend((is_new && column.cells.iter().any(|it| !it.is_empty())).then_some(column));
     }
     columns
 }

@@ -1,0 +1,40 @@
+//! What the percentages of an annotation are of.
+
+use analysis::Total;
+use analysis::annotate::{Annotation, Cost};
+
+use crate::report::percent;
+
+#[derive(clap::ValueEnum, Clone, Copy, Default, PartialEq, Eq)]
+pub enum PercentType {
+    #[default]
+    LocalPeriod,
+    GlobalPeriod,
+    LocalHits,
+    GlobalHits,
+}
+
+pub struct Shares {
+    kind: PercentType,
+    pub shown: Total,
+    pub all: Total,
+}
+
+impl Shares {
+    pub fn new(kind: PercentType, annotations: &[Annotation], all: Total) -> Self {
+        let shown = annotations.iter().map(|annotation| annotation.cost).sum::<Cost>().total();
+        Self { kind, shown, all }
+    }
+
+    pub fn is_local(&self) -> bool {
+        matches!(self.kind, PercentType::LocalPeriod | PercentType::LocalHits)
+    }
+
+    pub fn percent(&self, part: Total) -> f64 {
+        let whole = if self.is_local() { self.shown } else { self.all };
+        match self.kind {
+            PercentType::LocalPeriod | PercentType::GlobalPeriod => percent(part, whole),
+            _ => percent(part, Total { period: 0, ..whole }),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Annotations as text: the hottest lines, and then all of them.
+
+use std::io::{self, IsTerminal, Write};
+
+use analysis::Notice;
+use analysis::text::printable;
+
+use super::listing::{Listing, Style};
+use super::{Section, TextArgs};
+
+pub fn write(
+    out: &mut impl Write,
+    args: &TextArgs,
+    sections: &[Section],
+    notices: &[Notice],
+) -> io::Result<()> {
+    // A saved annotation keeps its warnings. A terminal has just shown them.
+    for notice in notices.iter().filter(|notice| notice.warning && !io::stdout().is_terminal()) {
+        writeln!(out, "# Warning: {}", printable(&notice.text))?;
+    }
+    let style = Style {
+        counts: args.show_nr_samples,
+        full_paths: args.full_paths,
+        source: !args.no_source,
+        instructions: !args.no_instructions,
+        narrow: false,
+    };
+    for Section { table, annotations, shares } in sections {
+        let listing = Listing { annotations, shares, style };
+        for line in listing.intro(&table.name) {
+            writeln!(out, "# {}", printable(&line))?;
+        }
+        let hottest = listing.hottest_lines();
+        if style.source && !hottest.lines.is_empty() {
+            writeln!(out)?;
+            hottest.write(out, usize::MAX)?;
+        }
+        writeln!(out)?;
+        listing.sheet().write(out, usize::MAX)?;
+        writeln!(out)?;
+    }
+    Ok(())
+}

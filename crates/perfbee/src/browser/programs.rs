@@ -1,0 +1,172 @@
+//! The screens about BPF programs: all of them, and the parts of one.
+
+use std::cmp::Reverse;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use analysis::annotate::{Choice, Cost, Subject};
+use analysis::programs::{self, Grouping, MapAccess, Summary};
+use analysis::{LocationId, Total};
+use rustc_hash::FxHashMap;
+
+use super::functions::Function;
+use super::scope::{Scope, Zoom};
+use super::sheet::{self, Column, Line, Look, Sheet};
+use super::{Place, source};
+use crate::report::programs::{NOT_SAMPLED, describe_ids, list, own_runs, remarks};
+
+/// The snapshot's programs, with the costs of the stacks in focus.
+fn in_focus(scope: &mut Scope<'_>) -> Vec<Summary> {
+    if !scope.is_zoomed {
+        return scope.programs.to_vec();
+    }
+    let events = &scope.table.events;
+    let zoomed = programs::summarize(scope.recording, scope.profile, events, Grouping::ByName);
+    let sampled = zoomed.into_iter().filter(|summary| summary.cost.samples > 0);
+    let with_costs = |Summary { name, cost, own, .. }| {
+        let whole = scope.programs.iter().find(|whole| whole.name == name)?;
+        Some(Summary { cost, own, ..whole.clone() })
+    };
+    sampled.filter_map(with_costs).collect()
+}
+
+pub fn all(scope: &mut Scope<'_>) -> Sheet {
+    let summaries = in_focus(scope);
+    let has_runs = scope.is_live || summaries.iter().any(|summary| summary.kernel.is_some());
+    let mut sheet = Sheet::default();
+    if summaries.is_empty() {
+        let unwatched = scope.notice("bpf-unwatched");
+        sheet.intro.push(unwatched.unwrap_or_else(|| "No BPF programs.".into()));
+    }
+    sheet.intro.extend(scope.notice("bpf-stats-unavailable"));
+    sheet.notices.extend(programs::helpers_uncounted(scope.recording, &scope.table.events));
+    sheet.notices.extend(programs::disagreement(scope.programs));
+
+    sheet.columns.push(Column::number("Share"));
+    sheet.columns.extend(["Runs/s", "ns/run"].map(Column::number).into_iter().filter(|_| has_runs));
+    sheet.columns.extend([
+        Column::name("Program"),
+        Column::text("Attached"),
+        Column::text("Loader"),
+    ]);
+    for summary in &summaries {
+        let mut cells = vec![share(scope, summary)];
+        if has_runs {
+            let kernel = own_runs(summary);
+            let figures = [
+                kernel.and_then(|kernel| kernel.runs_per_second()),
+                kernel.and_then(|kernel| kernel.nanoseconds_per_run()),
+            ];
+            cells.extend(figures.map(|figure| figure.map_or("-".into(), sheet::short)));
+        }
+        let copies = Some(summary.ids.len()).filter(|&copies| copies > 1);
+        let copies = copies.map(|copies| format!(" x{copies}")).unwrap_or_default();
+        let ended = if summary.ended && scope.is_live { " (ended)" } else { "" };
+        cells.push(format!("{}{copies}{ended}", summary.name));
+        cells.extend([list(&summary.attachments), list(&summary.loaders)]);
+        sheet.lines.push(Line {
+            look: Look::Bpf,
+            heat: scope.percent(summary.cost),
+            key: summary.name.to_string(),
+            detail: facts(summary).join("; "),
+            open: Some(Place::Program(summary.name.clone())),
+            zoom: Some(Zoom::Program(summary.name.clone())),
+            ..Line::new(cells)
+        });
+    }
+    sheet
+}
+
+fn share(scope: &Scope<'_>, summary: &Summary) -> String {
+    match (summary.not_sampled, summary.cost.samples) {
+        (Some(_), _) => NOT_SAMPLED.into(),
+        (None, 0) => "-".into(),
+        (None, _) => scope.share(summary.cost),
+    }
+}
+
+fn facts(summary: &Summary) -> Vec<String> {
+    let kind = summary.kind.unwrap_or("BPF");
+    let mut facts =
+        vec![format!("{}: {kind} program, {}", summary.name, describe_ids(&summary.ids))];
+    facts.extend(remarks(summary));
+    facts.extend(own_runs(summary).filter(|kernel| kernel.runs > 0).map(|kernel| {
+        let cpu = 100.0 * kernel.nanoseconds as f64 / kernel.span.max(1) as f64;
+        let (runs, time) = (kernel.runs, export::duration(kernel.nanoseconds));
+        format!("the kernel timed {runs} runs at {time}, {cpu:.1}% of a CPU")
+    }));
+    let unless_empty = |label, list: String| (!list.is_empty()).then(|| format!("{label} {list}"));
+    facts.extend(unless_empty("attached to", list(&summary.attachments)));
+    facts.extend(unless_empty("loaded by", list(&summary.loaders)));
+    facts
+}
+
+/// The functions of a program, the maps that it works on, and where its tail calls lead.
+pub fn one(scope: &mut Scope<'_>, name: &Arc<str>) -> Sheet {
+    let Some(summary) = scope.programs.iter().find(|summary| summary.name == *name) else {
+        return Sheet { is_absent: true, ..Sheet::saying(format!("{name} is not loaded.")) };
+    };
+    let mut functions = FxHashMap::<Choice, Cost>::default();
+    let mut maps = FxHashMap::<MapAccess, FxHashMap<LocationId, Cost>>::default();
+    for row in &scope.profile.rows {
+        let stack = scope.profile.stack(row.stack);
+        let Some(depth) = programs::innermost(scope.recording, stack) else { continue };
+        let choice = Choice::at(scope.recording, stack[depth]);
+        let Some(choice) = choice.filter(|choice| choice.subject.name == *name) else { continue };
+        let (mut cost, total) =
+            (Cost::default(), Total { samples: row.samples, period: row.period });
+        *(if depth == 0 { &mut cost.own } else { &mut cost.called }) = total;
+        *functions.entry(choice).or_default() += cost;
+        if let Some(map) = programs::map_access(scope.recording, stack) {
+            *maps.entry(map).or_default().entry(stack[depth]).or_default() += cost;
+        }
+    }
+    if functions.is_empty() {
+        let subjects = summary.ids.iter().map(|&id| Subject::of_program(scope.recording, id));
+        functions.extend(subjects.map(|subject| (subject.into(), Cost::default())));
+    }
+
+    let mut sheet = Sheet { intro: facts(summary), ..Sheet::default() };
+    sheet.notices.extend(programs::helpers_uncounted(scope.recording, &scope.table.events));
+    sheet.columns.extend(["Own", "Helpers"].map(Column::number));
+    sheet.columns.extend([Column::name("Name"), Column::text("What")]);
+    let line = |scope: &Scope<'_>, cost: Cost, name: &str, what: String| Line {
+        heat: scope.percent(cost.total()),
+        key: format!("{name} {what}"),
+        detail: format!("{name}: {what}"),
+        ..Line::new([scope.share(cost.own), scope.share(cost.called), name.to_owned(), what])
+    };
+    for (choice, cost) in hottest_first(functions, |choice| choice.name().clone()) {
+        sheet.lines.push(Line {
+            look: Look::Bpf,
+            open: Some(Place::source(choice.clone())),
+            zoom: Some(Zoom::Function(Function::Named(choice.clone()))),
+            ..line(scope, cost, choice.name(), "function".into())
+        });
+    }
+    let sums = maps.iter().map(|(map, sites)| (map, sites.values().copied().sum())).collect();
+    for (map, cost) in hottest_first(sums, |map| *map) {
+        let site = maps[map].iter().max_by_key(|(_, cost)| cost.total().period);
+        let what = format!("{} map, {}", map.kind.unwrap_or("some"), map.operation);
+        let open = site.and_then(|(&at, _)| source::place_of_line(scope.recording, at));
+        sheet.lines.push(Line { open, ..line(scope, cost, &map.name, what) });
+    }
+    let targets = in_focus(scope);
+    for call in &summary.tail_calls {
+        let target = targets.iter().find(|target| target.name == call.program);
+        let what = format!("tail call through {}[{}]", call.table, call.slot);
+        let cost = target.map(Summary::split_cost).unwrap_or_default();
+        let open = Some(Place::Program(call.program.clone()));
+        sheet.lines.push(Line { look: Look::Bpf, open, ..line(scope, cost, &call.program, what) });
+    }
+    sheet
+}
+
+fn hottest_first<K: Hash, T: Ord>(
+    costs: FxHashMap<K, Cost>,
+    tie: impl Fn(&K) -> T,
+) -> Vec<(K, Cost)> {
+    let mut costs: Vec<_> = costs.into_iter().collect();
+    costs.sort_by_key(|(key, cost)| (Reverse(cost.total().period), tie(key)));
+    costs
+}

@@ -1,0 +1,119 @@
+//! A report on a terminal: the browser, with the table that the flags ask for as its first tab.
+
+use std::process::ExitCode;
+
+use analysis::{Profile, Replay, programs};
+use anyhow::Result;
+
+use super::keys::Key;
+use super::table::{Entry, Layout, Table};
+use super::{Args, Percentage, text};
+use crate::browser::sheet::{Column, Line, Role, Sheet};
+use crate::browser::{self, Browser, Function, Place, Scope, Snapshot, Zoom};
+use crate::input;
+
+/// Whether a flag asks for what only text has.
+pub fn wants_text(args: &Args) -> bool {
+    let has_graph = args.inverted || args.call_graph.as_ref().is_some_and(|style| style != "none");
+    let has_header = args.header || args.header_only || args.stats;
+    args.stdio
+        || args.json
+        || args.quiet
+        || args.field_separator.is_some()
+        || has_graph
+        || has_header
+}
+
+fn shapes_the_table(args: &Args) -> bool {
+    let switches = [args.show_nr_samples, args.show_total_period, args.children, args.no_children];
+    switches.contains(&true)
+        || args.inline
+        || args.no_inline
+        || args.full_source_path
+        || !args.sort.is_empty()
+        || args.percent_limit.is_some()
+        || args.max_stack.is_some()
+        || args.percentage == Percentage::Relative
+}
+
+pub fn run(args: Args, layout: Layout, replay: Replay, mut profile: Profile) -> Result<ExitCode> {
+    args.view.prepare(&mut profile);
+    let (mut recording, mut profile) = input::profile(replay, profile)?;
+    let mut tables = args.view.apply(&mut recording, &mut profile)?;
+    let with_samples = tables.iter().filter(|table| table.total != Default::default()).count();
+    tables.sort_by_key(|table| table.total == Default::default());
+    tables.truncate(with_samples.max(1));
+    anyhow::ensure!(!tables.is_empty(), "the recording has no event that is sampled");
+
+    let snapshot = Snapshot::new(&mut recording, profile, tables, None);
+    let mut browser = Browser::of_file("report", args.input.path(), snapshot);
+    if shapes_the_table(&args) {
+        let layout = Layout { graph: None, ..layout };
+        browser.add_report(Box::new(move |scope| sheet(&args, &layout, scope)));
+    }
+    browser::run(browser, &mut recording)
+}
+
+fn sheet(args: &Args, layout: &Layout, scope: &mut Scope<'_>) -> Sheet {
+    let (recording, profile) = (&mut *scope.recording, scope.profile);
+    let mut section = super::section(Table::default(), layout, recording, profile, &scope.table);
+    let events = &scope.table.events;
+    // Under a zoom, most programs would seem to have no samples.
+    let notices = match scope.is_zoomed {
+        true => Vec::new(),
+        false => super::programs::complete(&mut section, &layout.keys, recording, profile, events),
+    };
+    let columns = text::columns(args, layout, &section);
+    let mut sheet = Sheet { notices, ..Sheet::default() };
+    for column in &columns {
+        let is_name = ["Symbol", "Source", "Program", "Map"].contains(&column.heading);
+        let role = if is_name { Role::Name } else { Role::Text };
+        let role = if column.is_number { Role::Number } else { role };
+        sheet.columns.push(Column { heading: column.heading.trim(), role });
+    }
+    for (row, entry) in section.entries.iter().enumerate() {
+        let cells: Vec<_> = columns.iter().map(|it| it.cells[row].trim().to_owned()).collect();
+        let texts =
+            columns.iter().zip(&cells).filter(|(it, cell)| !it.is_number && !cell.is_empty());
+        let key = texts.map(|(_, cell)| cell.as_str()).collect::<Vec<_>>().join("  ");
+        let mut line = Line {
+            detail: key.clone(),
+            key,
+            heat: section.percent(entry.whole),
+            cells,
+            ..Line::default()
+        };
+        link(&mut line, entry, &layout.keys, scope);
+        sheet.lines.push(line);
+    }
+    sheet
+}
+
+/// Lets a row be opened and zoomed in on, as far as its keys name one thing.
+fn link(line: &mut Line, entry: &Entry, keys: &[Key], scope: &mut Scope<'_>) {
+    let recording = &mut *scope.recording;
+    let field = |name| entry.cells.iter().find_map(|cell| cell.field(name));
+    let Some(example) = entry.example else {
+        line.open = entry.program.as_ref().map(|program| Place::Program(program.name.clone()));
+        return;
+    };
+    let stack = scope.profile.stack(example.stack);
+    let function = |recording: &mut _, at| analysis::annotate::Choice::at(recording, at);
+    if keys.contains(&Key::Srcline) || keys.contains(&Key::Symbol) {
+        let choice = function(recording, example.location);
+        line.look = recording.location(example.location).module.kind.into();
+        line.zoom = choice.clone().map(|choice| Zoom::Function(Function::Named(choice)));
+        line.open = match keys.contains(&Key::Srcline) {
+            true => browser::place_of_line(recording, example.location),
+            false => choice.map(Place::source),
+        };
+    } else if field("map_operation").is_some() {
+        let site = programs::innermost(recording, stack);
+        line.open = site.and_then(|depth| browser::place_of_line(recording, stack[depth]));
+    } else if let Some(name) = field("prog").and_then(|name| name.as_str()) {
+        (line.open, line.zoom) =
+            (Some(Place::Program(name.into())), Some(Zoom::Program(name.into())));
+    } else if let Some(pid) = field("pid").and_then(|pid| pid.as_i64()) {
+        line.zoom = Some(Zoom::Process { pid: pid as u32, name: format!("process {pid}") });
+    }
+}
