@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use analysis::{Recording, Sample, StackEntry};
+use analysis::{Context, Recording, Sample, StackEntry};
 use perfdata::sample::ABSENT;
 use serde_json::{Value, json};
 
@@ -38,6 +38,10 @@ impl Printer {
         });
         if let Some(path) = recording.cgroup(sample.cgroup) {
             head["cgroup"] = json!(**path);
+        }
+        if !sample.stack.is_empty() {
+            let stack: Vec<_> = sample.stack.iter().map(|entry| entry.location).collect();
+            head["context"] = json!(Context::of(recording, &stack).name());
         }
         if sample.weight != 0 {
             head["weight"] = json!(sample.weight);
