@@ -1,6 +1,6 @@
 //! Finding cgroups by name and id, in the v2 hierarchy.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
@@ -79,6 +79,11 @@ impl Hierarchy {
             next += 1;
         }
         found
+    }
+
+    /// Names a child, which need not exist any more.
+    pub fn child(&self, parent: &Cgroup, name: &[u8], id: u64) -> Cgroup {
+        self.at(parent.path.join(OsStr::from_bytes(name)), id)
     }
 
     fn at(&self, path: PathBuf, id: u64) -> Cgroup {

@@ -8,6 +8,7 @@ pub mod counters;
 pub mod cpus;
 pub mod event;
 pub mod offcpu;
+mod plain;
 pub mod probe;
 pub mod record;
 pub mod target;

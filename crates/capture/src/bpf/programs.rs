@@ -112,7 +112,7 @@ impl AsFd for Program {
 }
 
 impl Runs {
-    pub(super) fn of(info: &sys::bpf_prog_info) -> Self {
+    pub(crate) fn of(info: &sys::bpf_prog_info) -> Self {
         Self {
             count: info.run_cnt,
             nanoseconds: info.run_time_ns,

@@ -9,7 +9,7 @@ mod tracefs;
 use perfdata::Attr;
 use perfdata::tracing::Tracepoint;
 
-pub use open::{Count, PerfEvent, Watch, is_unsupported, raise_file_limit};
+pub use open::{Count, PerfEvent, Watch, is_unsupported};
 pub use parse::parse;
 pub use tracefs::tracing_data;
 
@@ -47,7 +47,7 @@ pub struct Spec {
 }
 
 impl Spec {
-    fn new(name: &str, kind: u32, config: u64) -> Self {
+    pub(crate) fn new(name: &str, kind: u32, config: u64) -> Self {
         let attr = Attr { kind, config, ..Attr::default() };
         let (scale, unit) = if attr.is_clock() { (1e-6, "msec") } else { (1.0, "") };
         Self {

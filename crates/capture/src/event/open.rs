@@ -6,7 +6,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP};
 use perf_event_open_sys::ioctls;
 use perfdata::Attr;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Whose work an event sees.
 #[derive(Debug, Clone, Copy)]
@@ -25,6 +24,16 @@ pub struct Count {
     pub value: u64,
     pub enabled: u64,
     pub running: u64,
+}
+
+impl Count {
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            value: self.value.saturating_sub(earlier.value),
+            enabled: self.enabled.saturating_sub(earlier.enabled),
+            running: self.running.saturating_sub(earlier.running),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -102,12 +111,4 @@ fn check(result: i32) -> io::Result<()> {
 pub fn is_unsupported(error: &io::Error) -> bool {
     let codes = [libc::ENOENT, libc::EOPNOTSUPP, libc::ENXIO, libc::EINVAL, libc::ENOSYS];
     error.raw_os_error().is_some_and(|code| codes.contains(&code))
-}
-
-/// Allows as many descriptors as the hard limit does. Children inherit the limit, so call it
-/// after forking a command.
-pub fn raise_file_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    // If this fails, so may a later open, which then gives the cause.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }

@@ -38,11 +38,11 @@ impl Control {
         self.ends.0.try_clone()
     }
 
-    pub(super) fn wake_fd(&self) -> BorrowedFd<'_> {
+    pub fn wake_fd(&self) -> BorrowedFd<'_> {
         self.ends.1.as_fd()
     }
 
-    pub(super) fn clear_wakeups(&self) {
+    pub fn clear_wakeups(&self) {
         let _ = (&self.ends.1).read(&mut [0; 256]);
     }
 }

@@ -169,7 +169,7 @@ fn shown(path: &Path) -> String {
 }
 
 /// Called after the command is forked, which keeps the signal handling that it was given.
-fn catch_signals() -> std::io::Result<Control> {
+pub fn catch_signals() -> std::io::Result<Control> {
     let control = Control::new()?;
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         if signal != SIGHUP || !capture::target::is_ignored(SIGHUP) {

@@ -86,7 +86,7 @@ pub fn write_stats(out: &mut impl Write, recording: &Recording, samples: &[u64])
     Ok(())
 }
 
-fn utc(unix_seconds: u64) -> String {
+pub fn utc(unix_seconds: u64) -> String {
     let is_leap = |year: u64| {
         year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400))
     };

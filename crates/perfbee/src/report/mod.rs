@@ -3,7 +3,7 @@
 mod browse;
 mod callers;
 mod graph;
-mod header;
+pub mod header;
 mod json;
 mod keys;
 pub mod programs;

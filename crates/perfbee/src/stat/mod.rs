@@ -1,10 +1,133 @@
-//! `perfbee stat`.
+//! `perfbee stat`: runs the target, and prints its counts at intervals or at the end.
 
-use std::process::ExitCode;
+mod args;
+mod fields;
+mod metrics;
+mod printer;
+mod rows;
+mod text;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::process::{ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`stat` is not built yet")
+pub use args::Args;
+use args::Plan;
+use capture::counters::{Counters, TEND_EVERY, children_times};
+use capture::record::Control;
+use capture::target::{Stdout, Target, exit_code};
+use perfdata::extension::Notice;
+use printer::Printer;
+use rows::Run;
+
+struct Session<'a> {
+    args: &'a Args,
+    plan: &'a Plan,
+    printer: Printer,
+    control: Control,
+    saw_anything: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    capture::bpf::load::set_verbose(args.verbose > 0);
+    let plan = Plan::new(&args)?;
+    let open = || -> anyhow::Result<_> {
+        let target = Target::new(plan.scope.clone(), &args.target.command, Stdout::Inherit)?;
+        Ok((plan.open(target.scope())?, target))
+    };
+    // The output file is replaced only once counting is sure to work.
+    let mut opened = Some(open()?);
+    let (printer, control) = (Printer::new(&args, &plan)?, crate::record::catch_signals()?);
+    let mut session = Session { args: &args, plan: &plan, printer, control, saw_anything: false };
+
+    let times_before = children_times();
+    let (mut runs, mut events, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+    let mut failure: Option<ExitStatus> = None;
+    for _ in 0..args.repeat {
+        let (mut counters, mut target) = opened.take().map_or_else(open, Ok)?;
+        let run = session.measure(&mut *counters, &mut target);
+        let status = target.finish();
+        runs.push(run?);
+        failure = status.filter(|status| !status.success()).or(failure);
+        events = counters.events().to_vec();
+        notices.extend(counters.notices());
+        if session.control.is_stopped() {
+            break;
+        }
+    }
+    if runs.len() > 1 && session.control.is_stopped() {
+        // A part of a run would drag the mean down.
+        runs.pop();
+    }
+
+    if args.interval_print.is_none() {
+        let now = children_times();
+        let times = plan.scope.is_none().then(|| [0, 1].map(|kind| now[kind] - times_before[kind]));
+        session.printer.summary(&rows::of(&runs, &events, &plan), &runs, times)?;
+    }
+    if plan.each_cgroup && !session.saw_anything {
+        notices.push(Notice::warning("no-cgroup", "no cgroup ever fitted --for-each-cgroup"));
+    }
+    session.printer.tell(notices)?;
+    Ok(failure.map_or(ExitCode::SUCCESS, |status| exit_code(status).into()))
+}
+
+impl Session<'_> {
+    /// Counts until the end, printing each interval. Returns the last, which without -I is all.
+    fn measure(&mut self, counters: &mut dyn Counters, target: &mut Target) -> anyhow::Result<Run> {
+        let milliseconds = |count: u32| Duration::from_millis(count.into());
+        let interval = self.args.interval_print.map(milliseconds);
+        counters.start()?;
+        let started = Instant::now();
+        target.start()?;
+        let deadline = self.args.timeout.map(|timeout| started + milliseconds(timeout));
+        let (mut since, mut intervals) = (started, 0);
+        loop {
+            // Intervals keep to one grid, and skip the points that were missed.
+            let next = interval.map(|interval| {
+                let past = (since - started).as_nanos() % interval.as_nanos();
+                since + interval - Duration::from_nanos(past as u64)
+            });
+            let has_ended = self.wait(counters, target, next.into_iter().chain(deadline).min())?;
+            let now = Instant::now();
+            let run = Run { tallies: counters.take()?, elapsed: now - since };
+            self.saw_anything |= !run.tallies.is_empty();
+            (since, intervals) = (now, intervals + 1);
+            if interval.is_some() {
+                let rows = rows::of(std::slice::from_ref(&run), counters.events(), self.plan);
+                self.printer.interval(&rows, now - started)?;
+                self.printer.tell(counters.notices())?;
+            }
+            let is_late = deadline.is_some_and(|deadline| now >= deadline);
+            if has_ended
+                || is_late
+                || self.args.interval_count.is_some_and(|most| intervals >= u64::from(most))
+            {
+                return Ok(run);
+            }
+        }
+    }
+
+    /// Returns whether the target has ended, or the user has asked to stop.
+    fn wait(
+        &self,
+        counters: &mut dyn Counters,
+        target: &mut Target,
+        until: Option<Instant>,
+    ) -> anyhow::Result<bool> {
+        loop {
+            let left = until
+                .map_or(Duration::MAX, |until| until.saturating_duration_since(Instant::now()));
+            let mut wake_fds = counters.wake_fds();
+            wake_fds.push(self.control.wake_fd());
+            let has_ended = target.wait(Some(left.min(TEND_EVERY)), &wake_fds);
+            self.control.clear_wakeups();
+            if has_ended || self.control.is_stopped() {
+                return Ok(true);
+            }
+            if until.is_some_and(|until| Instant::now() >= until) {
+                return Ok(false);
+            }
+            counters.tend()?;
+        }
+    }
 }

@@ -1,0 +1,281 @@
+//! Counters of our own: one for each event on each thread, or on each CPU and cgroup.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use perfdata::attr::flag;
+use perfdata::extension::Notice;
+
+use super::hotplug::{self, Hotplug};
+use super::tally::{Idle, Sheet};
+use super::{Counters, Error, Notices, Place, Request, Split, Tally, counting};
+use crate::cgroup::Hierarchy;
+use crate::event::{Count, PerfEvent, Spec, Watch, is_unsupported};
+use crate::probe::Cause;
+use crate::target::{self, Scope};
+
+const ATTACH_TRIES: usize = 5;
+
+pub struct Own {
+    request: Request,
+    counters: Vec<Counter>,
+    /// The name and the open folder of each cgroup.
+    cgroups: Vec<(String, File)>,
+    hotplug: Option<Hotplug>,
+    notices: Notices,
+}
+
+struct Counter {
+    event: usize,
+    place: Place,
+    /// `None` if the machine lacks the event.
+    open: Option<PerfEvent>,
+    leads: bool,
+    last: Count,
+}
+
+impl Own {
+    pub fn open(request: &Request) -> Result<Self, Error> {
+        let mut own = Self {
+            request: request.clone(),
+            counters: Vec::new(),
+            cgroups: Vec::new(),
+            hotplug: None,
+            notices: Notices::default(),
+        };
+        match &request.scope {
+            Scope::Command { pid } => own.open_threads(&[*pid])?,
+            Scope::Threads(tids) => own.open_threads(tids)?,
+            Scope::Processes(pids) => own.open_processes(pids)?,
+            Scope::Machine { .. } if request.split == Split::ByThread => {
+                own.open_threads(&threads_of(&target::processes()?))?;
+            }
+            Scope::Machine { .. } => own.open_machine()?,
+        }
+        Ok(own)
+    }
+
+    /// A thread that starts meanwhile may or may not inherit counters, so the only way to count it
+    /// exactly once is to begin again.
+    fn open_processes(&mut self, pids: &[u32]) -> Result<(), Error> {
+        for _ in 0..ATTACH_TRIES {
+            self.counters.clear();
+            let threads = threads_of(pids);
+            self.open_threads(&threads)?;
+            if threads_of(pids).iter().all(|tid| threads.binary_search(tid).is_ok()) {
+                return Ok(());
+            }
+        }
+        let text = "threads kept starting during the attach, and some may not be counted; \
+                    --bpf-counters misses none";
+        self.notices.warn("threads-missed", text);
+        Ok(())
+    }
+
+    fn open_threads(&mut self, tids: &[u32]) -> Result<(), Error> {
+        for &tid in tids {
+            let thread = (self.request.split == Split::ByThread).then(|| (tid, comm(tid)));
+            let place = Place { thread, ..Place::default() };
+            let events: Vec<usize> = (0..self.request.specs.len()).collect();
+            self.open_events(&events, Watch::Thread { tid, cpu: None }, &place)?;
+        }
+        if self.counters.is_empty() {
+            return Err(Cause::without_fix("the target has exited").into());
+        }
+        Ok(())
+    }
+
+    fn open_machine(&mut self) -> Result<(), Error> {
+        if self.request.wants_cgroups() {
+            for cgroup in Hierarchy::find()?.walk() {
+                if self.request.wants_any_in(Some(&cgroup.name)) {
+                    match File::open(&cgroup.path) {
+                        Ok(folder) => self.cgroups.push((cgroup.name, folder)),
+                        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                        Err(error) => {
+                            return Err(Error::opening(&self.request.specs[0], &error, None));
+                        }
+                    }
+                }
+            }
+        }
+        let hotplug = Hotplug::watch()?;
+        hotplug.online().iter().try_for_each(|&cpu| self.open_cpu(cpu, true))?;
+        self.hotplug = Some(hotplug);
+        Ok(())
+    }
+
+    /// The kernel moves a package's events when their CPU leaves, so they are opened only once.
+    fn open_cpu(&mut self, cpu: u32, with_uncore: bool) -> Result<(), Error> {
+        if !self.request.wants_cpu(cpu) {
+            return Ok(());
+        }
+        let cgroups = std::mem::take(&mut self.cgroups);
+        let in_cgroups = cgroups
+            .iter()
+            .map(|(name, folder)| (Some(&**name), Watch::Cgroup { folder: folder.as_fd(), cpu }));
+        for (name, watch) in in_cgroups.chain([(None, Watch::Cpu(cpu))]) {
+            let wanted = |&event: &usize| {
+                let spec = &self.request.specs[event];
+                self.request.wants(event, name) && (with_uncore || !spec.uncore)
+            };
+            let events: Vec<usize> = (0..self.request.specs.len()).filter(wanted).collect();
+            self.open_events(&events, watch, &self.request.place(cpu, name))?;
+        }
+        self.cgroups = cgroups;
+        Ok(())
+    }
+
+    fn open_events(&mut self, events: &[usize], watch: Watch, place: &Place) -> Result<(), Error> {
+        let (tid, cpu) = match watch {
+            Watch::Thread { tid, .. } => (Some(tid), None),
+            Watch::Cpu(cpu) | Watch::Cgroup { cpu, .. } => (None, Some(cpu)),
+        };
+        let mut leader = None;
+        for &event in events {
+            let spec = &self.request.specs[event];
+            leader = leader.filter(|_| spec.joins_group);
+            if spec.uncore && !matches!(watch, Watch::Cpu(_)) {
+                let cause = Cause::new("it counts a package, never a task", "use -a");
+                return Err(Error::event(spec, cause));
+            }
+            if cpu.is_some_and(|cpu| !spec.opens_on(cpu)) {
+                continue;
+            }
+            let mut opened = self.open_one(event, watch, leader);
+            let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+            if tid.is_some() && !spec.levels_chosen && opened.as_ref().is_err_and(is_denied) {
+                self.restrict_to_user(event);
+                opened = self.open_one(event, watch, leader);
+            }
+            let open = match opened {
+                Ok(open) => Some(open),
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(()),
+                Err(error) if is_unsupported(&error) => {
+                    self.check_is_lacking(event, watch, leader)?;
+                    None
+                }
+                Err(error) => return Err(Error::opening(&self.request.specs[event], &error, tid)),
+            };
+            let leads = open.is_some() && leader.is_none();
+            if leads {
+                leader = Some(self.counters.len());
+            }
+            let (place, last) = (place.clone(), Count::default());
+            self.counters.push(Counter { event, place, open, leads, last });
+        }
+        Ok(())
+    }
+
+    fn open_one(&self, event: usize, watch: Watch, leader: Option<usize>) -> io::Result<PerfEvent> {
+        let mut attr = counting(&self.request.specs[event]);
+        let is_command = matches!(self.request.scope, Scope::Command { .. });
+        attr.set(flag::DISABLED, leader.is_none());
+        attr.set(flag::ENABLE_ON_EXEC, leader.is_none() && is_command);
+        // With every thread of the machine listed, a child would be counted under its parent's name.
+        let inherit = self.request.inherit && !matches!(self.request.scope, Scope::Machine { .. });
+        attr.set(flag::INHERIT, inherit);
+        PerfEvent::open(&attr, watch, leader.and_then(|at| self.counters[at].open.as_ref()))
+    }
+
+    fn restrict_to_user(&mut self, event: usize) {
+        self.request.specs[event].restrict_to_user();
+        let text = "only user code is counted, so events of the kernel such as context switches \
+                    read 0; run as root, or run `sysctl kernel.perf_event_paranoid=1`";
+        self.notices.warn("user-only", text);
+    }
+
+    /// The kernel gives the same errors for an event that it lacks, for a group that is too large,
+    /// and for a cgroup that it cannot count.
+    fn check_is_lacking(
+        &self,
+        event: usize,
+        watch: Watch,
+        leader: Option<usize>,
+    ) -> Result<(), Error> {
+        let cause = match watch {
+            _ if leader.is_some() && self.open_one(event, watch, None).is_ok() => {
+                Cause::new("its group does not fit the hardware", "make the group smaller")
+            }
+            Watch::Cgroup { cpu, .. } if self.open_one(event, Watch::Cpu(cpu), None).is_ok() => {
+                let detail = "its cgroup is gone, or cgroup2 lacks the perf_event controller";
+                Cause::new(detail, "add --bpf-counters")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::event(&self.request.specs[event], cause))
+    }
+
+    fn enable_from(&self, first: usize) -> io::Result<()> {
+        let leaders = self.counters[first..].iter().filter(|counter| counter.leads);
+        leaders.flat_map(|counter| &counter.open).try_for_each(PerfEvent::enable)
+    }
+
+    /// The frozen counters stay, since they hold counts that have not been taken.
+    fn follow_hotplug(&mut self, certain: bool) -> Result<(), Error> {
+        let Some(hotplug) = &mut self.hotplug else { return Ok(()) };
+        for cpu in hotplug.returned(certain)? {
+            let first = self.counters.len();
+            self.open_cpu(cpu, false)?;
+            self.enable_from(first)?;
+            if self.counters.len() > first {
+                self.notices.give(hotplug::notice(cpu));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Counters for Own {
+    fn events(&self) -> &[Spec] {
+        &self.request.specs
+    }
+
+    fn start(&mut self) -> Result<(), Error> {
+        if !matches!(self.request.scope, Scope::Command { .. }) {
+            self.enable_from(0)?;
+        }
+        Ok(())
+    }
+
+    fn wake_fds(&self) -> Vec<BorrowedFd<'_>> {
+        self.hotplug.iter().filter_map(Hotplug::wake_fd).collect()
+    }
+
+    fn tend(&mut self) -> Result<(), Error> {
+        self.follow_hotplug(false)
+    }
+
+    fn take(&mut self) -> Result<Vec<Tally>, Error> {
+        let mut sheet = Sheet::default();
+        for Counter { event, place, open, last, .. } in &mut self.counters {
+            let now = open.as_ref().map(PerfEvent::read).transpose()?;
+            if now.is_some_and(|now| now.enabled < last.enabled) {
+                let name = &self.request.specs[*event].name;
+                self.notices.warn("counter-lost", format!("{name} lost its hardware counter"));
+            }
+            let since = now.map(|now| now.since(std::mem::replace(last, now)));
+            sheet.add(place.clone(), *event, since);
+        }
+        self.follow_hotplug(true)?;
+        Ok(sheet.finish(Idle::NotCounted))
+    }
+
+    fn notices(&mut self) -> Vec<Notice> {
+        self.notices.untold()
+    }
+}
+
+/// Sorted.
+fn threads_of(pids: &[u32]) -> Vec<u32> {
+    let mut threads: Vec<u32> =
+        pids.iter().flat_map(|&pid| target::threads_of(pid).unwrap_or_default()).collect();
+    threads.sort_unstable();
+    threads
+}
+
+fn comm(tid: u32) -> String {
+    let line = fs::read(format!("/proc/{tid}/comm")).unwrap_or_default();
+    perfdata::text::from_bytes(line.strip_suffix(b"\n").unwrap_or(&line)).into_owned()
+}

@@ -1,0 +1,44 @@
+//! Memory of a BPF map that the kernel and other processes change too.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
+
+use rustix::mm::{MapFlags, ProtFlags};
+
+pub struct Mapping(NonNull<[AtomicU64]>);
+
+// SAFETY: the mapping belongs to this value alone, and is reached only through atomics.
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    pub fn new(map: impl AsFd, offset: usize, bytes: usize, access: ProtFlags) -> io::Result<Self> {
+        // SAFETY: the kernel chooses the address, so no memory in use is replaced.
+        let start = unsafe {
+            rustix::mm::mmap(
+                std::ptr::null_mut(),
+                bytes,
+                access,
+                MapFlags::SHARED,
+                map,
+                offset as u64,
+            )?
+        };
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+        Ok(Self(NonNull::slice_from_raw_parts(start, bytes / 8)))
+    }
+
+    /// Without write access, only relaxed loads may be used on them.
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the pages are aligned, and stay mapped as long as `self`.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made, and nothing borrows from it any more.
+        let _ = unsafe { rustix::mm::munmap(self.0.as_ptr().cast(), self.0.len() * 8) };
+    }
+}

@@ -1,0 +1,124 @@
+//! The rows of the output: the mean of the runs' tallies, in the order that perf has.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use capture::counters::{Basis, Place, Tally, Value};
+use capture::event::Spec;
+
+use super::args::{Plan, without_root};
+use super::metrics::{self, Metric};
+
+/// One run of the command, or one interval.
+pub struct Run {
+    pub tallies: Vec<Tally>,
+    pub elapsed: Duration,
+}
+
+pub struct Row<'a> {
+    pub event: usize,
+    pub spec: &'a Spec,
+    pub place: Place,
+    /// In the kernel's unit.
+    pub value: Value,
+    pub running: u64,
+    pub coverage: f64,
+    /// The standard error of the mean as a share of it, if there were several runs.
+    pub spread: Option<f64>,
+    pub metric: Option<Metric>,
+    pub basis: Option<Basis>,
+}
+
+/// The mean, and its standard error.
+pub fn mean_and_error(values: &[f64]) -> (f64, f64) {
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    (mean, if values.len() > 1 { (squares / (count - 1.0) / count).sqrt() } else { 0.0 })
+}
+
+pub fn share(part: f64, whole: f64) -> f64 {
+    if whole == 0.0 { 0.0 } else { part / whole }
+}
+
+pub fn of<'a>(runs: &[Run], specs: &'a [Spec], plan: &Plan) -> Vec<Row<'a>> {
+    let mut series: BTreeMap<(&Place, usize), Vec<&Tally>> = BTreeMap::new();
+    for tally in runs.iter().flat_map(|run| &run.tallies) {
+        series.entry((&tally.place, tally.event)).or_default().push(tally);
+    }
+    let row = |tallies: Vec<&Tally>| average(&tallies, runs.len(), &specs[tallies[0].event]);
+    let mut rows: Vec<Row> = series.into_values().map(row).collect();
+    let elapsed = runs.iter().map(|run| run.elapsed).sum::<Duration>() / runs.len() as u32;
+    for of_place in rows.chunk_by_mut(|one, other| one.place == other.place) {
+        metrics::derive(of_place, elapsed);
+    }
+
+    if plan.programs.is_none() {
+        // Of all the threads on a machine, most do nothing.
+        let hides_idle = matches!(plan.scope, Some(capture::target::Scope::Machine { .. }));
+        let is_idle = |row: &Row| row.value.number().is_none_or(|number| number == 0.0);
+        rows.retain(|row| !(hides_idle && row.place.thread.is_some() && is_idle(row)));
+        rows.sort_by_cached_key(|row| {
+            let cgroup = row.place.cgroup.clone().filter(|_| plan.each_cgroup);
+            let named_at =
+                plan.spellings.iter().position(|(name, _)| Some(name) == cgroup.as_ref());
+            let size = row.place.thread.as_ref().and(row.value.number()).unwrap_or(0.0) as u64;
+            (named_at.unwrap_or(usize::MAX), cgroup, row.event, std::cmp::Reverse(size))
+        });
+    }
+    for cgroup in rows.iter_mut().flat_map(|row| &mut row.place.cgroup) {
+        let spelled = plan.spellings.iter().find(|(name, _)| name == cgroup);
+        *cgroup = spelled.map_or(without_root(cgroup), |(_, spelled)| spelled).to_owned();
+    }
+    rows
+}
+
+/// A place that is missing from a run, such as a later cgroup, had nothing in it. A run in which
+/// the event was not counted says nothing, unless that is because its tasks never ran.
+fn average<'a>(tallies: &[&Tally], runs: usize, spec: &'a Spec) -> Row<'a> {
+    let first = tallies[0];
+    let mut values: Vec<f64> = tallies.iter().filter_map(|tally| tally.value.number()).collect();
+    let has_value = !values.is_empty();
+    let is_unknown = |tally: &&&Tally| {
+        tally.value.number().is_none() && (tally.coverage < 1.0 || tally.basis.is_some())
+    };
+    values.resize(runs - tallies.iter().filter(is_unknown).count(), 0.0);
+    let (mean, error) = if has_value { mean_and_error(&values) } else { (0.0, 0.0) };
+    Row {
+        event: first.event,
+        spec,
+        place: first.place.clone(),
+        value: if has_value { Value::Counted(mean) } else { first.value },
+        running: tallies.iter().map(|tally| tally.running).sum::<u64>() / runs as u64,
+        coverage: tallies.iter().map(|tally| tally.coverage).sum::<f64>() / tallies.len() as f64,
+        spread: (runs > 1).then(|| share(error, mean)),
+        metric: None,
+        basis: average_basis(tallies, values.len() as f64),
+    }
+}
+
+fn average_basis(tallies: &[&Tally], runs: f64) -> Option<Basis> {
+    let counted = tallies.iter().filter(|tally| tally.value.number().is_some());
+    let bases: Vec<Basis> = counted.filter_map(|tally| tally.basis).collect();
+    // An estimate in any run makes the mean one.
+    let Some(&model) = bases.iter().find(|basis| basis.error.is_some()).or(bases.first()) else {
+        return tallies[0].basis;
+    };
+    let sum = |field: fn(&Basis) -> Option<f64>| bases.iter().filter_map(field).sum::<f64>();
+    Some(Basis {
+        runs: model.runs.map(|_| sum(|basis| basis.runs) / runs),
+        error: model.error.map(|_| sum(|basis| Some(basis.error?.powi(2))).sqrt() / runs),
+        probe_cost: model.probe_cost.map(|_| sum(|basis| basis.probe_cost) / bases.len() as f64),
+        dropped: (sum(|basis| Some(basis.dropped as f64)) / runs).round() as u64,
+        ..model
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_spread_is_the_standard_error_of_the_mean() {
+        assert_eq!(super::mean_and_error(&[8.0, 12.0]), (10.0, 2.0));
+        assert_eq!(super::mean_and_error(&[5.0]), (5.0, 0.0));
+    }
+}
