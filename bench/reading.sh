@@ -22,10 +22,10 @@ awk 'BEGIN {
 gcc -O1 -g -fno-omit-frame-pointer -o calls calls.c
 printf '#include <regex>\nbool f(const char *s) { return std::regex_match(s, std::regex("a+")); }\n' >regex.cc
 
-record() { "$PERF" record -q -e cpu-clock -m 16M -o "$@" >/dev/null; }
+record() { "$PERF" record -q -e cpu-clock -m 1M -o "$@" >/dev/null; }
 record million.data -g -c 20000 -- sh -c './calls 10 & ./calls 10; wait'
 record tenth.data -g -c 20000 -- sh -c './calls 1 & ./calls 1; wait'
-record compiler.data -g -c 50000 -- g++ -O2 -c regex.cc
+record compiler.data -g -c 20000 -- sh -c 'g++ -O2 -c regex.cc & g++ -O3 -g -S regex.cc; wait'
 record dwarf.data --call-graph dwarf -c 100000 -- ./calls 3.6
 
 peak_mb() {

@@ -101,6 +101,15 @@ impl Recording {
         }
     }
 
+    /// The real function at a location, with the innermost line there if lines are wanted.
+    pub fn real_frame(&mut self, id: LocationId, with_line: bool) -> Frame {
+        let real = self.function(id);
+        match with_line {
+            true => Frame { symbol: real.symbol, inlined: false, ..self.frames(id)[0].clone() },
+            false => real,
+        }
+    }
+
     /// The frames at a location, with their lines: inlined functions first, the real one last.
     /// There is always at least one. This reads debug information, which can take seconds.
     pub fn frames(&mut self, id: LocationId) -> Arc<[Frame]> {

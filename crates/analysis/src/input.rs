@@ -10,7 +10,7 @@ use perfdata::{Batch, ReadSummary, Reader};
 use crate::Error;
 
 /// Batches read ahead of the analysis.
-const READ_AHEAD: usize = 4;
+const READ_AHEAD: usize = 2;
 
 pub(crate) enum Read {
     Batch { batch: Batch, position: u64 },

@@ -154,6 +154,11 @@ impl Profile {
         stack_in(&self.locations, &self.stack_ends, id)
     }
 
+    /// In all stacks together.
+    pub fn frame_count(&self) -> usize {
+        self.locations.len()
+    }
+
     pub fn stack_count(&self) -> usize {
         self.stack_ends.len()
     }

@@ -22,7 +22,8 @@ pub fn from_bytes(bytes: &[u8]) -> Cow<'_, str> {
 /// Escapes whatever a terminal would obey instead of showing: control characters, line breaks
 /// and the marks that reverse the direction of text.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.chars().any(is_obeyed) {
+    let is_plain = text.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte));
+    if is_plain || !text.chars().any(is_obeyed) {
         return Cow::Borrowed(text);
     }
     let mut shown = String::with_capacity(text.len() + 8);

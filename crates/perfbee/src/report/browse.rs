@@ -72,7 +72,7 @@ fn sheet(args: &Args, layout: &Layout, scope: &mut Scope<'_>) -> Sheet {
         sheet.columns.push(Column { heading: column.heading.trim(), role });
     }
     for (row, entry) in section.entries.iter().enumerate() {
-        let cells: Vec<_> = columns.iter().map(|it| it.cells[row].trim().to_owned()).collect();
+        let cells: Vec<_> = columns.iter().map(|it| it.cell(row).trim().to_owned()).collect();
         let texts =
             columns.iter().zip(&cells).filter(|(it, cell)| !it.is_number && !cell.is_empty());
         let key = texts.map(|(_, cell)| cell.as_str()).collect::<Vec<_>>().join("  ");
@@ -110,7 +110,7 @@ fn link(line: &mut Line, entry: &Entry, keys: &[Key], scope: &mut Scope<'_>) {
     } else if field("map_operation").is_some() {
         let site = programs::innermost(recording, stack);
         line.open = site.and_then(|depth| browser::place_of_line(recording, stack[depth]));
-    } else if let Some(name) = field("prog").and_then(|name| name.as_str()) {
+    } else if let Some(name) = field("prog").as_ref().and_then(|name| name.as_str()) {
         (line.open, line.zoom) =
             (Some(Place::Program(name.into())), Some(Zoom::Program(name.into())));
     } else if let Some(pid) = field("pid").and_then(|pid| pid.as_i64()) {

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use analysis::{Notice, Recording};
 use serde_json::{Map, Value, json};
 
+use super::cell::Cell;
 use super::table::{Entry, Layout, Section};
 use super::{Args, header, programs, wall};
 use crate::output::write_json;
@@ -38,8 +39,7 @@ pub fn write(
 }
 
 fn row(layout: &Layout, section: &Section, entry: &Entry) -> Value {
-    let fields = entry.cells.iter().flat_map(|cell| &cell.fields);
-    let mut row: Value = fields.map(|(name, value)| (*name, value.clone())).collect();
+    let mut row: Value = entry.cells.iter().flat_map(Cell::json).collect();
     let parts = [("", entry.own), ("children_", entry.whole)];
     for (prefix, total) in &parts[..if layout.children { 2 } else { 1 }] {
         row[format!("{prefix}samples")] = json!(total.samples);

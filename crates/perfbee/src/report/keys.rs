@@ -6,6 +6,7 @@ use perfdata::attr::field;
 use perfdata::sample::ABSENT;
 use serde_json::{Value, json};
 
+use super::cell::{Cell, Content};
 use super::{programs, wall};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,31 +58,6 @@ const KEYS: &[(Key, &str, &str)] = &[
     (Key::WakerStack, "waker-stack", "Waker's Stack"),
     (Key::Preemptor, "preemptor", "Preemptor"),
 ];
-
-/// A key's value in one row. Rows merge when all their cells are equal.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Cell {
-    pub text: String,
-    /// What it adds to the row in JSON.
-    pub fields: Vec<(&'static str, Value)>,
-    /// Keeps apart what only looks the same, such as two static functions with one name.
-    identity: Option<(u32, u64)>,
-}
-
-impl Cell {
-    pub fn new(text: impl Into<String>, fields: Vec<(&'static str, Value)>) -> Self {
-        Self { text: text.into(), fields, identity: None }
-    }
-
-    /// A cell that reads the same in text and in JSON.
-    pub fn plain(key: Key, text: &str) -> Self {
-        Self::new(text, vec![(key.name(), json!(text))])
-    }
-
-    pub fn field(&self, name: &str) -> Option<&Value> {
-        self.fields.iter().find(|field| field.0 == name).map(|field| &field.1)
-    }
-}
 
 fn names() -> String {
     KEYS.iter().map(|known| known.1).collect::<Vec<_>>().join(", ")
@@ -176,9 +152,8 @@ impl Key {
             Self::Cgroup => {
                 let path = recording.cgroup(row.cgroup).map_or(UNKNOWN, |path| path);
                 let Container { id, pod_uid } = Container::of(path);
-                let mut cell = Cell::plain(self, path);
-                cell.fields.extend([("container_id", json!(id)), ("pod_uid", json!(pod_uid))]);
-                cell
+                Cell::plain(self, path)
+                    .with([("container_id", json!(id)), ("pod_uid", json!(pod_uid))])
             }
             Self::Context => {
                 Cell::plain(self, Context::of(recording, profile.stack(row.stack)).name())
@@ -201,15 +176,11 @@ impl Key {
         let file = if full_paths { frame.file.as_deref() } else { frame.file_name() };
         match self {
             Self::Symbol => symbol(frame, at),
-            Self::Srcline => {
-                let mut cell = Cell::plain(self, &source_line(frame, at, full_paths));
-                cell.fields.extend([
-                    ("file", json!(frame.file.as_deref())),
-                    ("line", json!(frame.line)),
-                    ("source", json!(frame.text.as_deref().map(str::trim))),
-                ]);
-                cell
-            }
+            Self::Srcline => Cell::plain(self, &source_line(frame, at, full_paths)).with([
+                ("file", json!(frame.file.as_deref())),
+                ("line", json!(frame.line)),
+                ("source", json!(frame.text.as_deref().map(str::trim))),
+            ]),
             Self::Srcfile => Cell::plain(self, file.unwrap_or(UNKNOWN)),
             _ => Cell::plain(self, &frame.module.name),
         }
@@ -219,17 +190,20 @@ impl Key {
 fn symbol(frame: &Frame, at: &Location) -> Cell {
     let level = if frame.module.kind == CodeKind::User { '.' } else { 'k' };
     let image = frame.module.image.map(|image| image.0);
-    let Some(name) = frame.symbol.as_deref() else {
-        let address = format!("{:#018x}", at.offset);
-        let fields = vec![("symbol", json!(UNKNOWN)), ("address", json!(address))];
-        let identity = image.map(|image| (image, 0));
-        return Cell { text: format!("[{level}] {address}"), fields, identity };
+    let (text, field, start) = match frame.symbol.as_deref() {
+        None => (format!("[{level}] 0x{:016x}", at.offset), "address", 0),
+        Some(name) if frame.inlined => {
+            let (text, identity) =
+                (format!("[{level}] {name} (inlined)"), image.map(|image| (image, 0)));
+            let fields = vec![("symbol", json!(name)), ("inlined", json!(true))];
+            return Content { text, in_text: None, fields, identity }.into();
+        }
+        Some(name) => {
+            (format!("[{level}] {name}"), "symbol", at.offset.wrapping_sub(frame.symbol_offset))
+        }
     };
-    let mut fields = vec![("symbol", json!(name))];
-    fields.extend(frame.inlined.then(|| ("inlined", json!(true))));
-    let start = if frame.inlined { 0 } else { at.offset.wrapping_sub(frame.symbol_offset) };
-    let text = format!("[{level}] {name}{}", if frame.inlined { " (inlined)" } else { "" });
-    Cell { text, fields, identity: image.map(|image| (image, start)) }
+    let (in_text, identity) = (Some((field, "[.] ".len())), image.map(|image| (image, start)));
+    Content { text, in_text, fields: Vec::new(), identity }.into()
 }
 
 /// `file.c:12`, or the nearest thing to it that is known.
@@ -244,6 +218,6 @@ pub fn source_line(frame: &Frame, at: &Location, full_paths: bool) -> String {
 
 /// Completes a cell of [`Key::Pid`].
 pub fn name_process(cell: &mut Cell, name: &str) {
-    cell.text = format!("{}:{name}", cell.text);
-    cell.fields.push(("process", json!(name)));
+    *cell = Cell::new(format!("{}:{name}", cell.text), cell.json().collect())
+        .with([("process", json!(name))]);
 }

@@ -2,6 +2,7 @@
 
 mod browse;
 mod callers;
+mod cell;
 mod graph;
 pub mod header;
 mod json;
@@ -32,8 +33,8 @@ Example:
   perfbee report --view off-cpu --no-children -g none --sort comm,reason,site
   perfbee report --sort prog --json";
 
-/// Rows of a profile that are summed at a time, when nothing needs the whole of it.
-const ROWS_AT_A_TIME: usize = 4096;
+/// A profile is summed and emptied at this many frames and rows, unless all of it is needed.
+const PART_SIZE: usize = 200_000;
 
 /// Show where a recording's samples fell
 #[derive(clap::Args)]
@@ -130,7 +131,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let browses = browser::is_wanted(args.tui, browse::wants_text(&args), args.input.path())?;
     let (mut replay, filter) = args.input.open()?;
-    let mut out = BufWriter::new(output::stdout()?);
+    let mut out = BufWriter::with_capacity(64 << 10, output::stdout()?);
     let mut profile = Profile::new(filter);
     let written = if args.header_only {
         write_header(&mut out, &replay.recording)
@@ -152,10 +153,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let sections = sum(&layout, &args.view, &mut replay, &mut profile)?;
         let notices = replay.recording.notices();
         input::tell(&notices);
-        match args.json {
-            true => json::write(&mut out, &args, &layout, &replay.recording, &sections, &notices),
-            false => text::write(&mut out, &args, &layout, &replay.recording, &sections, &notices),
-        }
+        let write = if args.json { json::write } else { text::write };
+        let written = write(&mut out, &args, &layout, &replay.recording, &sections, &notices);
+        // Freeing them piece by piece would take a fifth of the time.
+        std::mem::forget((sections, replay));
+        written
     };
     written.and_then(|()| out.flush()).context("cannot write the report")?;
     Ok(ExitCode::SUCCESS)
@@ -200,7 +202,7 @@ fn sum(
     let mut tables: Vec<Table> = Vec::new();
     input::run(replay, |recording, sample| {
         profile.add(recording, sample);
-        if !keeps_rows && profile.rows.len() >= ROWS_AT_A_TIME {
+        if !keeps_rows && profile.frame_count() + profile.rows.len() >= PART_SIZE {
             tables.resize_with(recording.events().len(), Table::default);
             for row in &profile.rows {
                 tables[usize::from(row.event)].add(layout, recording, profile, row);

@@ -12,7 +12,8 @@ use export::duration;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::keys::{Cell, Key};
+use super::cell::Cell;
+use super::keys::Key;
 use super::table::{Entry, Section};
 
 /// Stands where the share would, for a program that may have run unseen.

@@ -2,17 +2,19 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::Arc;
 
 use analysis::programs::Summary;
 use analysis::waits::{ThreadTotals, View};
 use analysis::{
-    CodeKind, Frame, LocationId, Profile, Recording, Row, StackId, ThreadId, Total, UNKNOWN,
+    CodeKind, Frame, LocationId, Module, Profile, Recording, Row, StackId, ThreadId, Total, UNKNOWN,
 };
 use rustc_hash::FxHashMap;
 
 use super::callers::{Callers, Path};
+use super::cell::Cell;
 use super::graph;
-use super::keys::{self, Cell, Key};
+use super::keys::{self, Key};
 use super::wall::Waited;
 
 /// What the report shows, once the recording's events are known.
@@ -84,6 +86,8 @@ pub struct Table {
     groups: Numbered,
     places: Numbered,
     group_of_thread: FxHashMap<(ThreadId, u32, u64), u32>,
+    place_of_function: FxHashMap<(*const Module, u64), u32>,
+    module_cells: FxHashMap<*const Module, Cell>,
     /// By location: its place as a leaf, and where `frame_places` has one for each of its frames.
     leaf_places: Vec<Option<u32>>,
     frames_at: Vec<Range<u32>>,
@@ -133,7 +137,7 @@ impl Layout {
     ) -> Vec<Frame> {
         match self.inline {
             true => recording.frames(at).to_vec(),
-            false => vec![real_function(recording, at, with_lines)],
+            false => vec![recording.real_frame(at, with_lines)],
         }
     }
 
@@ -144,14 +148,6 @@ impl Layout {
 
     fn reads_lines(&self) -> bool {
         self.keys.iter().any(|key| key.reads_lines())
-    }
-}
-
-fn real_function(recording: &mut Recording, at: LocationId, with_lines: bool) -> Frame {
-    let real = recording.function(at);
-    match with_lines {
-        true => Frame { symbol: real.symbol, inlined: false, ..recording.frames(at)[0].clone() },
-        false => real,
     }
 }
 
@@ -245,7 +241,7 @@ impl Table {
         }
         let frame = match recording.location(at).module.kind {
             CodeKind::Bpf if layout.inline => recording.frames(at)[0].clone(),
-            _ => real_function(recording, at, layout.reads_lines()),
+            _ => recording.real_frame(at, layout.reads_lines()),
         };
         let place = self.place(layout, recording, at, &frame);
         *self.leaf_places[at.index()].insert(place)
@@ -268,9 +264,26 @@ impl Table {
         at: LocationId,
         frame: &Frame,
     ) -> u32 {
-        let keys = layout.keys.iter().filter(|key| key.is_of_frame());
-        let cells = keys.map(|key| key.of_frame(frame, recording.location(at), layout.full_paths));
-        let place = self.places.number(cells.collect());
+        let location = recording.location(at);
+        let module = Arc::as_ptr(&frame.module);
+        let is_function = frame.symbol.is_some() && !frame.inlined && !layout.reads_lines();
+        let function =
+            is_function.then(|| (module, location.offset.wrapping_sub(frame.symbol_offset)));
+        if let Some(&place) = function.and_then(|function| self.place_of_function.get(&function)) {
+            return place;
+        }
+        let cell = |key: &Key| {
+            let make = || key.of_frame(frame, location, layout.full_paths);
+            if *key == Key::Dso {
+                self.module_cells.entry(module).or_insert_with(make).clone()
+            } else {
+                make()
+            }
+        };
+        let place = self
+            .places
+            .number(layout.keys.iter().filter(|key| key.is_of_frame()).map(cell).collect());
+        self.place_of_function.extend(function.map(|function| (function, place)));
         self.recent.resize(self.places.0.len(), (u32::MAX, 0));
         place
     }
@@ -309,7 +322,7 @@ impl Table {
     ) -> Section {
         let total = if layout.relative { self.matched } else { total };
         let mut callers = Callers::default();
-        let mut paths = vec![Vec::new(); self.sums.len()];
+        let mut paths = vec![Vec::new(); if layout.graph.is_some() { self.sums.len() } else { 0 }];
         if let Some(style) = &layout.graph {
             let least = style.least_entry_percent().max(layout.percent_limit);
             let mut shown = Vec::new();
@@ -328,9 +341,15 @@ impl Table {
 
         let (mut groups, places) = (self.groups.into_list(), self.places.into_list());
         name_processes(layout, recording, &mut groups);
-        let sums = self.sums.into_iter().zip(paths);
-        let shown = sums.filter(|(sum, _)| percent(sum.whole, total) >= layout.percent_limit);
-        let entry = |(sum, paths): (Sum, _)| {
+        let is_shown = |(_, sum): &(usize, &Sum)| percent(sum.whole, total) >= layout.percent_limit;
+        // Equal rows stay in the order that they were first sampled in.
+        let rank = |(number, sum): (usize, &Sum)| {
+            (Reverse((sum.whole.period, sum.whole.samples)), sum.own.period, number)
+        };
+        let mut order: Vec<_> = self.sums.iter().enumerate().filter(is_shown).map(rank).collect();
+        order.sort_unstable();
+        let entry = |(_, _, number): (_, _, usize)| {
+            let sum = &mut self.sums[number];
             let (mut group, mut place) =
                 (groups[sum.group as usize].iter(), places[sum.place as usize].iter());
             let cell = |key: &Key| if key.is_of_frame() { place.next() } else { group.next() };
@@ -339,19 +358,13 @@ impl Table {
                 cells,
                 own: sum.own,
                 whole: sum.whole,
-                paths,
-                waited: sum.waited,
+                paths: paths.get_mut(number).map(std::mem::take).unwrap_or_default(),
+                waited: sum.waited.take(),
                 program: None,
                 example: Some(sum.example),
             }
         };
-        let mut entries: Vec<Entry> = shown.map(entry).collect();
-        entries.sort_by(|a, b| {
-            let cost = |entry: &Entry| Reverse((entry.whole.period, entry.whole.samples));
-            let (a_text, b_text) =
-                (a.cells.iter().map(|cell| &cell.text), b.cells.iter().map(|cell| &cell.text));
-            (cost(a), a.own.period).cmp(&(cost(b), b.own.period)).then_with(|| a_text.cmp(b_text))
-        });
+        let entries = order.into_iter().map(entry).collect();
         Section {
             name: name.to_owned(),
             total,

@@ -1,6 +1,7 @@
 //! A report in the layout of `perf report --stdio`.
 
 use std::io::{self, IsTerminal, Write};
+use std::rc::Rc;
 
 use analysis::text::printable;
 use analysis::waits::{Lengths, View};
@@ -13,30 +14,52 @@ use super::{Args, programs, wall};
 
 /// One long name must not push every other row's columns off the screen.
 const WIDEST_PADDING: usize = 100;
+const SPACES: &str = match str::from_utf8(&[b' '; WIDEST_PADDING]) {
+    Ok(spaces) => spaces,
+    Err(_) => "",
+};
 /// Fields of a cell that get a column of their own, if any row has them.
-const EXTRAS: [(&str, &str); 3] =
-    [("container_id", "Container"), ("pod_uid", "Pod"), ("source", "Source")];
+const EXTRAS: [(Key, &str, &str); 3] = [
+    (Key::Cgroup, "container_id", "Container"),
+    (Key::Cgroup, "pod_uid", "Pod"),
+    (Key::Srcline, "source", "Source"),
+];
 
 pub struct Column {
     pub heading: &'static str,
     pub is_number: bool,
-    pub cells: Vec<String>,
+    /// Its cells, one after another.
+    text: String,
+    ends: Vec<usize>,
 }
 
 impl Column {
-    fn new(
+    fn new<'a, Text: AsRef<str>>(
         heading: &'static str,
         is_number: bool,
-        section: &Section,
-        cell: impl Fn(&Entry) -> String,
+        section: &'a Section,
+        mut cell: impl FnMut(&'a Entry) -> Text,
     ) -> Self {
-        Self { heading, is_number, cells: section.entries.iter().map(cell).collect() }
+        let mut text = String::new();
+        let ends = section.entries.iter().map(|entry| {
+            text.push_str(cell(entry).as_ref());
+            text.len()
+        });
+        Self { heading, is_number, ends: ends.collect(), text }
+    }
+
+    pub fn cell(&self, row: usize) -> &str {
+        &self.text[row.checked_sub(1).map_or(0, |above| self.ends[above])..self.ends[row]]
     }
 
     fn width(&self) -> usize {
-        let widest = self.cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0);
+        let widest = (0..self.ends.len()).map(|row| characters(self.cell(row))).max().unwrap_or(0);
         widest.min(WIDEST_PADDING).max(self.heading.len())
     }
+}
+
+fn characters(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.chars().count() }
 }
 
 pub fn write(
@@ -88,35 +111,34 @@ fn write_section(
 ) -> io::Result<()> {
     let columns = columns(args, layout, section);
     let widths: Vec<usize> = columns.iter().map(Column::width).collect();
-    let line = |cell: &dyn Fn(usize) -> String| match args.field_separator.as_deref() {
-        Some(separator) => {
-            let cells = (0..columns.len())
-                .map(|index| as_field(&cell(index), separator, columns[index].is_number));
-            cells.collect::<Vec<_>>().join(separator)
-        }
-        None => {
-            let padded =
-                columns.iter().zip(&widths).enumerate().map(|(index, (column, &width))| {
-                    let cell = cell(index);
-                    if column.is_number {
-                        format!("{cell:>width$}")
-                    } else {
-                        format!("{cell:<width$}")
-                    }
-                });
-            padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-        }
-    };
-    let separated = args.field_separator.is_some();
+    let separator = args.field_separator.as_deref();
+    let mut line = String::new();
+    let mut write_line =
+        |out: &mut dyn Write, margin: &str, cells: &mut dyn Iterator<Item = &str>| {
+            line.clear();
+            for (index, ((cell, column), width)) in cells.zip(&columns).zip(&widths).enumerate() {
+                line.push_str(if index == 0 { margin } else { separator.unwrap_or("  ") });
+                let padding = &SPACES[..width.saturating_sub(characters(cell))];
+                match separator {
+                    Some(separator) => line.push_str(&as_field(cell, separator, column.is_number)),
+                    None if column.is_number => line.extend([padding, cell]),
+                    None if index + 1 == columns.len() => line.push_str(cell),
+                    None => line.extend([cell, padding]),
+                }
+            }
+            writeln!(out, "{}", if separator.is_some() { &line } else { line.trim_end() })
+        };
     if !args.quiet {
-        writeln!(out, "# {}", line(&|index| columns[index].heading.to_owned()))?;
-        if !separated {
-            writeln!(out, "# {}\n#", line(&|index| ".".repeat(widths[index])))?;
+        write_line(out, "# ", &mut columns.iter().map(|column| column.heading))?;
+        if separator.is_none() {
+            let dots: Vec<_> = widths.iter().map(|&width| ".".repeat(width)).collect();
+            write_line(out, "# ", &mut dots.iter().map(String::as_str))?;
+            writeln!(out, "#")?;
         }
     }
     for (row, entry) in section.entries.iter().enumerate() {
-        let margin = if separated { "" } else { "  " };
-        writeln!(out, "{margin}{}", line(&|index| columns[index].cells[row].clone()))?;
+        let margin = if separator.is_some() { "" } else { "  " };
+        write_line(out, margin, &mut columns.iter().map(|column| column.cell(row)))?;
         if let Some(style) = &layout.graph {
             style.write(out, section, entry)?;
         }
@@ -125,7 +147,14 @@ fn write_section(
 }
 
 pub fn columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
-    let share = |total| format!("{:7.2}%", section.percent(total));
+    // Most rows of a long report have the share of the row above.
+    let mut last = (None, Rc::<str>::from(""));
+    let mut share = |total| {
+        if last.0.replace(total) != Some(total) {
+            last.1 = format!("{:7.2}%", section.percent(total)).into();
+        }
+        last.1.clone()
+    };
     let mut columns = Vec::new();
     if layout.children {
         columns.push(Column::new("Children", true, section, |entry| share(entry.whole)));
@@ -148,24 +177,29 @@ pub fn columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
             .push(Column::new("Period", true, section, |entry| format!("{:12}", entry.own.period)));
     }
     for (index, key) in layout.keys.iter().enumerate() {
-        let text = |entry: &Entry| printable(&entry.cells[index].text).into_owned();
-        columns.push(Column::new(key.heading(), false, section, text));
+        columns.push(Column::new(key.heading(), false, section, |entry| {
+            printable(&entry.cells[index].text)
+        }));
     }
     // With -t, the columns follow from the flags alone.
-    for (field, heading) in EXTRAS.into_iter().filter(|_| args.field_separator.is_none()) {
-        let column = Column::new(heading, false, section, |entry| {
-            let value = entry.cells.iter().find_map(|cell| cell.field(field)?.as_str());
-            printable(value.unwrap_or_default()).into_owned()
-        });
-        columns.extend(column.cells.iter().any(|cell| !cell.is_empty()).then_some(column));
+    if args.field_separator.is_some() {
+        return columns;
     }
-    for (heading, is_number, fact) in programs::FACTS {
+    for (key, field, heading) in EXTRAS {
+        let Some(index) = layout.keys.iter().position(|&it| it == key) else { continue };
+        let column = Column::new(heading, false, section, |entry| {
+            let value = entry.cells[index].field(field).unwrap_or_default();
+            printable(value.as_str().unwrap_or_default()).into_owned()
+        });
+        columns.extend((!column.text.is_empty()).then_some(column));
+    }
+    let has_programs = section.entries.iter().any(|entry| entry.program.is_some());
+    for (heading, is_number, fact) in programs::FACTS.into_iter().filter(|_| has_programs) {
         let column = Column::new(heading, is_number, section, |entry| {
             printable(&entry.program.as_deref().and_then(fact).unwrap_or_default()).into_owned()
         });
-        let is_new =
-            args.field_separator.is_none() && columns.iter().all(|it| it.heading != heading);
-        columns.extend((is_new && column.cells.iter().any(|it| !it.is_empty())).then_some(column));
+        let is_new = columns.iter().all(|it| it.heading != heading);
+        columns.extend((is_new && !column.text.is_empty()).then_some(column));
     }
     columns
 }

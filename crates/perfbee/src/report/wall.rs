@@ -9,7 +9,8 @@ use anyhow::{Result, bail};
 use export::duration;
 use serde_json::{Value, json};
 
-use super::keys::{Cell, Key};
+use super::cell::Cell;
+use super::keys::Key;
 
 /// The table in text sums the threads after these.
 const MOST_THREADS: usize = 20;

@@ -71,11 +71,10 @@ impl Printer {
 }
 
 fn describe(recording: &mut Recording, entry: &StackEntry, inline: bool) -> Vec<Vec<u8>> {
-    let mut frames = recording.frames(entry.location).to_vec();
-    if !inline {
-        frames.truncate(1);
-        (frames[0].symbol, frames[0].inlined) = (recording.function(entry.location).symbol, false);
-    }
+    let frames = match inline {
+        true => recording.frames(entry.location),
+        false => [recording.real_frame(entry.location, true)].into(),
+    };
     let encode = |frame: &analysis::Frame| {
         let program = frame.module.program();
         let fields: Value = json!({

@@ -1,6 +1,7 @@
 //! `perfbee script`: every sample, in perf's layout or as JSON.
 
 mod fields;
+mod frames;
 mod json;
 mod text;
 

@@ -1,26 +1,25 @@
 //! A sample in the layout of perf 7.3, byte for byte, since other programs parse it.
 
 use std::io::Write;
-use std::ops::Range;
 
 use analysis::text::printable;
 use analysis::tracepoint::Format;
-use analysis::{Frame, Recording, Sample, StackEntry, UNKNOWN};
+use analysis::{Recording, Sample, StackEntry};
 use perfdata::attr::{field, kind};
 
 use super::Args;
 use super::fields::{Choice, Field, Fields};
+use super::frames::Frames;
 
 pub struct Printer {
     choice: Choice,
-    style: Style,
     nanoseconds: bool,
     hides_callers: bool,
     max_stack: usize,
     layouts: Vec<Layout>,
     /// The text of each thread, up to its CPU, and the event that it was made for.
     threads: Vec<Option<(usize, Box<[u8]>)>>,
-    lines: Lines,
+    frames: Frames,
 }
 
 /// How the samples of one event are printed.
@@ -31,23 +30,16 @@ struct Layout {
     format: Option<Format>,
 }
 
-#[derive(Clone, Copy)]
-struct Style {
-    inline: bool,
-    full_paths: bool,
-}
-
 impl Printer {
     pub fn new(args: &Args, choice: Choice) -> Self {
         Self {
             choice,
-            style: Style { inline: !args.no_inline, full_paths: args.full_source_path },
             nanoseconds: args.ns,
             hides_callers: args.hide_call_graph,
             max_stack: args.max_stack.unwrap_or(usize::MAX),
             layouts: Vec::new(),
             threads: Vec::new(),
-            lines: Lines::default(),
+            frames: Frames::new(args),
         }
     }
 
@@ -58,28 +50,14 @@ impl Printer {
         }
         self.print_head(recording, sample, out);
         let layout = &self.layouts[sample.event];
-        if layout.fields.has(Field::Ip) && layout.with_callers {
-            out.push(b'\n');
+        if layout.fields.has(Field::Ip) {
+            let (fields, in_stack) = (layout.fields, layout.with_callers);
             let leaf = [StackEntry { address: sample.ip, location: sample.leaf, unwound: false }];
-            let stack = if sample.stack.is_empty() { &leaf } else { sample.stack };
+            let stack = if in_stack && !sample.stack.is_empty() { sample.stack } else { &leaf };
+            out.extend(in_stack.then_some(b'\n'));
             for entry in stack.iter().take(self.max_stack) {
-                self.lines.print(
-                    recording,
-                    *entry,
-                    Shape { fields: layout.fields, in_stack: true },
-                    self.style,
-                    out,
-                );
+                self.frames.print(recording, *entry, fields, in_stack, out);
             }
-        } else if layout.fields.has(Field::Ip) {
-            let leaf = StackEntry { address: sample.ip, location: sample.leaf, unwound: false };
-            self.lines.print(
-                recording,
-                leaf,
-                Shape { fields: layout.fields, in_stack: false },
-                self.style,
-                out,
-            );
         }
         out.push(b'\n');
     }
@@ -187,131 +165,4 @@ fn put_number(out: &mut Vec<u8>, mut number: u64, width: usize, pad: u8) {
         }
     }
     out.extend_from_slice(&digits[start.min(digits.len() - width)..]);
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Shape {
-    fields: Fields,
-    in_stack: bool,
-}
-
-/// The text of each location, made once. The same code has another address in another process,
-/// and then only the digits are written again.
-#[derive(Default)]
-struct Lines {
-    known: Vec<Known>,
-    text: Vec<u8>,
-}
-
-#[derive(Clone, Default)]
-struct Known {
-    address: u64,
-    shape: Shape,
-    text: Range<usize>,
-}
-
-impl Lines {
-    #[inline]
-    fn print(
-        &mut self,
-        recording: &mut Recording,
-        entry: StackEntry,
-        shape: Shape,
-        style: Style,
-        out: &mut Vec<u8>,
-    ) {
-        // perf prints an unwound caller as the last byte of its call.
-        let earlier = entry.unwound && recording.location(entry.location).is_return;
-        let address = entry.address.wrapping_sub(earlier.into());
-        match self.known.get(entry.location.index()) {
-            Some(known) if known.address == address && known.shape == shape => {
-                out.extend_from_slice(&self.text[known.text.clone()]);
-            }
-            _ => self.print_new(
-                recording,
-                StackEntry { address, unwound: earlier, ..entry },
-                shape,
-                style,
-                out,
-            ),
-        }
-    }
-
-    fn print_new(
-        &mut self,
-        recording: &mut Recording,
-        entry: StackEntry,
-        shape: Shape,
-        style: Style,
-        out: &mut Vec<u8>,
-    ) {
-        let start = out.len();
-        let with_lines = shape.fields.has(Field::Srcline);
-        let frames = match shape.in_stack && style.inline {
-            true => recording.frames(entry.location),
-            false if with_lines => {
-                let (frames, real) =
-                    (recording.frames(entry.location), recording.function(entry.location));
-                [Frame { symbol: real.symbol, inlined: false, ..frames[0].clone() }].into()
-            }
-            false => [recording.function(entry.location)].into(),
-        };
-        let offset = recording.location(entry.location).offset.wrapping_sub(entry.unwound.into());
-        for frame in frames.iter() {
-            let _ = write_frame(out, frame, entry, offset, shape, style);
-        }
-
-        if self.known.len() <= entry.location.index() {
-            self.known.resize(entry.location.index() + 1, Known::default());
-        }
-        let (known, new) = (&mut self.known[entry.location.index()], &out[start..]);
-        if known.text.len() < new.len() {
-            known.text.start = self.text.len();
-            self.text.resize(self.text.len() + new.len(), 0);
-        }
-        *known = Known {
-            address: entry.address,
-            shape,
-            text: known.text.start..known.text.start + new.len(),
-        };
-        self.text[known.text.clone()].copy_from_slice(new);
-    }
-}
-
-fn write_frame(
-    out: &mut Vec<u8>,
-    frame: &Frame,
-    entry: StackEntry,
-    offset: u64,
-    shape: Shape,
-    style: Style,
-) -> std::io::Result<()> {
-    let fields = shape.fields;
-    write!(out, "{}{:16x}", if shape.in_stack { '\t' } else { ' ' }, entry.address)?;
-    if fields.has(Field::Sym) {
-        write!(out, " {}", printable(frame.name()))?;
-        if fields.has(Field::Symoff) && frame.symbol.is_some() {
-            write!(out, "+{:#x}", frame.symbol_offset.saturating_sub(entry.unwound.into()))?;
-        }
-    }
-    if fields.has(Field::Dso) && !frame.inlined {
-        write!(out, " ({})", printable(&frame.module.path))?;
-    }
-    if fields.has(Field::Srcline) {
-        match (frame.source_line(), &frame.file, frame.line) {
-            (_, Some(file), Some(line @ 1..)) if style.full_paths => {
-                write!(out, "\n  {}:{line}", printable(file))?
-            }
-            (Some(line), ..) => write!(out, "\n  {}", printable(&line))?,
-            _ if *frame.module.name == *UNKNOWN => {}
-            _ => write!(out, "\n  {}[{offset:x}]", printable(&frame.module.name))?,
-        }
-    }
-    if frame.inlined {
-        out.extend_from_slice(b" (inlined)");
-    }
-    if shape.in_stack {
-        out.push(b'\n');
-    }
-    Ok(())
 }

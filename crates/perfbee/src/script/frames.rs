@@ -1,0 +1,176 @@
+//! The text of each location's frames, made once and then copied.
+
+use std::io::{self, Write};
+use std::ops::Range;
+
+use analysis::text::printable;
+use analysis::{Frame, Recording, StackEntry, UNKNOWN};
+
+use super::Args;
+use super::fields::{Field, Fields};
+
+const ADDRESS_WIDTH: usize = 16;
+
+pub struct Frames {
+    inline: bool,
+    full_paths: bool,
+    /// By location: its first line. Lines that follow it are in `outer`.
+    first: Vec<Known>,
+    outer: Vec<Range<usize>>,
+    text: Vec<u8>,
+}
+
+#[derive(Clone, Default)]
+struct Known {
+    /// `None` until it is made.
+    shape: Option<Shape>,
+    address: u64,
+    line: Range<usize>,
+    outer: Range<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Shape {
+    fields: Fields,
+    in_stack: bool,
+    /// perf prints an unwound caller as the last byte of its call.
+    byte_earlier: bool,
+}
+
+impl Frames {
+    pub fn new(args: &Args) -> Self {
+        let (inline, full_paths) = (!args.no_inline, args.full_source_path);
+        Self { inline, full_paths, first: Vec::new(), outer: Vec::new(), text: Vec::new() }
+    }
+
+    #[inline]
+    pub fn print(
+        &mut self,
+        recording: &mut Recording,
+        entry: StackEntry,
+        fields: Fields,
+        in_stack: bool,
+        out: &mut Vec<u8>,
+    ) {
+        let byte_earlier = entry.unwound && recording.location(entry.location).is_return;
+        let shape = Shape { fields, in_stack, byte_earlier };
+        let (index, address) =
+            (entry.location.index(), entry.address.wrapping_sub(byte_earlier.into()));
+        if self.first.get(index).is_none_or(|known| known.shape != Some(shape)) {
+            self.make(recording, StackEntry { address, ..entry }, shape);
+        }
+        let known = &self.first[index];
+        let mut put = |line: &Range<usize>| {
+            let digits = out.len() + 1;
+            out.extend_from_slice(&self.text[line.clone()]);
+            // The same code has another address in another process.
+            if known.address != address {
+                out[digits..][..ADDRESS_WIDTH].copy_from_slice(&hexadecimal(address));
+            }
+        };
+        put(&known.line);
+        known.outer.clone().for_each(|outer| put(&self.outer[outer as usize]));
+    }
+
+    #[cold]
+    fn make(&mut self, recording: &mut Recording, entry: StackEntry, shape: Shape) {
+        let frames = match shape.in_stack && self.inline {
+            true => recording.frames(entry.location),
+            false => {
+                [recording.real_frame(entry.location, shape.fields.has(Field::Srcline))].into()
+            }
+        };
+        let offset =
+            recording.location(entry.location).offset.wrapping_sub(shape.byte_earlier.into());
+        let mut text = Vec::new();
+        let mut lines = Vec::new();
+        for frame in frames.iter() {
+            let start = text.len();
+            text.push(if shape.in_stack { b'\t' } else { b' ' });
+            text.extend(hexadecimal(entry.address));
+            let _ = write_frame(&mut text, frame, offset, shape, self.full_paths);
+            lines.push(start..text.len());
+        }
+
+        self.first.resize(recording.location_count(), Known::default());
+        let known = &mut self.first[entry.location.index()];
+        // Events of different shapes take turns at one location, so its room is used again.
+        let is_replaced = known.line.len() >= text.len() && lines.len() == 1;
+        let base = if is_replaced { known.line.start } else { self.text.len() };
+        self.text.resize(self.text.len().max(base + text.len()), 0);
+        self.text[base..][..text.len()].copy_from_slice(&text);
+        let mut lines = lines.into_iter().map(|line| base + line.start..base + line.end);
+        let (line, start) = (lines.next().unwrap_or_default(), self.outer.len() as u32);
+        self.outer.extend(lines);
+        *known = Known {
+            shape: Some(shape),
+            address: entry.address,
+            line,
+            outer: start..self.outer.len() as u32,
+        };
+    }
+}
+
+/// As `{:16x}` prints it, several times faster.
+#[inline]
+fn hexadecimal(number: u64) -> [u8; ADDRESS_WIDTH] {
+    let digits = |half: u64| {
+        let spread = (half | half << 16) & 0x0000_ffff_0000_ffff;
+        let spread = (spread | spread << 8) & 0x00ff_00ff_00ff_00ff;
+        let nibbles = (spread | spread << 4) & 0x0f0f_0f0f_0f0f_0f0f;
+        let letters = (nibbles + 0x0606_0606_0606_0606) >> 4 & 0x0101_0101_0101_0101;
+        u128::from(nibbles + 0x3030_3030_3030_3030 + letters * u64::from(b'a' - b'9' - 1))
+    };
+    let all = digits(number >> 32) << 64 | digits(number & 0xffff_ffff);
+    // A space is a zero without its 0x10.
+    let leading = !(u128::MAX >> ((number | 1).leading_zeros() / 4 * 8));
+    (all ^ (leading & u128::from_be_bytes([0x10; 16]))).to_be_bytes()
+}
+
+fn write_frame(
+    out: &mut Vec<u8>,
+    frame: &Frame,
+    offset: u64,
+    shape: Shape,
+    full_paths: bool,
+) -> io::Result<()> {
+    let fields = shape.fields;
+    if fields.has(Field::Sym) {
+        write!(out, " {}", printable(frame.name()))?;
+        if fields.has(Field::Symoff) && frame.symbol.is_some() {
+            write!(out, "+{:#x}", frame.symbol_offset.saturating_sub(shape.byte_earlier.into()))?;
+        }
+    }
+    if fields.has(Field::Dso) && !frame.inlined {
+        write!(out, " ({})", printable(&frame.module.path))?;
+    }
+    if fields.has(Field::Srcline) {
+        match (frame.source_line(), &frame.file, frame.line) {
+            (_, Some(file), Some(line @ 1..)) if full_paths => {
+                write!(out, "\n  {}:{line}", printable(file))?
+            }
+            (Some(line), ..) => write!(out, "\n  {}", printable(&line))?,
+            _ if *frame.module.name == *UNKNOWN => {}
+            _ => write!(out, "\n  {}[{offset:x}]", printable(&frame.module.name))?,
+        }
+    }
+    if frame.inlined {
+        out.extend_from_slice(b" (inlined)");
+    }
+    if shape.in_stack {
+        out.push(b'\n');
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn addresses_read_as_the_formatter_writes_them() {
+        for shift in 0..64 {
+            for number in [0, 0xfedc_ba98_7654_3210_u64 >> shift, 1 << shift] {
+                assert_eq!(&super::hexadecimal(number), format!("{number:16x}").as_bytes());
+            }
+        }
+    }
+}
