@@ -1,7 +1,7 @@
 //! Tracepoint numbers and formats.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 
 use perfdata::attr::kind;
@@ -62,7 +62,11 @@ impl Tracefs {
     }
 
     fn read(&self, path: &str) -> io::Result<String> {
-        io::read_to_string(File::from(openat(&self.0, path, READ, Mode::empty())?))
+        let mut file = File::from(openat(&self.0, path, READ, Mode::empty())?);
+        // The header files answer only their first read, so that one must have room for it all.
+        let mut start = [0; 4096];
+        let len = file.read(&mut start)?;
+        io::read_to_string(start[..len].chain(file))
     }
 }
 
