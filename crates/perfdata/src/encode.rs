@@ -1,7 +1,9 @@
 //! Making the records that the kernel did not write itself.
 
 use crate::bytes::Put;
-use crate::record::{BpfEvent, Comm, FileId, Ksymbol, MAX_SIZE, Mmap, RawRecord, Task, kind, misc};
+use crate::record::{
+    BpfEvent, Comm, FileId, Ksymbol, MAX_SIZE, Mmap, PROT_EXEC, RawRecord, Task, kind, misc,
+};
 use crate::{Attr, Event, Extension, Sample, SampleId};
 
 /// Longer names are cut, so that their record fits.
@@ -68,7 +70,8 @@ impl RecordBuf {
         let mode = if mmap.in_kernel { misc::KERNEL } else { misc::USER };
         let by_build_id =
             if matches!(mmap.file, FileId::BuildId(_)) { misc::MMAP_BUILD_ID } else { 0 };
-        self.owned(kind::MMAP2, mode | by_build_id, at, |out| {
+        let is_data = if mmap.protection & PROT_EXEC == 0 { misc::MMAP_DATA } else { 0 };
+        self.owned(kind::MMAP2, mode | by_build_id | is_data, at, |out| {
             out.put_u32(mmap.pid);
             out.put_u32(mmap.tid);
             out.put_u64(mmap.start);

@@ -9,14 +9,14 @@ use std::path::PathBuf;
 
 use perfdata::extension::{FileStamp, MachineRecord, Notice};
 use perfdata::features::BuildId;
-use perfdata::record::{FileId, Mmap};
+use perfdata::record::{FileId, Mmap, PROT_EXEC};
 use perfdata::{Extension, RecordBuf, SampleId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{Mode, OFlags};
 
 use super::cache::{Cache, Content};
 use super::jit::JitFiles;
-use super::{Options, build_id, clock, existing};
+use super::{CallGraph, Options, build_id, clock, existing};
 
 const VDSO: &[u8] = b"[vdso]";
 /// Tables start again at this size, so that memory stays flat over any length of time.
@@ -28,7 +28,8 @@ type Version = (u64, u64, u64, i64);
 pub struct Binaries {
     cache: Option<Cache>,
     clockid: i32,
-    /// A live view reads them where they are.
+    /// perf's unwinder reads the data of libraries too.
+    keeps_data_mappings: bool,
     jit_files: Option<JitFiles>,
     stamped: FxHashSet<FileStamp>,
     ids: FxHashMap<Version, Option<Vec<u8>>>,
@@ -45,7 +46,8 @@ impl Binaries {
         Self {
             cache: options.cache.clone().map(Cache::new),
             clockid: options.clockid,
-            jit_files: (options.cache.is_some() && !options.live).then(JitFiles::default),
+            keeps_data_mappings: matches!(options.call_graph, CallGraph::Dwarf { .. }),
+            jit_files: options.cache.is_some().then(JitFiles::default),
             stamped: FxHashSet::default(),
             ids: FxHashMap::default(),
             listed: FxHashSet::default(),
@@ -57,6 +59,12 @@ impl Binaries {
 
     /// Writes the mapping, with its file's build id wherever that can be known.
     pub fn record(&mut self, mmap: &Mmap<'_>, at: SampleId, out: &mut RecordBuf) {
+        if mmap.protection & PROT_EXEC == 0 {
+            if self.keeps_data_mappings && mmap.file != FileId::Unknown {
+                out.mmap(mmap, at);
+            }
+            return;
+        }
         if let Some(jit_files) = &mut self.jit_files {
             jit_files.mapped(mmap, out);
         }

@@ -46,14 +46,11 @@ pub fn before_start(pid: u32, tid: u32) -> SampleId {
     SampleId { pid, tid, ..SampleId::default() }
 }
 
-/// Reads a line of `/proc/PID/maps`. `None` unless the mapping is executable.
+/// Reads a line of `/proc/PID/maps`.
 pub fn parse_mapping(line: &[u8]) -> Option<Mmap<'_>> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let (range, access) = (text()?, text()?.as_bytes());
-    if access.get(2) != Some(&b'x') {
-        return None;
-    }
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let ((start, end), offset) = (range.split_once('-')?, hex(text()?)?);
     let ((major, minor), inode) = (text()?.split_once(':')?, text()?.parse().ok()?);
@@ -68,7 +65,9 @@ pub fn parse_mapping(line: &[u8]) -> Option<Mmap<'_>> {
             0 => FileId::Unknown,
             _ => FileId::Inode { major, minor, inode, generation: 0 },
         },
-        protection: bit(0, b'r', PROT_READ) | bit(1, b'w', libc::PROT_WRITE as u32) | PROT_EXEC,
+        protection: bit(0, b'r', PROT_READ)
+            | bit(1, b'w', libc::PROT_WRITE as u32)
+            | bit(2, b'x', PROT_EXEC),
         flags: bit(3, b's', libc::MAP_SHARED as u32) | bit(3, b'p', libc::MAP_PRIVATE as u32),
         path: if path.is_empty() || path.starts_with(b"[anon:") { b"//anon" } else { path },
         ..Mmap::default()
@@ -88,8 +87,11 @@ mod tests {
     }
 
     #[test]
-    fn only_code_is_kept() {
-        assert_eq!(parse_mapping(b"1000-3000 rw-p 00000000 00:00 0 "), None);
+    fn code_is_told_from_data() {
+        assert_eq!(
+            parse_mapping(b"1000-3000 r--p 00000000 00:00 0 ").unwrap().protection,
+            PROT_READ
+        );
         assert_eq!(parse_mapping(b"1000-3000 rwxp 00000000 00:00 0 ").unwrap().path, b"//anon");
     }
 }

@@ -62,6 +62,8 @@ impl Plan {
             specs[tracking].attr.sample_type = field::IP;
         }
         specs[tracking].attr.set(SIDE_BAND, true);
+        let copies_stacks = matches!(options.call_graph, CallGraph::Dwarf { .. });
+        specs[tracking].attr.set(flag::MMAP_DATA, copies_stacks);
         specs[tracking].attr.set(flag::CGROUP, options.all_cgroups);
 
         for spec in &mut specs {
