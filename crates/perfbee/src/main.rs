@@ -51,7 +51,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match Cli::try_parse().or_else(|_| Cli::try_parse_from(perf_flags::respelled())) {
         Ok(cli) => cli,
         Err(error) => return perf_flags::refuse(&error),
     };

@@ -1,5 +1,6 @@
 //! Turns a command line that was not understood into one clear line.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
@@ -7,6 +8,16 @@ use clap::error::{ContextKind, ErrorKind};
 use crate::output;
 
 const USAGE_ERROR: u8 = 2;
+
+/// The command line, with perf's `-z3` as `-z=3`: clap takes an optional value in no other form.
+pub fn respelled() -> Vec<OsString> {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    let level = |word: &OsString| word.to_str()?.strip_prefix("-z")?.parse::<u32>().ok();
+    if let Some((level, word)) = words.iter_mut().find_map(|word| Some((level(word)?, word))) {
+        *word = format!("-z={level}").into();
+    }
+    words
+}
 
 /// Prints help or the version, or says what is wrong with the command line.
 pub fn refuse(error: &clap::Error) -> ExitCode {

@@ -19,7 +19,7 @@ pub enum Error {
     Unknown(String),
     #[error("bad event `{event}`: {problem}")]
     Bad { event: String, problem: String },
-    #[error("cannot look up tracepoints: {0}; tracefs needs root, or a mount that you can read")]
+    #[error("cannot look up tracepoints: {}", crate::probe::tracefs_failure(.0))]
     Tracefs(std::io::Error),
 }
 

@@ -217,6 +217,21 @@ pub fn has_pmu() -> bool {
     devices.flatten().any(|pmu| pmu.file_name() == "cpu" || pmu.path().join("cpus").exists())
 }
 
+/// Explains why tracefs could be neither read nor mounted.
+pub fn tracefs_failure(error: &io::Error) -> Cause {
+    locked_down().unwrap_or_else(|| match error.raw_os_error() {
+        Some(libc::ENODEV) => {
+            Cause::new("the kernel has no tracefs", "use a kernel built with CONFIG_FTRACE")
+        }
+        _ if !Capabilities::current().admin => Cause::new(
+            "tracefs is not mounted where you may read it",
+            "run as root, or run `mount -t tracefs -o mode=755,gid=$(id -g) none /sys/kernel/tracing`",
+        ),
+        Some(libc::EPERM | libc::EACCES) => policy("a mount of tracefs"),
+        _ => Cause::without_fix(error.to_string()),
+    })
+}
+
 /// Explains why /proc/kallsyms gives no addresses.
 pub fn hidden_kernel_addresses() -> Cause {
     match sysctl("kernel.kptr_restrict") {

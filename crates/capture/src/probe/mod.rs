@@ -3,7 +3,9 @@
 mod cause;
 mod settings;
 
-pub use cause::{Cause, bpf_failure, has_pmu, hidden_kernel_addresses, perf_open_failure};
+pub use cause::{
+    Cause, bpf_failure, has_pmu, hidden_kernel_addresses, perf_open_failure, tracefs_failure,
+};
 use serde::Serialize;
 pub use settings::{Capabilities, in_first_pid_namespace, lockdown, privilege, sysctl};
 

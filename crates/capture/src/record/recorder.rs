@@ -32,7 +32,7 @@ const MOST_NOTICES: usize = 256;
 pub struct Summary {
     pub samples: u64,
     pub bytes: u64,
-    /// Those that [`Recorder::take_notices`] has not handed over.
+    /// Those that came at the very end.
     pub notices: Vec<Notice>,
 }
 
@@ -207,15 +207,21 @@ impl Recorder {
         lines
     }
 
-    /// What the user should know, since the last call. It is all in the recording too.
-    pub fn take_notices(&mut self) -> Vec<Notice> {
+    /// What the user should know, since the last call.
+    fn take_notices(&mut self) -> Vec<Notice> {
         let from = std::mem::replace(&mut self.notices_taken, self.notices.len());
         self.notices[from..].to_vec()
     }
 
     /// Records until the target ends or `control` says so. After an error, what was written opens.
-    pub fn run(mut self, target: &mut Target, control: &Control) -> Result<Summary, Error> {
-        let stopped = self.sample(target, control).and_then(|()| self.stop());
+    /// `tell` gets the notices as they come, which are all in the recording too.
+    pub fn run(
+        mut self,
+        target: &mut Target,
+        control: &Control,
+        tell: impl FnMut(&[Notice]),
+    ) -> Result<Summary, Error> {
+        let stopped = self.sample(target, control, tell).and_then(|()| self.stop());
         let stopped = stopped.inspect_err(|_| drop(self.outlet.checkpoint()))?;
         self.update_features();
         let notices = self.take_notices();
@@ -229,10 +235,16 @@ impl Recorder {
         self.features.build_ids.extend(self.inspector.binaries.build_ids());
     }
 
-    fn sample(&mut self, target: &mut Target, control: &Control) -> Result<(), Error> {
+    fn sample(
+        &mut self,
+        target: &mut Target,
+        control: &Control,
+        mut tell: impl FnMut(&[Notice]),
+    ) -> Result<(), Error> {
         let mut pause = SHORTEST_ROUND;
         let mut hotplug_checked = Instant::now();
         loop {
+            tell(&self.take_notices());
             self.sleep(pause.min(self.options.round).min(target.longest_sleep()), target, control);
             if control.is_stopped() || target.has_ended() {
                 return Ok(());

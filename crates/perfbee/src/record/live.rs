@@ -35,7 +35,7 @@ pub fn start(
         let output = Output::Pipe(Box::new(writer));
         let options = Options { live: true, ..options };
         let outcome = Recorder::start(options, &mut target, sources, output)
-            .and_then(|recorder| recorder.run(&mut target, &steering));
+            .and_then(|recorder| recorder.run(&mut target, &steering, |_| {}));
         let status = target.finish();
         Ok((outcome?, status))
     })?;

@@ -104,16 +104,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let sources = sources.into_iter().flatten().collect();
 
     let started = Recorder::start(options, &mut target, sources, output);
-    let mut recorder = started.map_err(|error| args.explain(error, ""))?;
+    let recorder = started.map_err(|error| args.explain(error, ""))?;
     pending.map(destination::Pending::commit).transpose()?;
     if args.verbose > 0 {
         recorder.describe().iter().for_each(output::note);
     }
-    args.tell(&recorder.take_notices());
     if saver.is_some() && !args.quiet {
         output::note(format!("`kill -USR2 {}` saves the latest samples", std::process::id()));
     }
-    let ran = recorder.run(&mut target, &control);
+    let ran = recorder.run(&mut target, &control, |notices| args.tell(notices));
     let mut summary =
         ran.map_err(|error| args.explain(error, "; stopped recording, and kept what was written"))?;
     if let Some(saver) = saver {

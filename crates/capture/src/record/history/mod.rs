@@ -8,6 +8,8 @@ mod past;
 mod snapshot;
 mod sweeper;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

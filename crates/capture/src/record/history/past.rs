@@ -66,6 +66,9 @@ impl Past {
                 Item::Record(_) => {}
                 Item::Extension(extension) => match *extension {
                     Extension::Bpf(record) => self.code.describe(record),
+                    Extension::Machine(MachineRecord::JitFiles { pid, name }) => {
+                        self.tasks.jit_files.insert(pid, name);
+                    }
                     Extension::Machine(MachineRecord::Started { .. })
                     | Extension::Waits(WaitRecord::Times(_)) => {}
                     fact => self.facts.extension(&fact),

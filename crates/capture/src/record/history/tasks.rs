@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use perfdata::extension::MachineRecord;
 use perfdata::record::{Mmap, Task};
 use perfdata::sample::ABSENT;
-use perfdata::{Record, RecordBuf};
+use perfdata::{Extension, Record, RecordBuf};
 use rustc_hash::FxHashMap;
 
 use super::past::Kept;
@@ -24,7 +25,10 @@ struct Process {
 pub struct Tasks {
     /// The kernel's mappings are those of the process [`ABSENT`].
     processes: FxHashMap<u32, Process>,
-    sweeper: Sweeper<u32>,
+    process_sweeper: Sweeper<u32>,
+    /// What the copies of each process's JIT files are called.
+    pub jit_files: FxHashMap<u32, String>,
+    jit_sweeper: Sweeper<u32>,
 }
 
 impl Tasks {
@@ -67,14 +71,19 @@ impl Tasks {
 
     /// Children that are not followed, and threads that only woke another, have no exit record.
     pub fn sweep(&mut self, times: (u64, u64)) {
-        self.sweeper.sweep(&mut self.processes, times, || {
+        let running = || {
             let listed = crate::target::proc_is_ours().then(crate::target::processes)?.ok()?;
             Some(listed.into_iter().chain([0, ABSENT]).collect())
-        });
+        };
+        self.process_sweeper.sweep(&mut self.processes, times, running);
+        self.jit_sweeper.sweep(&mut self.jit_files, times, running);
     }
 
     pub fn write(&self, out: &mut RecordBuf) {
         for (&pid, process) in &self.processes {
+            if let Some(name) = self.jit_files.get(&pid).cloned() {
+                out.extension(&Extension::Machine(MachineRecord::JitFiles { pid, name }));
+            }
             for (&tid, name) in &process.threads {
                 name.iter().for_each(|name| existing::name_task(pid, tid, name, out));
             }

@@ -1,1 +1,8 @@
-//! Recording.
+//! `perfbee record`. Most tests sample page faults, whose number is exact on any machine.
+
+mod failures;
+mod flags;
+mod overwrite;
+mod read_by_perf;
+pub mod shell;
+mod targets;
