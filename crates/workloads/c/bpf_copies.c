@@ -5,7 +5,6 @@
 //   -e  say "done" after the last run, and wait for a line
 // flags: -lbpf
 #include "bpf_workload.h"
-#include <sys/resource.h>
 
 #define RUNS_FOR_EACH_WEIGHT 16
 
@@ -13,15 +12,6 @@ struct copy {
 	int program;
 	long weight;
 };
-
-static void raise_file_limit(void)
-{
-	struct rlimit limit;
-
-	getrlimit(RLIMIT_NOFILE, &limit);
-	limit.rlim_cur = limit.rlim_max;
-	setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 int main(int argc, char **argv)
 {

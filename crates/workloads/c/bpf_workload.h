@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -23,6 +24,15 @@ static inline long long nanoseconds(clockid_t clock)
 static inline long long cpu_ns(void)
 {
 	return nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+}
+
+static inline void raise_file_limit(void)
+{
+	struct rlimit limit;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 // NAME.bpf.o, beside this program.

@@ -1,1 +1,7 @@
-//! Catching and explaining BPF programs.
+//! Catching BPF programs, however and whenever they are loaded.
+
+mod hooks;
+mod process;
+mod programs;
+mod recorded;
+mod short_lived;
