@@ -353,6 +353,13 @@ int perfbee_on_load(u64 *arguments)
 	return copy(pointer_at((u64)arguments));
 }
 
+// Takes the place of the above on kernels that cannot trace it. On those, the id is set by now.
+SEC("fentry/bpf_prog_kallsyms_add")
+int perfbee_on_name(u64 *arguments)
+{
+	return copy(pointer_at((u64)arguments));
+}
+
 static __always_inline bool is_program_load(struct pt_regs *regs)
 {
 #ifdef __TARGET_ARCH_arm64

@@ -155,7 +155,7 @@ pub(super) fn attach(program: &OwnedFd) -> io::Result<OwnedFd> {
 /// The quick half of [`fentry_allowed`]: detaching waits for every CPU.
 pub(super) fn fentry_loads() -> Result<OwnedFd, Error> {
     prepare()?;
-    let targets = ["perf_event_bpf_event", "bpf_fentry_test1"];
+    let targets = ["bpf_prog_kallsyms_add", "bpf_fentry_test1"];
     let target = targets.iter().find_map(|name| kernel_btf()?.find(name, raw::BTF_KIND_FUNC));
     load_empty(Some(target.unwrap_or(0))).map_err(explain_fentry)
 }

@@ -62,7 +62,9 @@ impl Copier {
         let mut storage = MaybeUninit::uninit();
         let mut open = skeleton::CopySkelBuilder::default().open(&mut storage)?;
         open.maps.perfbee_copies.set_max_entries(bytes)?;
-        open.progs.perfbee_on_load.set_autoload(hooks.fentry);
+        let traces_perf = hooks.fentry && traces_perf_events();
+        open.progs.perfbee_on_load.set_autoload(traces_perf);
+        open.progs.perfbee_on_name.set_autoload(hooks.fentry && !traces_perf);
         open.progs.perfbee_on_call.set_autoload(hooks.system_calls);
         let loaded = open.load()?;
 
@@ -80,9 +82,11 @@ impl Copier {
 
         let keep = |program: &dyn AsFd| program.as_fd().try_clone_to_owned();
         let programs = &loaded.progs;
+        let on_load =
+            if traces_perf { &programs.perfbee_on_load } else { &programs.perfbee_on_name };
         Ok(Self {
             hooks,
-            on_load: hooks.fentry.then(|| keep(&*programs.perfbee_on_load)).transpose()?,
+            on_load: hooks.fentry.then(|| keep(&**on_load)).transpose()?,
             on_call: hooks.system_calls.then(|| keep(&*programs.perfbee_on_call)).transpose()?,
             links: Vec::new(),
             overflows: MapHandle::try_from(&loaded.maps.perfbee_full)?,
@@ -114,6 +118,12 @@ impl Copier {
         let count = self.overflows.lookup(&0u32.to_ne_bytes(), MapFlags::ANY).ok().flatten();
         count.and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_ne_bytes)
     }
+}
+
+/// The perf core became traceable in Linux 5.16, which added this field. An older kernel's BTF may
+/// list the function all the same.
+fn traces_perf_events() -> bool {
+    load::has_field("bpf_prog_aux", "verified_insns") && load::has_function("perf_event_bpf_event")
 }
 
 impl AsFd for Copier {

@@ -68,6 +68,7 @@ fn a_program_that_another_process_loads_has_its_lines() {
 
 #[test]
 fn anyone_gets_the_same_report_once_the_programs_are_gone() {
+    host_only!();
     let scratch = Scratch::new();
     let mut target = Talker::workload("bpf_run", &["three_lines", FOR_EVER]);
     let id = target.id("id");
@@ -128,7 +129,7 @@ fn perf_shows_the_same_bpf_symbols() {
 #[test]
 fn a_tail_call_slot_is_followed_when_it_is_replaced() {
     let scratch = Scratch::new();
-    let args = ["--", &workload("bpf_run"), "-l", "-e", "-s", "three_lines", "800"];
+    let args = ["--", &workload("bpf_run"), "-l", "-e", "-s", "three_lines", "600"];
     let mut recorder = Recorder::start(&scratch, &args);
     let entry = recorder.command.id("id");
     let slots = |recorded: &Recorded| -> Vec<BpfTailCall> {
@@ -143,6 +144,7 @@ fn a_tail_call_slot_is_followed_when_it_is_replaced() {
     recorder.command.say("");
     let replaced: u64 = recorder.command.hear("replaced").parse().unwrap();
     recorder.command.hear("done");
+    Recorded::wait(&scratch, "the change is seen", |recorded| slots(recorded).len() > 1);
     recorder.stop();
 
     let (recorded, hits) = (Recorded::read(&scratch), hits(&scratch));

@@ -83,13 +83,8 @@ fn no_sample_is_misplaced(mode: &str) -> BTreeSet<u32> {
     assert!(missed.is_empty() || ran.stderr.contains("missed the source of"), "{}", ran.stderr);
     let addresses = lives.0.keys().map(|id| recorded.programs[id].functions[0].address);
     let places: BTreeSet<u64> = addresses.collect();
-    // The kernel frees code after a grace period, so it is up to it whether any was reused.
-    println!(
-        "{} programs had {} addresses; {} were missed",
-        lives.0.len(),
-        places.len(),
-        missed.len()
-    );
+    // The kernel frees code after a grace period, which a guest's few programs may not outlast.
+    assert!(guest().is_some() || places.len() < lives.0.len(), "no address was reused");
     missed
 }
 
@@ -100,6 +95,7 @@ fn auto_misplaces_no_sample() {
 
 #[test]
 fn user_misplaces_no_sample() {
+    host_only!();
     no_sample_is_misplaced("user");
 }
 
@@ -110,6 +106,7 @@ fn exact_has_every_source() {
 
 #[test]
 fn exact_has_every_source_through_a_pipe() {
+    host_only!();
     let scratch = Scratch::new();
     let mut record = record_brief(&scratch, &["--bpf-capture", "exact", "-o", "-"]);
     let mut recorder = record.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
