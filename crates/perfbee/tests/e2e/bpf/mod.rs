@@ -1,7 +1,7 @@
 //! Catching BPF programs, however and whenever they are loaded.
 
 mod hooks;
-mod process;
+pub mod process;
 mod programs;
 mod recorded;
 mod short_lived;
