@@ -8,7 +8,7 @@ use symbols::bpf::function_code;
 use symbols::disassemble::{Architecture, disassemble};
 
 use super::lines::{self, Lines};
-use super::{Annotation, Cost, Place, Program, Sites};
+use super::{Annotation, Cost, Function, Place, Program, Sites, source};
 use crate::programs::{self, MapAccess};
 use crate::{Notice, Recording, Total};
 
@@ -65,6 +65,22 @@ pub(super) fn fill(
         annotation.notices.push(Notice::note("bpf-copies-differ", text));
     }
     annotation.functions = functions.into_iter().map(|(name, lines)| lines.finish(name)).collect();
+    annotation.notices.extend(add_missing_text(annotation.functions.as_mut(), &name));
+}
+
+/// BTF has the text of lines only if clang could open the source under the name that it stores.
+fn add_missing_text(functions: &mut [Function], name: &str) -> Option<Notice> {
+    let lines = functions.iter().flat_map(|function| &function.lines);
+    if lines.filter(|line| line.line > Some(0)).any(|line| line.text.is_some()) {
+        return None;
+    }
+    let files: Vec<_> = functions.iter_mut().flat_map(source::read_text).collect();
+    let outcome = match files.iter().any(|(_, was_read)| *was_read) {
+        true => "it is read from this machine's files, which may not be what ran".to_owned(),
+        false => format!("run this where {} is its source", files.first()?.0),
+    };
+    let text = format!("the BTF of {name} has line numbers but not their text; {outcome}");
+    Some(Notice::note("bpf-no-text", text))
 }
 
 fn copies(recording: &mut Recording, name: &str, place: &Place) -> Vec<u32> {

@@ -19,7 +19,7 @@ pub(super) struct Lines {
     /// The end of each instruction, and its indices in `lines`.
     instructions: Vec<(u64, usize, usize)>,
     own_file: Option<Arc<str>>,
-    last_real_line: u32,
+    last_real_lines: FxHashMap<Option<Arc<str>>, u32>,
 }
 
 impl Lines {
@@ -54,11 +54,10 @@ impl Lines {
         if self.own_file.is_none() {
             self.own_file = frames.last().and_then(|outermost| outermost.file.clone());
         }
-        let position = match line {
-            Some(0) => self.last_real_line,
-            line => line.unwrap_or(0),
-        };
-        self.last_real_line = position;
+        // What the compiler made up goes after the line of its file that came last.
+        let position = self.last_real_lines.entry(file.clone()).or_default();
+        *position = line.filter(|&line| line > 0).unwrap_or(*position);
+        let position = *position;
         let key = (file.clone(), line, text.clone(), inlined.clone());
         *self.index.entry(key).or_insert_with(|| {
             self.lines.push((position, Line { file, line, text, inlined, ..Line::default() }));

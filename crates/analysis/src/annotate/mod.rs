@@ -6,6 +6,7 @@ mod bpf;
 mod choice;
 mod lines;
 mod native;
+mod source;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use rustc_hash::FxHashMap;
 use symbols::ImageId;
 
 use crate::programs::{self, MapAccess, TailCall};
-use crate::{CodeKind, LocationId, Notice, Profile, Recording, Total};
+use crate::{CodeKind, Context, LocationId, Notice, Profile, Recording, Total};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Cost {
@@ -181,7 +182,8 @@ pub struct Costs {
 impl Costs {
     pub fn gather(recording: &mut Recording, profile: &Profile, events: &[usize]) -> Self {
         let mut subjects = FxHashMap::<Subject, usize>::default();
-        let mut subject_at = FxHashMap::<LocationId, Option<usize>>::default();
+        // Also whether an interrupt enters there.
+        let mut subject_at = FxHashMap::<LocationId, (Option<usize>, bool)>::default();
         let mut sites = Vec::<Sites>::new();
         let mut seen = Vec::new();
         for row in profile.rows.iter().filter(|row| events.contains(&row.event.into())) {
@@ -193,18 +195,24 @@ impl Costs {
                 if is_bpf && charged_program != Some(depth) {
                     continue;
                 }
-                let subject = *subject_at.entry(location).or_insert_with(|| {
+                let (subject, is_interrupt) = *subject_at.entry(location).or_insert_with(|| {
                     let next = subjects.len();
-                    Some(*subjects.entry(Subject::at(recording, location)?).or_insert(next))
+                    let subject = Subject::at(recording, location);
+                    let number = subject.map(|subject| *subjects.entry(subject).or_insert(next));
+                    (number, Context::of(recording, &[location]) == Context::Irq)
                 });
                 // A recursive function is charged once, where it was last entered.
-                let Some(subject) = subject.filter(|subject| !seen.contains(subject)) else {
-                    continue;
-                };
-                seen.push(subject);
-                let cost = crate::location::slot(&mut sites, subject).entry(location).or_default();
-                let part = if depth == 0 { &mut cost.own } else { &mut cost.called };
-                part.add(row.samples, row.period);
+                if let Some(subject) = subject.filter(|subject| !seen.contains(subject)) {
+                    seen.push(subject);
+                    let cost =
+                        crate::location::slot(&mut sites, subject).entry(location).or_default();
+                    let part = if depth == 0 { &mut cost.own } else { &mut cost.called };
+                    part.add(row.samples, row.period);
+                }
+                // The code that was interrupted called none of this.
+                if is_interrupt {
+                    break;
+                }
             }
         }
         let take = |(subject, index): (_, usize)| (subject, std::mem::take(&mut sites[index]));

@@ -1,20 +1,13 @@
 //! Annotates a function of a binary or of the kernel. DWARF has its lines, but not their text.
 
-use std::path::Path;
-use std::sync::Arc;
-
-use symbols::bpf::COMPILER_GENERATED;
 use symbols::disassemble::{Architecture, disassemble};
 
 use super::lines::{self, Lines};
-use super::{Annotation, Function, Place, Sites};
-use crate::{CodeKind, Notice, Recording, text};
+use super::{Annotation, Function, Place, Sites, source};
+use crate::{CodeKind, Notice, Recording};
 
 /// A symbol that claims more is not a function.
 const LONGEST_FUNCTION: u64 = 4 << 20;
-const LARGEST_SOURCE: u64 = 32 << 20;
-/// A profiled binary chooses the paths in its DWARF, and must not get other files into a report.
-const SOURCE_EXTENSIONS: &str = "c h cc cpp cxx c++ hh hpp hxx h++ inc inl ipp tcc def rs go s S asm zig swift m mm d f f90 y l";
 
 pub(super) fn fill(
     annotation: &mut Annotation,
@@ -71,42 +64,18 @@ pub(super) fn fill(
     annotation.functions.push(function);
 }
 
-/// Reads the text of each line from the source files on this machine.
 fn add_text(function: &mut Function, binary: Option<&str>) -> Vec<Notice> {
     let modified = |path: &str| std::fs::metadata(path).and_then(|it| it.modified()).ok();
     let built = binary.and_then(modified);
     let mut notices = Vec::new();
-    for (index, lines) in function.lines.chunk_by_mut(|a, b| a.file == b.file).enumerate() {
-        let Some(file) = lines[0].file.clone() else { continue };
-        let source = read_source(Path::new(&*file));
-        if source.is_none() && index == 0 {
+    for (index, (file, was_read)) in source::read_text(function).into_iter().enumerate() {
+        if !was_read && index == 0 {
             let text = format!("cannot read the source file {file}, so its lines have no text");
             notices.push(Notice::note("source-missing", text));
-        } else if source.is_some() && built.is_some_and(|built| modified(&file) > Some(built)) {
+        } else if was_read && built.is_some_and(|built| modified(&file) > Some(built)) {
             let text = format!("{file} is newer than its binary, so its text may not be what ran");
             notices.push(Notice::note("source-newer", text));
         }
-        let source = source.unwrap_or_default();
-        let texts: Vec<&[u8]> = source.split(|&byte| byte == b'\n').collect();
-        for line in lines {
-            line.text = line.line.and_then(|number| match number.checked_sub(1) {
-                None => Some(COMPILER_GENERATED.into()),
-                Some(at) => (texts.get(at as usize).filter(|_| !source.is_empty()))
-                    .map(|bytes| Arc::from(text::from_bytes(bytes.trim_ascii_end()))),
-            });
-        }
     }
     notices
-}
-
-fn read_source(path: &Path) -> Option<Vec<u8>> {
-    let path = path.canonicalize().ok()?;
-    let is_source = match path.extension() {
-        Some(extension) => SOURCE_EXTENSIONS.split(' ').any(|known| extension == known),
-        // C++'s own headers.
-        None => path.starts_with("/usr/include"),
-    };
-    let metadata = path.metadata().ok()?;
-    let is_readable = is_source && metadata.is_file() && metadata.len() <= LARGEST_SOURCE;
-    is_readable.then(|| std::fs::read(path).ok())?
 }

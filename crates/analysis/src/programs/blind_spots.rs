@@ -36,6 +36,9 @@ const INTERRUPTS_OFF: &[&str] = &[
     "sched_ext_ops",
 ];
 
+/// The same for those that never do.
+const INTERRUPTS_ON: &[&str] = &["sys_enter", "sys_exit", "xdp_", "tcp_congestion_ops"];
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Exposure {
     /// It runs with interrupts on, as network programs do.
@@ -46,7 +49,7 @@ pub(super) enum Exposure {
 }
 
 pub(super) fn exposure(recording: &Recording, program: &BpfProgram) -> Exposure {
-    let mut attachments = recording.programs.attachments(program.id);
+    let attachments = recording.programs.attachments(program.id);
     match program.kind_name() {
         "perf_event" => Exposure::InterruptsOff,
         "kprobe"
@@ -54,17 +57,22 @@ pub(super) fn exposure(recording: &Recording, program: &BpfProgram) -> Exposure 
         | "raw_tracepoint"
         | "raw_tracepoint_writable"
         | "tracing"
-        | "struct_ops" => match attachments.any(has_interrupts_off) {
-            true => Exposure::InterruptsOff,
-            false => Exposure::Uncertain,
-        },
+        | "struct_ops" => attachments.map(exposure_at).max().unwrap_or(Exposure::Uncertain),
         _ => Exposure::Visible,
     }
 }
 
-fn has_interrupts_off(attachment: &BpfAttachment) -> bool {
-    !attachment.hook.starts_with("uprobe")
-        && INTERRUPTS_OFF.iter().any(|start| attachment.target.starts_with(start))
+fn exposure_at(attachment: &BpfAttachment) -> Exposure {
+    let is_among = |starts: &[&str]| starts.iter().any(|it| attachment.target.starts_with(it));
+    let is_in_task =
+        ["uprobe", "uretprobe", "iter"].iter().any(|it| attachment.hook.starts_with(it));
+    if is_in_task || is_among(INTERRUPTS_ON) {
+        Exposure::Visible
+    } else if is_among(INTERRUPTS_OFF) {
+        Exposure::InterruptsOff
+    } else {
+        Exposure::Uncertain
+    }
 }
 
 /// Whether an event samples kernel code by an interrupt that can be masked. arm64's counters are
@@ -82,7 +90,29 @@ pub(super) fn is_clock(event: &Event) -> bool {
 }
 
 /// The programs that a profiler loads for its own use are not what its user is asking about.
-pub(super) fn is_perfbees(recording: &Recording, program: &BpfProgram) -> bool {
+fn is_perfbees(recording: &Recording, program: &BpfProgram) -> bool {
     program.name.starts_with("perfbee_")
         || recording.programs.loader(program.id).is_some_and(|loader| &*loader.comm == "perfbee")
+}
+
+/// libbpf tests the kernel by loading a few instructions, which it drops without running them.
+fn is_feature_test(recording: &Recording, program: &BpfProgram) -> bool {
+    const MOST_TRANSLATED_BYTES: usize = 16 * 8;
+    /// For one that was gone before it could be saved.
+    const MOST_CODE_BYTES: u64 = 64;
+    let code_bytes: u64 = program.functions.iter().map(|function| u64::from(function.len)).sum();
+    let is_tiny = match program.translated.len() {
+        0 => code_bytes <= MOST_CODE_BYTES,
+        bytes => bytes <= MOST_TRANSLATED_BYTES,
+    };
+    let life = recording.programs.lives.get(&program.id);
+    let was_dropped = life.is_some_and(|life| life.unloaded && life.attachments.is_empty());
+    is_tiny && was_dropped && program.lines.is_empty()
+}
+
+/// Whether a program belongs in a list although it may have no samples.
+pub(super) fn is_of_interest(recording: &Recording, program: &BpfProgram) -> bool {
+    !recording.programs.is_past(program.id)
+        && !is_feature_test(recording, program)
+        && !is_perfbees(recording, program)
 }

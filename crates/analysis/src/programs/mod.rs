@@ -160,3 +160,38 @@ impl Programs {
         self.lives.entry(id).or_default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use perfdata::extension::{BpfBtf, BpfProgram, BpfTailCall};
+
+    use super::*;
+
+    /// One that has a BTF and a tail-call table of its own.
+    fn load_and_unload(programs: &mut Programs, images: &mut BpfImages, id: u32) {
+        let program = BpfProgram { id, btf_id: id, map_ids: vec![id], ..Default::default() };
+        for record in [
+            BpfRecord::Btf(BpfBtf { id, data: Vec::new() }),
+            BpfRecord::Map(BpfMap { id, ..Default::default() }),
+            BpfRecord::Program(Box::new(program)),
+            BpfRecord::TailCall(BpfTailCall { map: id, slot: 0, program: id, time: 1 }),
+        ] {
+            programs.add_record(record, images);
+        }
+        (programs.life(id).announced, programs.life(id).unloaded) = (true, true);
+    }
+
+    #[test]
+    fn a_live_view_keeps_only_the_ended_programs_that_it_shows() {
+        let (mut programs, mut images) = (Programs::default(), BpfImages::default());
+        for id in 1..100 {
+            load_and_unload(&mut programs, &mut images, id);
+            programs.forget_history(&mut images, &FxHashSet::from_iter([7]));
+        }
+        let sizes = |it: &Programs| [it.lives.len(), it.maps.len(), it.tables.len()];
+        assert_eq!((sizes(&programs), images.programs().count()), ([1; 3], 1));
+        assert!(programs.is_past(7));
+        programs.forget_history(&mut images, &FxHashSet::default());
+        assert_eq!((sizes(&programs), images.programs().count()), ([0; 3], 0));
+    }
+}

@@ -94,8 +94,7 @@ fn hidden(recording: &mut Recording) -> Option<Notice> {
         stats.is_some_and(|stats| stats.runs == 0)
     };
     let exposed: Vec<_> = (recording.bpf.programs())
-        .filter(|program| !blind_spots::is_perfbees(recording, program) && !was_idle(program.id))
-        .filter(|program| !recording.programs.is_past(program.id))
+        .filter(|program| blind_spots::is_of_interest(recording, program) && !was_idle(program.id))
         .map(|program| (blind_spots::exposure(recording, program), program.id))
         .collect();
     let worst = exposed.iter().map(|(exposure, _)| *exposure).max()?;

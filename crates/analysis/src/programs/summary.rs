@@ -108,7 +108,8 @@ impl NotSampled {
     }
 }
 
-/// Every program of the recording, the costliest first. perfbee's own are listed only if sampled.
+/// Every program of the recording, the costliest first. perfbee's own and libbpf's tests of the
+/// kernel are listed only if sampled.
 pub fn summarize(
     recording: &mut Recording,
     profile: &Profile,
@@ -117,8 +118,8 @@ pub fn summarize(
 ) -> Vec<Summary> {
     let key = |name: &Arc<str>, id| (name.clone(), (grouping == Grouping::ById).then_some(id));
     let mut groups = BTreeMap::<_, Summary>::new();
-    let mut ids: Vec<u32> = recording.bpf.programs().map(|program| program.id).collect();
-    ids.retain(|&id| !recording.programs.is_past(id));
+    let listed = recording.bpf.programs().filter(|it| blind_spots::is_of_interest(recording, it));
+    let mut ids: Vec<u32> = listed.map(|program| program.id).collect();
     ids.sort_unstable();
     for id in ids {
         groups.entry(key(&name(recording, id), id)).or_default().ids.push(id);
@@ -149,10 +150,9 @@ pub fn summarize(
         let group = groups.entry(key(&name_at(recording, location), id.unwrap_or(0))).or_default();
         group.cost.add(cost.samples, cost.period);
         group.own.add(own.samples, own.period);
-        let is_unlisted =
-            |&id: &u32| recording.bpf.program(id).is_none() || recording.programs.is_past(id);
-        let unlisted = id.filter(|id| is_unlisted(id) && !group.ids.contains(id));
-        group.ids.extend(unlisted);
+        if let Some((id, Err(at))) = id.map(|id| (id, group.ids.binary_search(&id))) {
+            group.ids.insert(at, id);
+        }
     }
 
     let clock = events.first().and_then(|&event| Clock::of(recording, profile, event));
@@ -162,16 +162,13 @@ pub fn summarize(
     for ((name, _), mut summary) in groups {
         summary.name = name;
         let exposure = describe(recording, &mut summary);
-        if exposure.is_none() && summary.cost.samples == 0 {
-            continue;
-        }
         summary.kernel = kernel_runs(recording, &summary.ids, &on_stack, clock);
         summary.not_sampled = match (summary.kernel.map(|kernel| kernel.runs), exposure) {
             _ if summary.cost.samples > 0 => None,
             (Some(0), _) => None,
-            (_, Some(Exposure::InterruptsOff)) if maskable => Some(NotSampled::InterruptsOff),
+            (_, Exposure::InterruptsOff) if maskable => Some(NotSampled::InterruptsOff),
             (Some(_), _) => Some(NotSampled::Ran),
-            (None, Some(Exposure::Uncertain)) if maskable => Some(NotSampled::Uncertain),
+            (None, Exposure::Uncertain) if maskable => Some(NotSampled::Uncertain),
             (None, _) => None,
         };
         summaries.push(summary);
@@ -181,10 +178,9 @@ pub fn summarize(
     summaries
 }
 
-/// Fills in what the copies have in common. Returns how hidden the most hidden one is, or `None`
-/// if they are all the profiler's own.
-fn describe(recording: &mut Recording, summary: &mut Summary) -> Option<Exposure> {
-    let (mut tags, mut exposure) = (FxHashSet::default(), None);
+/// Fills in what the copies have in common. Returns how hidden the most hidden one is.
+fn describe(recording: &mut Recording, summary: &mut Summary) -> Exposure {
+    let (mut tags, mut exposure) = (FxHashSet::default(), Exposure::Visible);
     summary.ended = !summary.ids.is_empty();
     summary.tail_calls = tail_calls(recording, &summary.ids);
     for &id in &summary.ids {
@@ -198,9 +194,7 @@ fn describe(recording: &mut Recording, summary: &mut Summary) -> Option<Exposure
             summary.kind = Some(program.kind_name());
             tags.insert(program.tag);
         }
-        if !blind_spots::is_perfbees(recording, program) {
-            exposure = exposure.max(Some(blind_spots::exposure(recording, program)));
-        }
+        exposure = exposure.max(blind_spots::exposure(recording, program));
     }
     summary.builds = tags.len().max(1);
     exposure

@@ -198,7 +198,7 @@ fn footer(browser: &Browser, room: usize) -> Line<'static> {
     if browser.page.is_none() && (browser.is_typing || !screen.query.is_empty()) {
         let (caret, keys) = match (browser.is_typing, screen.sheet.is_listing) {
             (true, _) => ("_", "Enter keep  Esc cancel"),
-            (false, true) => ("", "n next  N last  Esc clear"),
+            (false, true) => ("", "n next  N previous  Esc clear"),
             (false, false) => ("", "Enter open  z zoom  Esc clear"),
         };
         let text = format!("/{}{caret}  {} found  {keys}", screen.query, screen.match_count());

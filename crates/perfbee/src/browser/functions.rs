@@ -23,10 +23,18 @@ pub enum Function {
 }
 
 impl Function {
-    pub fn name(&self) -> &str {
+    fn name(&self) -> &str {
         match self {
             Self::Named(choice) => choice.name(),
             Self::Unnamed { .. } => UNKNOWN,
+        }
+    }
+
+    /// A name that says something without its binary beside it.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Named(choice) => choice.name().to_string(),
+            Self::Unnamed { dso, .. } => format!("{UNKNOWN} in {dso}"),
         }
     }
 
@@ -88,6 +96,8 @@ struct Sum {
     whole: Total,
     /// A recursive function counts once for each stack.
     last_row: Option<usize>,
+    /// In the last stack that has it, which puts callers that cost the same in their order.
+    depth: usize,
 }
 
 pub fn all(scope: &mut Scope<'_>, by_total: bool) -> Sheet {
@@ -100,6 +110,7 @@ pub fn all(scope: &mut Scope<'_>, by_total: bool) -> Sheet {
             let sum = &mut sums[number];
             if sum.last_row.replace(index) != Some(index) {
                 sum.whole.add(row.samples, row.period);
+                sum.depth = depth;
             }
             match depth {
                 0 => sum.own.add(row.samples, row.period),
@@ -108,9 +119,9 @@ pub fn all(scope: &mut Scope<'_>, by_total: bool) -> Sheet {
         }
     }
     let mut sorted: Vec<_> = functions.all.iter().zip(sums).collect();
-    sorted.sort_by_key(|&(function, Sum { own, whole, .. })| {
+    sorted.sort_by_key(|&(function, Sum { own, whole, depth, .. })| {
         let (first, second) = if by_total { (whole, own) } else { (own, whole) };
-        (Reverse((first.period, first.samples, second.period)), function.name())
+        (Reverse((first.period, first.samples, second.period)), depth, function.name())
     });
 
     let mut sheet = counted(scope);
@@ -147,7 +158,7 @@ pub fn callers(scope: &mut Scope<'_>, path: &[Function]) -> Sheet {
     let mut sums: Vec<_> = sums.into_iter().collect();
     sums.sort_by_key(|&(caller, total)| (Reverse((total.period, total.samples)), caller));
 
-    let names: Vec<_> = path.iter().map(Function::name).collect();
+    let names: Vec<_> = path.iter().map(Function::title).collect();
     let share = scope.percent(through);
     let mut sheet = Sheet::saying(format!("{share:.2}% goes through {}", names.join(" <- ")));
     sheet.columns = vec![Column::number("Total"), Column::name("Caller"), Column::text("In")];

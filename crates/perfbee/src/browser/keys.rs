@@ -9,7 +9,7 @@ pub const HELP: &[(&str, &str)] = &[
     ("Enter Right", "open a program, a function's source, a line's instructions"),
     ("Esc Left", "end the search, go back, or undo a zoom"),
     ("Tab 1-5", "change tabs"),
-    ("/", "search; in source, n and N go to the next and last match"),
+    ("/", "search; in source, n and N go to the next and previous match"),
     ("z Z", "zoom in on the stacks through this row; undo one zoom"),
     ("c", "callers of this function"),
     ("s", "sort functions by Self or by Total"),
@@ -124,7 +124,7 @@ impl Browser {
     fn enter(&mut self) {
         match self.screen.selected().and_then(|line| line.open.clone()) {
             Some(place) => self.open(place),
-            None if self.screen.sheet.is_listing => self.screen.toggle_fold(),
+            None if self.screen.sheet.is_listing => self.screen.toggle_fold(self.height),
             None => self.zoom_in(),
         }
     }

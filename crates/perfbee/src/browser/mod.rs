@@ -81,7 +81,7 @@ impl Place {
             Self::Program(name) | Self::Callee { name, .. } => name.to_string(),
             Self::Source { choice, .. } => choice.name().to_string(),
             Self::Callers(path) => {
-                format!("callers of {}", path.last().map_or("", |function| function.name()))
+                format!("callers of {}", path.last().map(Function::title).unwrap_or_default())
             }
         }
     }

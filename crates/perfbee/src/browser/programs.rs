@@ -63,7 +63,10 @@ pub fn all(scope: &mut Scope<'_>) -> Sheet {
         let copies = copies.map(|copies| format!(" x{copies}")).unwrap_or_default();
         let ended = if summary.ended && scope.is_live { " (ended)" } else { "" };
         cells.push(format!("{}{copies}{ended}", summary.name));
-        cells.extend([list(&summary.attachments), list(&summary.loaders)]);
+        // A tracepoint's name says enough, and there is little room.
+        let attached =
+            list(&summary.attachments).replace("raw_tracepoint:", "").replace("tracepoint:", "");
+        cells.extend([attached, list(&summary.loaders)]);
         sheet.lines.push(Line {
             look: Look::Bpf,
             heat: scope.percent(summary.cost),

@@ -116,11 +116,11 @@ impl Snapshot {
 }
 
 impl Zoom {
-    pub fn name(&self) -> &str {
+    pub fn name(&self) -> String {
         match self {
-            Self::Function(function) => function.name(),
-            Self::Program(name) => name,
-            Self::Process { name, .. } => name,
+            Self::Function(function) => function.title(),
+            Self::Program(name) => name.to_string(),
+            Self::Process { name, .. } => name.clone(),
         }
     }
 

@@ -102,13 +102,21 @@ impl Screen {
         self.selected()?.parent.or(self.visible.get(self.cursor).copied())
     }
 
-    pub fn toggle_fold(&mut self) {
+    pub fn toggle_fold(&mut self, height: usize) {
         let Some(index) = self.selected_parent() else { return };
+        self.flip(index);
+        self.select(Some(index));
+        // Brings what was unfolded into sight.
+        let is_under = |&&at: &&usize| self.sheet.lines[at].parent == Some(index);
+        let end = self.cursor + 1 + self.visible.iter().filter(is_under).count();
+        self.top = self.top.max(end.saturating_sub(height)).min(self.cursor);
+    }
+
+    fn flip(&mut self, index: usize) {
         let key = &self.sheet.lines[index].key;
         if !self.toggled.remove(key) {
             self.toggled.insert(key.clone());
         }
-        self.select(Some(index));
     }
 
     pub fn toggle_all_folds(&mut self) {
@@ -158,10 +166,7 @@ impl Screen {
         if let Some(parent) = found.and_then(|index| lines[index].parent)
             && !self.is_unfolded(parent)
         {
-            let key = &lines[parent].key;
-            if !self.toggled.remove(key) {
-                self.toggled.insert(key.clone());
-            }
+            self.flip(parent);
         }
         self.select(found.or(Some(from)));
     }

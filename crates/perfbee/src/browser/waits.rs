@@ -52,8 +52,9 @@ pub fn all(scope: &mut Scope<'_>) -> Sheet {
         let known = |text: String| if lengths.count() > 0 { text } else { "-".into() };
         let (count, longest) = (sheet::short(lengths.count() as f64), duration(lengths.max()));
         let numbers = [duration(total.period), known(count), known(longest)];
-        let cells = numbers.into_iter().chain([reason.to_owned(), comm.to_string()]);
-        let mut line = functions.get(function).line(cells.collect());
+        let function = functions.get(function);
+        let cells = numbers.into_iter().chain([reason.into(), comm.to_string(), function.title()]);
+        let mut line = Line { cells: Line::new(cells).cells, ..function.line(Vec::new()) };
         line.key += &format!(" {reason} {comm}");
         line.detail += &format!(": {} of all waiting", scope.share(total));
         if lengths.count() > 0 {

@@ -50,6 +50,7 @@ fn align_program(
     object: &BpfObject,
 ) -> Option<Vec<Option<usize>>> {
     let mut aligned = Vec::with_capacity(program.lines.len());
+    let mut compiled = Vec::new();
     for (index, function) in program.functions.iter().enumerate() {
         let end = program.functions.get(index + 1).map_or(u32::MAX, |next| next.instruction);
         let recorded: Vec<_> = program.lines[aligned.len()..]
@@ -62,9 +63,14 @@ fn align_program(
             .collect();
         let range = object.functions.get(&names.of_type(function.type_id)?)?;
         let found = align(&recorded, &object.lines[range.clone()])?;
+        compiled.extend(&object.lines[range.clone()]);
         aligned.extend(found.into_iter().map(|line| Some(range.start + line?)));
     }
-    (aligned.len() == program.lines.len()).then_some(aligned)
+    // The text of dead code stays in the BTF, which tells it from a line that was added since.
+    let known = names.all_strings();
+    let mut texts = compiled.iter().filter_map(|line| line.key.text.as_deref());
+    let is_same_build = texts.all(|text| known.contains(text));
+    (is_same_build && aligned.len() == program.lines.len()).then_some(aligned)
 }
 
 /// Places `recorded` in `compiled` as a subsequence, once as early and once as late as it goes.

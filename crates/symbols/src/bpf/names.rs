@@ -1,10 +1,11 @@
 //! The strings of one BTF, each made text once.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use perfdata::btf::Btf;
 use perfdata::text;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(super) struct Names {
     data: Vec<u8>,
@@ -25,6 +26,11 @@ impl Names {
         let string = shared(Btf::parse(&self.data).ok()?.string(offset)?)?;
         self.strings.insert(offset, string.clone());
         Some(string)
+    }
+
+    /// Every string, and whatever else in the BTF looks like one.
+    pub fn all_strings(&self) -> FxHashSet<Cow<'_, str>> {
+        self.data.split(|&byte| byte == 0).map(text::from_bytes).collect()
     }
 
     pub fn of_type(&mut self, id: u32) -> Option<Arc<str>> {
