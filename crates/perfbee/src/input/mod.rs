@@ -159,12 +159,6 @@ impl Args {
     pub fn open(&self) -> Result<(Replay, Filter)> {
         open(self.path(), &self.filter, &self.symbols)
     }
-
-    /// Reads the whole recording.
-    pub fn profile(&self) -> Result<(Recording, Profile)> {
-        let (replay, filter) = self.open()?;
-        profile(replay, Profile::new(filter))
-    }
 }
 
 pub fn open(path: &Path, filter: &FilterArgs, symbols: &SymbolArgs) -> Result<(Replay, Filter)> {
