@@ -67,9 +67,15 @@ impl Hierarchy {
 
     /// Every cgroup that exists now, parents before their children.
     pub fn walk(&self) -> Vec<Cgroup> {
-        let mut found: Vec<Cgroup> = self.resolve("/").into_iter().collect();
-        let mut next = 0;
-        while let Some(parent) = found.get(next) {
+        self.resolve("/").map_or(Vec::new(), |root| self.below(root, usize::MAX))
+    }
+
+    /// `top` and the cgroups up to `levels` below it, parents before their children.
+    pub fn below(&self, top: Cgroup, levels: usize) -> Vec<Cgroup> {
+        let depth = |cgroup: &Cgroup| cgroup.path.components().count();
+        let deepest = depth(&top).saturating_add(levels);
+        let (mut found, mut next) = (vec![top], 0);
+        while let Some(parent) = found.get(next).filter(|parent| depth(parent) < deepest) {
             // A cgroup may be removed at any moment, so errors only mean that it is gone.
             for entry in fs::read_dir(&parent.path).into_iter().flatten().flatten() {
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {

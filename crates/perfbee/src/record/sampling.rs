@@ -60,7 +60,7 @@ fn frequency(text: &str) -> Result<Rate, &'static str> {
     }
 }
 
-fn call_graph(text: &str) -> Result<CallGraph, String> {
+pub fn call_graph(text: &str) -> Result<CallGraph, String> {
     match text.split_once(',').unwrap_or((text, "")) {
         ("fp", "") => Ok(CallGraph::FramePointers),
         ("dwarf", "") => Ok(CallGraph::Dwarf { stack_bytes: DEFAULT_STACK_BYTES }),
@@ -75,7 +75,7 @@ fn call_graph(text: &str) -> Result<CallGraph, String> {
     }
 }
 
-fn ring_bytes(text: &str) -> Result<usize, &'static str> {
+pub fn ring_bytes(text: &str) -> Result<usize, &'static str> {
     let page = rustix::param::page_size();
     match bytes(text, page) {
         Some(bytes @ 1..=LARGEST_RING_BYTES) => Ok(bytes.max(page).next_power_of_two()),

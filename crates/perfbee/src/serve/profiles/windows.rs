@@ -1,0 +1,119 @@
+//! Replays a capture, and adds each sample to the windows that are open at its time.
+
+use std::io::PipeReader;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use analysis::waits::{self, Table, View};
+use analysis::{Event, Profile, Recording, Replay, Sample, Total};
+use perfdata::Reader;
+
+use super::edges::{EDGE_EVENT, Stamped};
+use super::{Reading, Tally};
+
+const FORGET_EVERY: Duration = Duration::from_secs(5);
+
+struct Window {
+    id: u64,
+    view: View,
+    start: u64,
+    profile: Profile,
+}
+
+/// Returns when the recorder has ended.
+pub fn replay(
+    pipe: PipeReader,
+    reading: &Reading,
+    edges: &Receiver<Stamped>,
+    tally: &Tally,
+) -> anyhow::Result<()> {
+    let mut replay = Replay::new(Reader::pipe(pipe)?, &reading.symbols)?;
+    let mut windows = Vec::new();
+    let (mut lost, mut forgot) = (0, Instant::now());
+    while replay.step(|recording, sample| {
+        if recording.events()[sample.event].name != EDGE_EVENT {
+            tally.samples.fetch_add(1, Ordering::Relaxed);
+            add(&mut windows, recording, sample);
+        } else if let Ok(edge) = edges.try_recv() {
+            pass(edge, sample.time, &mut windows, recording, reading.frames, tally);
+        }
+    }) {
+        let lost_before = std::mem::replace(&mut lost, replay.recording.lost());
+        tally.lost.fetch_add(lost - lost_before, Ordering::Relaxed);
+        if windows.is_empty() && forgot.elapsed() >= FORGET_EVERY {
+            replay.forget_history();
+            forgot = Instant::now();
+        }
+    }
+    Ok(())
+}
+
+fn add(windows: &mut [Window], recording: &mut Recording, sample: &Sample<'_>) {
+    let is_idle_task = recording.thread(sample.thread).tid == 0;
+    for window in windows {
+        // Interrupts do real work on the idle task, XDP's among it, but that is no thread's time.
+        let is_work = !is_idle_task || (window.view == View::Cpu && !is_idling(recording, sample));
+        if is_work && window.takes(&recording.events()[sample.event]) {
+            window.profile.add(recording, sample);
+        }
+    }
+}
+
+/// Whether a sample of the idle task is in a function that waits for work.
+fn is_idling(recording: &mut Recording, sample: &Sample<'_>) -> bool {
+    let function = recording.function(sample.leaf);
+    function.module.kind == analysis::CodeKind::Kernel
+        && (function.name().contains("idle") || function.name().ends_with("_halt"))
+}
+
+fn pass(
+    edge: Stamped,
+    time: u64,
+    windows: &mut Vec<Window>,
+    recording: &mut Recording,
+    frames: export::Options,
+    tally: &Tally,
+) {
+    match edge {
+        Stamped::Open { id, has_waits } => {
+            let view = if has_waits { View::Wall } else { View::Cpu };
+            windows.push(Window { id, view, start: time, profile: Profile::default() });
+        }
+        Stamped::Close { id, reply, _place } => {
+            let window = windows.extract_if(.., |window| window.id == id).next();
+            if let Some(window) = window.filter(|_| !reply.is_closed()) {
+                let pprof = window.into_pprof(recording, time, frames);
+                tally.warnings.count("profiles", &recording.notices());
+                drop(_place);
+                let _ = reply.send(pprof);
+            }
+        }
+    }
+}
+
+impl Window {
+    fn takes(&self, event: &Event) -> bool {
+        event.attr.is_clock() || (self.view == View::Wall && waits::Kind::is_wait(event))
+    }
+
+    fn into_pprof(
+        self,
+        recording: &mut Recording,
+        end: u64,
+        frames: export::Options,
+    ) -> anyhow::Result<Vec<u8>> {
+        let all = recording.events();
+        let events: Vec<_> = (0..all.len()).filter(|&event| self.takes(&all[event])).collect();
+        let mut total = Total::default();
+        for sum in events.iter().map(|&event| self.profile.total(event)) {
+            total.add(sum.samples, sum.period);
+        }
+        let (name, view) = (self.view.name().into(), Some(self.view));
+        let table = Table { name, events, total, is_time: true, view };
+        let mut pprof = Vec::new();
+        let span = Some((self.start, end));
+        export::pprof::write(recording, &self.profile, &table, span, frames, &mut pprof)?;
+        Ok(pprof)
+    }
+}
