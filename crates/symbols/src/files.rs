@@ -84,22 +84,24 @@ impl Bytes {
 pub struct Watch {
     seen: Option<Metadata>,
     checked: Instant,
+    overwritten: bool,
 }
 
 impl Watch {
     pub fn new(path: &Path) -> Self {
-        Self { seen: fs::metadata(path).ok(), checked: Instant::now() }
+        Self { seen: fs::metadata(path).ok(), checked: Instant::now(), overwritten: false }
     }
 
     pub fn was_overwritten(&mut self, path: &Path) -> bool {
-        let Some(then) = self.seen.as_ref().filter(|_| self.checked.elapsed() > RECHECK_AFTER)
-        else {
-            return false;
-        };
-        self.checked = Instant::now();
-        let version = |file: &Metadata| (file.len(), file.modified().ok());
-        fs::metadata(path)
-            .is_ok_and(|now| now.ino() == then.ino() && version(&now) != version(then))
+        if let Some(then) = &self.seen
+            && self.checked.elapsed() > RECHECK_AFTER
+        {
+            let version = |file: &Metadata| (file.len(), file.modified().ok());
+            let differs = |now: Metadata| now.ino() == then.ino() && version(&now) != version(then);
+            self.overwritten |= fs::metadata(path).is_ok_and(differs);
+            self.checked = Instant::now();
+        }
+        self.overwritten
     }
 }
 

@@ -17,6 +17,7 @@ mod kernel;
 mod problems;
 mod running;
 mod search;
+mod stored;
 mod symbolizer;
 mod table;
 mod unwind;

@@ -12,6 +12,7 @@ use crate::elf::Elf;
 use crate::files::{c_string, path_of, u32_at};
 use crate::identity::{BuildId, Identities, MappedFile, Proof, VDSO, has_stamp};
 use crate::problems::{Problem, Problems};
+use crate::stored::Stored;
 use crate::{SearchOptions, running};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
@@ -21,6 +22,7 @@ pub struct Search {
     pub options: SearchOptions,
     pub identities: Identities,
     pub problems: Problems,
+    pub stored: Stored,
     /// The recording may have been made on this machine since it last started. perfbee names its boot.
     pub maybe_this_boot: bool,
 
@@ -48,6 +50,7 @@ impl Search {
             options,
             identities,
             problems: Problems::default(),
+            stored: Stored::new(features),
             maybe_this_boot: maybe_this_host,
 
             monotonic_clock: features

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Symbol;
 use crate::demangle::demangle;
-use crate::files::Bytes;
+use crate::files::{Bytes, c_string};
 
 /// In the order that perf prefers among names for the same address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,10 +19,11 @@ pub enum Binding {
 }
 
 #[derive(Debug, Clone, Copy)]
+#[repr(C, packed(4))]
 pub struct Entry {
     pub start: u64,
     pub len: u32,
-    /// The offset of the name in `strings`. It ends at a NUL, a tab or a line break.
+    /// The offset of the name in `strings`. It ends at a NUL.
     pub name: u32,
     pub strings: StringsId,
     pub binding: Binding,
@@ -30,7 +31,8 @@ pub struct Entry {
     pub typed: bool,
 }
 
-#[derive(Debug, Clone, Copy)]
+/// The default is a table's first.
+#[derive(Debug, Clone, Copy, Default)]
 pub struct StringsId(u8);
 
 /// How far back a function that encloses smaller symbols is looked for.
@@ -117,9 +119,7 @@ impl Table {
     fn raw_name(&self, entry: &Entry) -> &[u8] {
         let strings = &self.strings[usize::from(entry.strings.0)];
         let rest = strings.get(entry.name as usize..).unwrap_or_default();
-        let name =
-            rest.iter().take(LONGEST_NAME).take_while(|byte| !matches!(byte, 0 | b'\t' | b'\n'));
-        &rest[..name.count()]
+        c_string(&rest[..rest.len().min(LONGEST_NAME)], 0)
     }
 }
 

@@ -1,7 +1,6 @@
 //! A file that a process mapped, in offsets within that file.
 
 use perfdata::record::Mmap;
-use rustc_hash::FxHashMap;
 
 use crate::binary::Binary;
 use crate::debuginfod::Artifact;
@@ -10,7 +9,7 @@ use crate::files::{Watch, path_of};
 use crate::identity::{BuildId, MappedFile, Proof, VDSO};
 use crate::problems::Problem;
 use crate::search::{NotFound, Search};
-use crate::unwind::{Rule, Tables};
+use crate::unwind::{KnownRules, Rule, Tables};
 use crate::{SourceFrame, Symbol};
 
 const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
@@ -22,7 +21,6 @@ pub struct UserImage {
     /// The offset and length of its first mapping.
     mapping: (u64, u64),
     loaded: Option<Option<Box<Loaded>>>,
-    rules: FxHashMap<u64, Option<Rule>>,
 }
 
 struct Loaded {
@@ -30,27 +28,18 @@ struct Loaded {
     /// What to add to an offset, for a debug file, whose segments have lost theirs.
     bias: Option<u64>,
     tables: Tables,
+    rules: KnownRules,
     watch: Watch,
     said_stripped: bool,
 }
 
-impl Loaded {
-    fn address_of(&self, offset: u64) -> Option<u64> {
-        self.bias
-            .map(|bias| offset.wrapping_add(bias))
-            .or_else(|| self.binary.elf.address_of(offset))
-    }
+fn address_of(binary: &Binary, bias: Option<u64>, offset: u64) -> Option<u64> {
+    bias.map(|bias| offset.wrapping_add(bias)).or_else(|| binary.elf.address_of(offset))
 }
 
 impl UserImage {
     pub fn new(file: MappedFile, mmap: &Mmap<'_>) -> Self {
-        Self {
-            file,
-            pid: mmap.pid,
-            mapping: (mmap.offset, mmap.len),
-            loaded: None,
-            rules: FxHashMap::default(),
-        }
+        Self { file, pid: mmap.pid, mapping: (mmap.offset, mmap.len), loaded: None }
     }
 
     fn recorded_id(&self, search: &Search) -> Option<BuildId> {
@@ -72,7 +61,9 @@ impl UserImage {
         let (elf, bias) = match search.binary(&self.file, self.pid) {
             Ok(elf) => (elf, None),
             Err(NotFound(problem, cause)) => self.substitute(search).or_else(|| {
-                search.problems.add(problem, format!("{} ({cause})", self.file.name()));
+                if !search.stored.has(&self.file.path) {
+                    search.problems.add(problem, format!("{} ({cause})", self.file.name()));
+                }
                 None
             })?,
         };
@@ -82,6 +73,7 @@ impl UserImage {
             binary,
             bias,
             tables: Tables::default(),
+            rules: KnownRules::default(),
             watch,
             said_stripped: self.file.path == VDSO,
         })
@@ -116,8 +108,13 @@ impl UserImage {
     }
 
     pub fn symbol(&mut self, offset: u64, search: &mut Search) -> Option<Symbol> {
+        if let Some(symbol) =
+            search.stored.symbol(&self.file.path, offset, search.options.no_demangle)
+        {
+            return Some(symbol);
+        }
         let loaded = self.loaded(search)?;
-        let address = loaded.address_of(offset)?;
+        let address = address_of(&loaded.binary, loaded.bias, offset)?;
         let Some(symbol) = loaded.binary.symbol(address, search) else {
             if loaded.binary.is_stripped() && !std::mem::replace(&mut loaded.said_stripped, true) {
                 search.problems.add(Problem::StrippedBinary, self.file.name());
@@ -129,12 +126,12 @@ impl UserImage {
 
     pub fn source(&mut self, offset: u64, search: &mut Search) -> Option<Vec<SourceFrame>> {
         let loaded = self.loaded(search)?;
-        Some(loaded.binary.source(loaded.address_of(offset)?, search))
+        Some(loaded.binary.source(address_of(&loaded.binary, loaded.bias, offset)?, search))
     }
 
     pub fn code(&mut self, offset: u64, len: u64, search: &mut Search) -> Option<(u64, Vec<u8>)> {
         let loaded = self.loaded(search)?;
-        let address = loaded.address_of(offset)?;
+        let address = address_of(&loaded.binary, loaded.bias, offset)?;
         Some((address, loaded.binary.code(address, len)?))
     }
 
@@ -144,13 +141,51 @@ impl UserImage {
 
     /// How to find the caller of the code at this offset. `None` if the file is missing.
     pub fn rule(&mut self, offset: u64, search: &mut Search) -> Option<&Rule> {
-        if !self.rules.contains_key(&offset) {
-            let rule = self.loaded(search).and_then(|loaded| {
-                let address = loaded.address_of(offset)?;
-                Some(loaded.tables.rule(address, &mut loaded.binary, search))
-            });
-            self.rules.insert(offset, rule);
+        // A known rule needs no look at the file, which would take as long as the rest of a step.
+        if self.loaded.is_none() {
+            self.loaded(search);
         }
-        self.rules[&offset].as_ref()
+        let loaded = self.loaded.as_mut()?.as_deref_mut()?;
+        let Loaded { binary, bias, tables, rules, watch, .. } = loaded;
+        rules.get_or_find(offset, || {
+            let address = address_of(binary, *bias, offset)
+                .filter(|_| !watch.was_overwritten(&binary.elf.path))?;
+            Some(tables.rule(address, binary, search))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::ffi::OsStrExt;
+    use std::time::Duration;
+
+    use perfdata::record::{FileId, Mmap};
+
+    use crate::{Symbolizer, running};
+
+    #[test]
+    fn a_file_that_is_overwritten_while_it_is_open_is_read_no_further() {
+        let (vdso, folder) = (running::vdso().unwrap(), tempfile::tempdir().unwrap());
+        let (path, id) = (folder.path().join("library"), vdso.build_id().unwrap());
+        // An id of its own, so that no cache has another copy.
+        let at = vdso.bytes.windows(id.len()).position(|bytes| bytes == id).unwrap();
+        let (mut bytes, id) = (vdso.bytes.to_vec(), vec![7; id.len()]);
+        bytes[at..at + id.len()].copy_from_slice(&id);
+        fs::write(&path, &bytes).unwrap();
+
+        let mut symbolizer = Symbolizer::new(Default::default(), &Default::default()).unwrap();
+        let (file, name) = (FileId::BuildId(&id), path.as_os_str().as_bytes());
+        let image = symbolizer.image(&Mmap { path: name, file, ..Mmap::default() });
+        let named = (0..bytes.len() as u64)
+            .find(|offset| symbolizer.symbol(image, *offset).is_some())
+            .unwrap();
+        fs::write(&path, "").unwrap();
+        std::thread::sleep(Duration::from_millis(5));
+        assert!(
+            symbolizer.symbol(image, named).is_none() && symbolizer.code(image, named, 1).is_none()
+        );
+        assert_eq!(symbolizer.notices()[0].code, "missing-binary");
     }
 }

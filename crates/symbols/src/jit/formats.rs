@@ -113,7 +113,7 @@ fn loaded(body: &[u8], offset: u64, line_table: &[u8], line_shift: u64) -> Optio
         time: None,
         code: Some(offset + (NAME + name.len() + 1) as u64),
         lines: if own_lines {
-            lines(line_table, address.wrapping_add(line_shift))
+            lines(line_table, address.wrapping_add(line_shift)).unwrap_or_default()
         } else {
             Vec::new()
         },
@@ -127,7 +127,9 @@ fn moved(body: &[u8], functions: &Functions) -> Option<Function> {
     Some(Function { address, name: function.name.clone(), lines: Vec::new(), ..*function })
 }
 
-fn lines(table: &[u8], start: u64) -> Vec<Line> {
+/// `None` unless each file's name is text. Node.js 20 writes freed memory there, in which a stray
+/// NUL then shifts every line that follows.
+fn lines(table: &[u8], start: u64) -> Option<Vec<Line>> {
     let (mut lines, mut at) = (Vec::<Line>::new(), 16);
     let count = u64_at(table, 8).unwrap_or(0);
     while (lines.len() as u64) < count
@@ -137,11 +139,14 @@ fn lines(table: &[u8], start: u64) -> Vec<Line> {
         let file: Arc<str> = match lines.last() {
             // A lone 0xff stands for the file of the line before.
             Some(last) if name == [0xff] || name == last.file.as_bytes() => last.file.clone(),
-            _ => text::from_bytes(name).into(),
+            _ => str::from_utf8(name)
+                .ok()
+                .filter(|name| !name.is_empty() && !name.contains(char::is_control))?
+                .into(),
         };
         lines.push(Line { from: address.saturating_sub(start) as u32, number, file });
         at += 16 + name.len() + 1;
     }
     lines.sort_by_key(|line| line.from);
-    lines
+    Some(lines)
 }

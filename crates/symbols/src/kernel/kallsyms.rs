@@ -1,10 +1,14 @@
 //! The text of `/proc/kallsyms`.
 
+use std::io::{self, BufRead, BufReader, Read};
+
 use rustc_hash::FxHashMap;
 
 use crate::files::{Bytes, leading_hex};
-use crate::table::{Binding, Entry, Table};
+use crate::table::{Binding, Entry, StringsId, Table};
 
+const LONGEST_TEXT: u64 = 256 << 20;
+const LONGEST_LINE: u64 = 4096;
 const PAGE: u64 = 4096;
 /// No function is this long, so a larger gap is a hole between regions.
 const LONGEST_FUNCTION: u64 = 1 << 20;
@@ -15,55 +19,63 @@ pub struct Kallsyms {
 }
 
 impl Kallsyms {
-    /// `None` if it has no function with an address, as when it was read without privilege.
-    pub fn parse(text: &Bytes) -> Option<Self> {
-        let new_table = || {
-            let mut table = Table::default();
-            (table.add_strings(text.clone()), table)
-        };
-        let (mut core, mut modules) = (new_table(), FxHashMap::default());
-        let (mut rest, total) = (&**text, text.len());
-        while !rest.is_empty() {
-            let line_start = total - rest.len();
-            let line = take_line(&mut rest);
-            let Some((start @ 1.., [b' ', kind, b' ', name @ ..])) = leading_hex(line) else {
-                continue;
-            };
-            let binding = match kind {
-                _ if name.starts_with(b"$") => continue,
-                b'T' => Binding::Global,
-                b't' => Binding::Local,
-                b'W' | b'w' => Binding::Weak,
-                _ => continue,
-            };
-            let (strings, table) = match name
-                .strip_suffix(b"]")
-                .and_then(|name| name.rsplit(|byte| *byte == b'[').next())
-            {
-                Some(module) => modules.entry(module).or_insert_with(new_table),
-                None => &mut core,
-            };
-            let name = u32::try_from(line_start + line.len() - name.len()).ok()?;
-            table.push(Entry { start, len: 0, name, strings: *strings, binding, typed: true });
+    pub fn read(input: impl Read) -> io::Result<Self> {
+        let mut input = BufReader::with_capacity(64 << 10, input.take(LONGEST_TEXT));
+        let (mut core, mut modules) = (Table::default(), FxHashMap::<_, Table>::default());
+        let (mut line, mut names) = (Vec::new(), Vec::new());
+        while input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+            if let Some((start, binding, name, module)) = parse_line(line.trim_ascii_end()) {
+                let table = match module {
+                    Some(module) => modules.entry(module.to_vec()).or_default(),
+                    None => &mut core,
+                };
+                // `name` follows `__pfx_name`, and can share its bytes.
+                if !names.strip_suffix(&[0]).is_some_and(|names| names.ends_with(name)) {
+                    names.extend_from_slice(name);
+                    names.push(0);
+                }
+                let name = (names.len() - name.len() - 1) as u32;
+                table.push(Entry {
+                    start,
+                    len: 0,
+                    name,
+                    strings: StringsId::default(),
+                    binding,
+                    typed: true,
+                });
+            }
+            line.clear();
         }
-        let core = finish(core.1);
-        core.lowest_address()?;
-        let modules = modules.into_iter().map(|(name, (_, table))| (name.to_vec(), finish(table)));
-        Some(Self { core, modules: modules.collect() })
+        let names = Bytes::from(names);
+        for table in modules.values_mut().chain([&mut core]) {
+            table.add_strings(names.clone());
+            table.finish(|_| u64::MAX);
+            table.shorten(LONGEST_FUNCTION, |start| 2 * PAGE - start % PAGE);
+        }
+        match core.lowest_address() {
+            Some(_) => Ok(Self { core, modules }),
+            None => Err(io::Error::other(
+                "it has no addresses of functions; copy /proc/kallsyms as root",
+            )),
+        }
     }
 }
 
-fn take_line<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
-    let all = *rest;
-    // This searches a word at a time, and cannot fail on a slice.
-    let len = std::io::BufRead::skip_until(rest, b'\n').unwrap_or(all.len());
-    all[..len].strip_suffix(b"\n").unwrap_or(&all[..len])
-}
+/// A function's address, binding, name and module.
+type Line<'a> = (u64, Binding, &'a [u8], Option<&'a [u8]>);
 
-fn finish(mut table: Table) -> Table {
-    table.finish(|_| u64::MAX);
-    table.shorten(LONGEST_FUNCTION, |start| 2 * PAGE - start % PAGE);
-    table
+fn parse_line(line: &[u8]) -> Option<Line<'_>> {
+    let (start @ 1.., [b' ', kind, b' ', rest @ ..]) = leading_hex(line)? else { return None };
+    let binding = match kind {
+        _ if rest.starts_with(b"$") => return None,
+        b'T' => Binding::Global,
+        b't' => Binding::Local,
+        b'W' | b'w' => Binding::Weak,
+        _ => return None,
+    };
+    let Some(rest) = rest.strip_suffix(b"]") else { return Some((start, binding, rest, None)) };
+    let bracket = rest.iter().rposition(|byte| *byte == b'[')?;
+    Some((start, binding, rest[..bracket].trim_ascii_end(), Some(&rest[bracket + 1..])))
 }
 
 #[cfg(test)]
@@ -71,7 +83,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Option<Kallsyms> {
-        Kallsyms::parse(&text.as_bytes().to_vec().into())
+        Kallsyms::read(text.as_bytes()).ok()
     }
 
     #[test]

@@ -8,7 +8,7 @@ mod module;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use kallsyms::Kallsyms;
@@ -20,7 +20,7 @@ use perfdata::{Features, text};
 use crate::binary::Binary;
 use crate::debuginfod::Artifact;
 use crate::elf::Elf;
-use crate::files::{Bytes, open_regular};
+use crate::files::open_regular;
 use crate::identity::BuildId;
 use crate::problems::Problem;
 use crate::search::{Search, first};
@@ -29,7 +29,6 @@ use crate::{Error, SearchOptions, SourceFrame, Symbol};
 
 pub const NAME: &[u8] = b"[kernel.kallsyms]";
 const RUNNING_KALLSYMS: &str = "/proc/kallsyms";
-const LONGEST_KALLSYMS: u64 = 1 << 30;
 
 #[derive(Default)]
 pub struct Kernel {
@@ -61,20 +60,6 @@ fn shifted(symbol: Symbol, shift: u64) -> Symbol {
     Symbol { start: symbol.start.wrapping_add(shift), ..symbol }
 }
 
-fn read_kallsyms(file: File) -> io::Result<Kallsyms> {
-    // Pipes and files in /proc have no length, and cannot be mapped.
-    let text = if file.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
-        Bytes::map(&file)?
-    } else {
-        let mut text = Vec::new();
-        file.take(LONGEST_KALLSYMS).read_to_end(&mut text)?;
-        text.into()
-    };
-    Kallsyms::parse(&text).ok_or_else(|| {
-        io::Error::other("it has no addresses of functions; copy /proc/kallsyms as root")
-    })
-}
-
 impl Kernel {
     pub fn new(options: &SearchOptions, features: &Features) -> Result<Self, Error> {
         fn named<T>(
@@ -100,7 +85,7 @@ impl Kernel {
         Ok(Self {
             release: features.os_release.clone().unwrap_or_default(),
             named_kallsyms: named("--kallsyms", &options.kallsyms, |path| {
-                read_kallsyms(File::open(path)?)
+                Kallsyms::read(File::open(path)?)
             })?,
             named_vmlinux: named("--vmlinux", &options.vmlinux, vmlinux)?,
             ..Self::default()
@@ -159,7 +144,7 @@ impl Kernel {
             return None;
         }
         let placed = |file: io::Result<File>, is_running| {
-            let symbols = file.and_then(read_kallsyms).ok()?;
+            let symbols = file.and_then(Kallsyms::read).ok()?;
             Some(List {
                 shift: self.shift(|name| symbols.core.address_of(name))?,
                 symbols,
@@ -239,7 +224,8 @@ impl Kernel {
             .is_some()
             .then(|| self.in_vmlinux(address, false, search))
             .flatten();
-        if let Some(symbol) = named.or_else(|| self.recorded(address)) {
+        let stored = || search.stored.symbol(NAME, address, search.options.no_demangle);
+        if let Some(symbol) = named.or_else(|| self.recorded(address)).or_else(stored) {
             return Some(symbol);
         }
         if let Some(list) = self.list(search) {
@@ -249,7 +235,7 @@ impl Kernel {
                 .find(address.wrapping_sub(list.shift), search.options.no_demangle)?;
             return Some(shifted(symbol, list.shift));
         }
-        if !self.recorded.is_empty() {
+        if !self.recorded.is_empty() || search.stored.has(NAME) {
             return None;
         }
         let symbol = self.in_vmlinux(address, true, search);

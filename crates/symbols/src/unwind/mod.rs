@@ -4,8 +4,8 @@ mod rules;
 mod tables;
 
 use perfdata::{Attr, Sample, limits};
-pub use rules::Rule;
 use rules::{Failure, Frame, Stack};
+pub use rules::{KnownRules, Rule};
 pub use tables::Tables;
 
 use crate::{ImageId, Symbolizer, Unwound};

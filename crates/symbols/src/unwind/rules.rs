@@ -4,6 +4,8 @@ use gimli::{
     Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location, Value,
 };
 
+use rustc_hash::FxHashMap;
+
 use super::Arch;
 use crate::files::u64_at;
 
@@ -12,12 +14,14 @@ pub const REGISTERS: usize = 33;
 const LARGEST_FRAME: u64 = 1 << 20;
 const MOST_OPERATIONS: u32 = 256;
 
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Rule {
     Table(Row),
     FramePointer,
 }
 
 /// A row of a DWARF unwind table.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Row {
     /// The stack pointer before the call.
     pub base: Base,
@@ -26,12 +30,14 @@ pub struct Row {
     pub signal: bool,
 }
 
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Base {
     Register(usize, i64),
     Expression(Box<[u8]>),
 }
 
 /// Where the caller's value of a register is. Offsets count from the row's base.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Saved {
     At(i64),
     Is(i64),
@@ -43,6 +49,32 @@ pub enum Saved {
 impl Rule {
     pub fn is_signal_return(&self) -> bool {
         matches!(self, Self::Table(Row { signal: true, .. }))
+    }
+}
+
+/// The rule at each offset of one file. Thousands of calls share a few, which so stay in the
+/// processor's cache.
+#[derive(Default)]
+pub struct KnownRules {
+    at: FxHashMap<u64, usize>,
+    distinct: Vec<Option<Rule>>,
+    indices: FxHashMap<Option<Rule>, usize>,
+}
+
+impl KnownRules {
+    #[inline]
+    pub fn get_or_find(
+        &mut self,
+        offset: u64,
+        find: impl FnOnce() -> Option<Rule>,
+    ) -> Option<&Rule> {
+        let index = *self.at.entry(offset).or_insert_with(|| {
+            *self.indices.entry(find()).or_insert_with_key(|rule| {
+                self.distinct.push(rule.clone());
+                self.distinct.len() - 1
+            })
+        });
+        self.distinct[index].as_ref()
     }
 }
 
@@ -132,7 +164,7 @@ impl Frame {
     }
 
     fn step_by_row(&mut self, row: &Row, stack: &Stack<'_>) -> Result<u64, Failure> {
-        let (arch, callee) = (self.arch, *self);
+        let arch = self.arch;
         let target = if row.signal { arch.program_counter() } else { arch.return_address() };
         let target = row
             .saved
@@ -142,17 +174,20 @@ impl Frame {
             .unwrap_or(arch.return_address());
         let is_saved = row.saved.iter().any(|(register, _)| usize::from(*register) == target);
         // Only a function that has made no call yet can have its return address in a register.
-        if !is_saved && (arch == Arch::X86_64 || !callee.interrupted) {
+        if !is_saved && (arch == Arch::X86_64 || !self.interrupted) {
             return Err(Failure::Outermost);
         }
-        let base = callee.base(row, stack)?;
-        let stuck = |sp: u64| base < sp || base == sp && !callee.interrupted && arch == Arch::Arm64;
-        if !row.signal && callee.get(arch.stack_pointer()).is_some_and(stuck) {
+        let base = self.base(row, stack)?;
+        let stuck = |sp: u64| base < sp || base == sp && !self.interrupted && arch == Arch::Arm64;
+        if !row.signal && self.get(arch.stack_pointer()).is_some_and(stuck) {
             return Err(Failure::Unknown);
         }
+        // Few rules read one register for another, and a copy would take most of a step's time.
+        let is_plain = row.saved.iter().all(|(_, saved)| matches!(saved, Saved::At(_)));
+        let before = if is_plain { None } else { Some(Box::new(*self)) };
         self.set(arch.stack_pointer(), Some(base));
         for (register, saved) in &row.saved {
-            let register = usize::from(*register);
+            let (register, callee) = (usize::from(*register), before.as_deref().unwrap_or(self));
             let at =
                 |address: u64| match address < stack.start && register != arch.program_counter() {
                     // The function is returning, and has restored the register already.

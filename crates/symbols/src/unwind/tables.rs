@@ -19,6 +19,7 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 const ARM_SIGNAL_RETURN: u64 = 0xd400_0001_d280_1168;
 /// Where arm64's signal frame has the registers: after a `siginfo` and the start of a `ucontext`.
 const ARM_SIGNAL_REGISTERS: i64 = 128 + 176 + 8;
+const LONGEST_LEAF: u64 = 16 << 10;
 
 #[derive(Default)]
 pub struct Tables {
@@ -53,6 +54,7 @@ impl Tables {
                     .as_ref()?
                     .row(address, arch)
             });
+        let row = row.or_else(|| arm_leaf(binary, address, search).map(|()| at_entry(arch)));
         row.map_or(Rule::FramePointer, Rule::Table)
     }
 }
@@ -73,6 +75,26 @@ fn at_entry(arch: Arch) -> Row {
 pub fn x86_frame(len: i64) -> Row {
     let saved = [(Arch::X86_64.return_address() as u8, Saved::At(-8))].into();
     Row { base: Base::Register(Arch::X86_64.stack_pointer(), len), saved, signal: false }
+}
+
+/// Whether this is an arm64 function that makes no call and no frame, as those of the vDSO are,
+/// which has no table.
+fn arm_leaf(binary: &mut Binary, address: u64, search: &mut Search) -> Option<()> {
+    /// The masks and values of `bl`, `blr`, `blraa`, two forms of `sub sp`, and two of a push.
+    const MAKES_FRAME: [(u32, u32); 7] = [
+        (0xfc00_0000, 0x9400_0000),
+        (0xffff_fc1f, 0xd63f_0000),
+        (0xfeff_f800, 0xd63f_0800),
+        (0xff80_001f, 0xd100_001f),
+        (0xffe0_001f, 0xcb20_001f),
+        (0x3bc0_03e0, 0x2980_03e0),
+        (0x3b60_0fe0, 0x3800_0fe0),
+    ];
+    (binary.elf.machine == EM_AARCH64).then_some(())?;
+    let symbol = binary.symbol(address, search).filter(|symbol| symbol.len <= LONGEST_LEAF)?;
+    let code = binary.code(symbol.start, symbol.len)?;
+    let mut words = code.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
+    words.all(|word| MAKES_FRAME.iter().all(|(mask, value)| word & mask != *value)).then_some(())
 }
 
 /// arm64's vDSO has no table for this, so it is known by its code. `address` is in one of its two
