@@ -1,0 +1,69 @@
+//! Feeds bytes to each of perfbee's parsers, and uses what they make of them as the commands do.
+//!
+//! Nothing may panic, hang or use memory without bound. Each input that once did is in
+//! `findings/TARGET`, and the tests run it again.
+
+mod recordings;
+mod symbol_files;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub use recordings::{btf, extension, recording, tracepoint};
+pub use symbol_files::{demangle, elf, jit, kallsyms};
+use symbols::SearchOptions;
+
+thread_local! {
+    /// Stands for the recorded machine, so that an input's paths lead to none of this one's files.
+    static ROOT: tempfile::TempDir = tempfile::tempdir().unwrap();
+}
+
+fn search() -> SearchOptions {
+    SearchOptions { symfs: Some(ROOT.with(|root| root.path().into())), ..SearchOptions::default() }
+}
+
+/// Puts a file on the recorded machine, and returns where it is on this one.
+fn put(path: &str, data: &[u8]) -> PathBuf {
+    let path = ROOT.with(|root| root.path().join(&path[1..]));
+    fs::create_dir_all(path.parent().unwrap_or(Path::new("/"))).unwrap();
+    fs::write(&path, data).unwrap();
+    path
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn no_finding_comes_back() {
+        // The reader has threads of its own, whose panics would pass unseen.
+        static PANICKED: AtomicBool = AtomicBool::new(false);
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANICKED.store(true, Ordering::Relaxed);
+            report(panic);
+        }));
+        let entries =
+            |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        for folder in entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join("findings")) {
+            let target = match folder.file_name().unwrap().to_str().unwrap() {
+                "recording" => recording,
+                "extension" => extension,
+                "btf" => btf,
+                "tracepoint" => tracepoint,
+                "jit" => jit,
+                "elf" | "go_table" => elf,
+                "kallsyms" => kallsyms,
+                "demangle" => demangle,
+                other => panic!("there is no target {other}"),
+            };
+            for finding in entries(&folder) {
+                println!("{}", finding.display());
+                target(&fs::read(&finding).unwrap());
+                assert!(!PANICKED.load(Ordering::Relaxed));
+            }
+        }
+    }
+}

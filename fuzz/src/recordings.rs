@@ -1,0 +1,120 @@
+//! What is inside a recording.
+
+use std::cell::RefCell;
+use std::io::{Cursor, Read};
+
+use analysis::annotate::Costs;
+use analysis::programs::{Grouping, summarize};
+use analysis::tracepoint::Format;
+use analysis::{Filter, Options, Profile, Replay};
+use perfdata::attr::{field, flag, kind};
+use perfdata::btf::Btf;
+use perfdata::extension::{BpfProgram, BpfRecord};
+use perfdata::record::{BpfEvent, Ksymbol, misc};
+use perfdata::{Attr, Event, Extension, Features, Reader, RecordBuf, Sample, SampleId, Writer};
+
+/// What precedes an extension in a recording: its tag, and a blank sample id.
+const TAG: &[u8] = b"perfbee\x01";
+const BLANK_LEN: usize = 48;
+const MOST_EXAMINED: usize = 16;
+
+fn replay(bytes: &[u8]) -> Option<Replay> {
+    let options = Options { search: crate::search(), ..Options::default() };
+    Replay::new(Reader::file(Cursor::new(bytes.to_vec())).ok()?, &options).ok()
+}
+
+/// A file or a pipe, through to source lines and instructions.
+pub fn recording(data: &[u8]) {
+    let Some(mut replay) = replay(data) else { return };
+    let mut profile = Profile::new(Filter::default());
+    while replay.step(|recording, sample| {
+        profile.add(recording, sample);
+        recording.frames(sample.leaf);
+    }) {}
+    let recording = &mut replay.recording;
+    let events: Vec<_> = (0..recording.events().len().min(MOST_EXAMINED)).collect();
+    summarize(recording, &profile, &events, Grouping::ByName);
+    let costs = Costs::gather(recording, &profile, &events);
+    for (subject, _) in costs.subjects().into_iter().take(MOST_EXAMINED) {
+        costs.annotate(recording, subject);
+    }
+    recording.notices();
+}
+
+/// Each extension that follows a tag, in a recording with samples in the programs that they
+/// describe. No length around them need be right, so that more mutations get through.
+pub fn extension(data: &[u8]) {
+    let event = event();
+    let mut records = RecordBuf::new(&event);
+    for (at, _) in data.windows(TAG.len()).enumerate().filter(|(_, bytes)| *bytes == TAG) {
+        let packed = data.get(at + TAG.len() + BLANK_LEN..).unwrap_or_default();
+        let Ok(extension) = rmp_serde::from_slice::<Extension>(packed) else { continue };
+        records.extension(&extension);
+        if let Extension::Bpf(BpfRecord::Program(program)) = &extension {
+            run(program, &event.attr, &mut records);
+        }
+    }
+    recording(&written(event, &records));
+}
+
+fn run(program: &BpfProgram, attr: &Attr, records: &mut RecordBuf) {
+    for function in &program.functions {
+        let (address, len) = (function.address, function.len);
+        let symbol =
+            Ksymbol { address, len, kind: Ksymbol::BPF, unregister: false, name: b"bpf_prog_" };
+        records.ksymbol(&symbol, SampleId::default());
+    }
+    records.bpf_event(
+        &BpfEvent { unload: false, id: program.id, tag: program.tag },
+        SampleId::default(),
+    );
+    let starts = program.functions.iter().map(|function| function.address);
+    for ip in starts.chain(program.lines.iter().map(|line| line.address)) {
+        records.sample(attr, misc::KERNEL, &Sample { id: 1, ip, time: 1, ..Sample::default() });
+    }
+}
+
+fn event() -> Event {
+    let sample_type = field::IDENTIFIER | field::IP | field::TID | field::TIME;
+    let attr = Attr {
+        kind: kind::SOFTWARE,
+        sample_period: 1,
+        sample_type,
+        flags: flag::SAMPLE_ID_ALL,
+        ..Attr::default()
+    };
+    Event { name: "cpu-clock".into(), attr, ids: vec![1] }
+}
+
+fn written(event: Event, records: &RecordBuf) -> Vec<u8> {
+    let features = Features { arch: Some("x86_64".into()), ..Features::default() };
+    let (mut file, mut bytes) = (tempfile::tempfile().unwrap(), Vec::new());
+    let mut writer = Writer::pipe(file.try_clone().unwrap(), vec![event], &features).unwrap();
+    writer.write(records.as_bytes()).unwrap();
+    writer.finish(&features).unwrap();
+    std::io::Seek::rewind(&mut file).and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+    bytes
+}
+
+pub fn btf(data: &[u8]) {
+    let Ok(btf) = Btf::parse(data) else { return };
+    std::hint::black_box((
+        btf.type_names().count(),
+        btf.functions().count(),
+        btf.maps(),
+        btf.string(1),
+    ));
+}
+
+/// The text of a `format` file, a NUL, and a payload.
+pub fn tracepoint(data: &[u8]) {
+    thread_local! {
+        static EMPTY: RefCell<Replay> = replay(&written(event(), &RecordBuf::new(&event()))).unwrap().into();
+    }
+    let (text, payload) =
+        data.split_at(data.iter().position(|byte| *byte == 0).unwrap_or(data.len()));
+    let format = Format::parse(&String::from_utf8_lossy(text));
+    EMPTY.with_borrow_mut(|empty| {
+        format.print(payload.get(1..).unwrap_or_default(), &mut empty.recording)
+    });
+}
