@@ -3,7 +3,7 @@
 // usage: bpf_hook MILLISECONDS-OF-CPU-TIME HOOK...
 //   xdp=DEVICE, tc=DEVICE, cgroup=FOLDER   without a link, so they stay until their target goes
 //   tracepoint, kprobe
-//   fentry, freplace                       on a BPF program of its own
+//   fentry, freplace[=DEVICE]              on a BPF program of its own, which may be on a device
 //   congestion, scheduler                  struct_ops
 // flags: -lbpf
 #include "bpf_workload.h"
@@ -48,7 +48,9 @@ static int attach_filter(int program, int device)
 	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = device, .attach_point = BPF_TC_INGRESS);
 	LIBBPF_OPTS(bpf_tc_opts, filter, .prog_fd = program);
 
-	return bpf_tc_hook_create(&hook) || bpf_tc_attach(&hook, &filter);
+	// It may be there already.
+	bpf_tc_hook_create(&hook);
+	return bpf_tc_attach(&hook, &filter);
 }
 
 static void connect_to_self(void)
@@ -89,6 +91,8 @@ static int attach(const char *hook, const char *target)
 
 	if (!target)
 		failed = !bpf_program__attach(program);
+	else if (!strcmp(hook, "freplace"))
+		failed = attach_filter(patched, if_nametoindex(target)) || !bpf_program__attach(program);
 	else if (!strcmp(hook, "xdp"))
 		failed = bpf_xdp_attach(if_nametoindex(target), fd, 0, NULL);
 	else if (!strcmp(hook, "tc"))

@@ -47,8 +47,16 @@ pub fn probe() -> Vec<Finding> {
         ),
         (Err(error), Err(_)) => Finding::unavailable("bpf-short-lived", error.into()),
     };
+    let names = match names {
+        Ok(()) if hides_addresses() => {
+            let cost = "only programs loaded during a recording have names";
+            let error = Error::from(probe::hidden_kernel_addresses()).context(cost);
+            Finding::fallback("bpf-names", error.into())
+        }
+        names => finding("bpf-names", names, "the loads and unloads on every CPU are seen"),
+    };
     vec![
-        finding("bpf-names", names, "the loads and unloads on every CPU are seen"),
+        names,
         source,
         short_lived,
         finding("bpf-exact", exact, "each program is copied at the end of its bpf() call"),
@@ -74,13 +82,14 @@ fn compile() -> Result<(), Error> {
     }
 }
 
+fn hides_addresses() -> bool {
+    load::load_empty(None)
+        .is_ok_and(|own| matches!(read_program(own.as_fd()), Err(Failure::Hidden)))
+}
+
 fn fetch() -> Result<(), Error> {
     programs::ids()?;
-    match read_program(load::load_empty(None)?.as_fd()) {
-        Ok(_) | Err(Failure::Gone) => Ok(()),
-        Err(Failure::Hidden) => Err(probe::hidden_kernel_addresses().into()),
-        Err(Failure::Refused(error)) => Err(error.into()),
-    }
+    if hides_addresses() { Err(probe::hidden_kernel_addresses().into()) } else { Ok(()) }
 }
 
 fn copy(hooks: Hooks) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use std::sync::{Once, OnceLock};
 use std::{fmt, io, ptr};
 
 use libbpf_rs::{PrintLevel, libbpf_sys as raw};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 
 use super::kernel_btf::kernel_btf;
 use super::sys;
@@ -98,9 +98,8 @@ pub fn prepare() -> Result<(), Error> {
     if !may_trace() || kernel_btf().is_none() {
         return Err(probe::bpf_failure(libc::EPERM).into());
     }
-    if memlock_counts() {
-        raise_memlock();
-    }
+    // libbpf asks for no memlock limit at all, which takes a capability.
+    crate::target::raise_limits();
     Ok(())
 }
 
@@ -113,13 +112,6 @@ pub(super) fn set_up() {
             }
         })));
     });
-}
-
-/// libbpf asks for no memlock limit at all, which takes a capability. Without that, go as high as
-/// is allowed.
-fn raise_memlock() {
-    let maximum = getrlimit(Resource::Memlock).maximum;
-    let _ = setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum });
 }
 
 /// Whether fentry could name this kernel function.

@@ -14,7 +14,6 @@ mod survey;
 pub(crate) mod sys;
 mod watcher;
 
-pub use attach::attachments;
 pub use catch::Mode;
 pub use doctor::probe;
 pub use load::Error;

@@ -11,7 +11,7 @@ pub fn unwatched(error: &Error) -> Option<Notice> {
     let sees_kernel = probe::Capabilities::current().perfmon
         || probe::sysctl("kernel.perf_event_paranoid").is_some_and(|level| level < 2);
     let text = format!("samples in BPF programs are [unknown]: {error}");
-    sees_kernel.then(|| Notice::warning("bpf-unwatched", text))
+    sees_kernel.then(|| Notice::note("bpf-unwatched", text))
 }
 
 pub fn jit_is_off() -> Cause {

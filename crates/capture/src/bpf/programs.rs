@@ -36,7 +36,7 @@ pub struct Runs {
     pub recursion_misses: u64,
 }
 
-/// Every loaded program, by ascending id. [`super::attachments`] says where they are attached.
+/// Every loaded program, by ascending id.
 pub fn list() -> Result<Vec<Loaded>, Error> {
     let mut names = TypeNames::default();
     let mut found = Vec::new();
@@ -55,7 +55,7 @@ pub fn ids() -> Result<Vec<u32>, Error> {
     Object::Program.ids().map_err(by_id_error)
 }
 
-pub(super) fn by_id_error(error: io::Error) -> Error {
+fn by_id_error(error: io::Error) -> Error {
     if error.kind() == io::ErrorKind::PermissionDenied {
         Error::new("looking at other BPF programs needs CAP_SYS_ADMIN", Some("run as root"))
     } else {
@@ -143,10 +143,10 @@ impl StatsGuard {
 
 /// The BTF objects read so far, since the programs of one object share theirs.
 #[derive(Default)]
-pub(super) struct TypeNames(FxHashMap<u32, Vec<u8>>);
+struct TypeNames(FxHashMap<u32, Vec<u8>>);
 
 impl TypeNames {
-    pub fn get(&mut self, btf_id: u32, type_id: u32) -> Option<String> {
+    fn get(&mut self, btf_id: u32, type_id: u32) -> Option<String> {
         let data =
             self.0.entry(btf_id).or_insert_with(|| sys::btf_by_id(btf_id).unwrap_or_default());
         let name = Btf::parse(data).ok()?.type_names().nth(type_id as usize)?;
@@ -154,7 +154,7 @@ impl TypeNames {
     }
 }
 
-pub(super) fn describe(fd: BorrowedFd<'_>, names: &mut TypeNames) -> io::Result<Loaded> {
+fn describe(fd: BorrowedFd<'_>, names: &mut TypeNames) -> io::Result<Loaded> {
     let info = sys::program_info(fd)?;
     let mut map_ids = vec![0u32; info.nr_map_ids as usize];
     let mut main_function = raw::bpf_func_info::default();

@@ -42,7 +42,7 @@ impl Watcher {
         let thread = thread::Builder::new().name("perfbee-bpf".into()).spawn(move || {
             hurry();
             while !theirs.stop.load(Ordering::Relaxed) {
-                drop(theirs.catch_up(None));
+                drop(theirs.catch_up(|| None));
                 let _ = epoll::wait(&*epoll, &mut [MaybeUninit::uninit(); 64], None);
             }
         })?;
@@ -51,14 +51,15 @@ impl Watcher {
 
     /// The catcher, once it has handled everything stamped until now.
     pub fn catch_up(&self) -> MutexGuard<'_, Catcher> {
-        self.shared.catch_up(crate::cpus::online().ok().as_deref())
+        self.shared.catch_up(|| crate::cpus::online().ok())
     }
 }
 
 impl Shared {
-    fn catch_up(&self, online: Option<&[u32]>) -> MutexGuard<'_, Catcher> {
+    /// `online` is asked under the lock, so that it is no older than the rings.
+    fn catch_up(&self, online: fn() -> Option<Vec<u32>>) -> MutexGuard<'_, Catcher> {
         let mut catcher = self.catcher.lock().unwrap_or_else(PoisonError::into_inner);
-        catcher.follow_cpus(&self.new_cpus(), online);
+        catcher.follow_cpus(&self.new_cpus(), online().as_deref());
         for (program, loader) in catcher.catch_up() {
             if let Some(survey) = &self.survey {
                 let _ = survey.send(Message::Loaded { program, loader });

@@ -9,7 +9,7 @@ pub enum BpfRecord {
     Program(Box<BpfProgram>),
     /// Written once, before the first program that uses it.
     Btf(BpfBtf),
-    /// Written once for each map of a saved program.
+    /// Written for each map of a saved program: once, or with each program for a live view.
     Map(BpfMap),
     /// Written once, when first seen. A program may have many.
     Attachment(BpfAttachment),
@@ -154,7 +154,7 @@ impl BpfMap {
 #[serde(default)]
 pub struct BpfAttachment {
     pub program: u32,
-    /// The kind of hook, such as `xdp`, `tc/ingress`, `cgroup/connect4`, `tracepoint`, `kprobe`,
+    /// The kind of hook, such as `xdp`, `tc/ingress`, `cgroup/inet4_connect`, `tracepoint`, `kprobe`,
     /// `perf_event`, `fentry`, `freplace` or `struct_ops`.
     pub hook: String,
     /// The device, cgroup path, tracepoint (without its category) or function. Empty if unknown.

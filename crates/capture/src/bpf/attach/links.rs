@@ -78,7 +78,10 @@ fn describe(link: BorrowedFd<'_>, info: &Info, found: &mut Found) {
                 raw::BPF_TRACE_FSESSION => "fsession",
                 raw::BPF_MODIFY_RETURN => "fmod_ret",
                 raw::BPF_LSM_MAC => "lsm",
-                _ => "freplace",
+                _ => {
+                    found.replacements.push((program, second));
+                    "freplace"
+                }
             };
             found.add(program, hook, traced_function(program, second, third).unwrap_or_default());
         }

@@ -15,8 +15,6 @@ use perfdata::extension::BpfAttachment;
 pub use processes::comm;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Error;
-use super::programs::by_id_error;
 use super::sys::{self, Object};
 
 pub struct Scan {
@@ -32,6 +30,8 @@ struct Found {
     exact: Vec<BpfAttachment>,
     /// These lack a detail, and count only for a program that has no other.
     vague: Vec<BpfAttachment>,
+    /// Each program that replaces a function, with the program that has the function.
+    replacements: Vec<(u32, u32)>,
 }
 
 impl Found {
@@ -44,26 +44,17 @@ impl Found {
     }
 }
 
-/// Every attachment on the machine that can be seen from here, sorted by program.
-pub fn attachments() -> Result<Vec<BpfAttachment>, Error> {
-    let programs = super::programs::ids()?;
-    Ok(scan(&programs, &every_process(), false).map_err(by_id_error)?.attachments)
-}
-
-pub fn every_process() -> Vec<u32> {
-    crate::target::processes().unwrap_or_default()
-}
-
 /// Looks only where these `programs` can be attached, and only at the descriptors and the network
 /// namespaces of these `pids`.
 pub fn scan(programs: &[u32], pids: &[u32], with_holders: bool) -> io::Result<Scan> {
-    let kind_of = |&id| Some(sys::program_info(Object::Program.open(id).ok()?.as_fd()).ok()?.type_);
-    let kinds: FxHashSet<u32> = programs.iter().filter_map(kind_of).collect();
-    let programs: FxHashSet<u32> = programs.iter().copied().collect();
-    let any = |wanted: &[u32]| wanted.iter().any(|kind| kinds.contains(kind));
-
+    let wanted: FxHashSet<u32> = programs.iter().copied().collect();
     let (mut found, mut holders) = (Found::default(), FxHashMap::default());
-    links::scan(&programs, &mut found)?;
+    links::scan(&wanted, &mut found)?;
+
+    let kind_of = |&id| Some(sys::program_info(Object::Program.open(id).ok()?.as_fd()).ok()?.type_);
+    let hosts = found.replacements.iter().map(|(_, host)| host);
+    let kinds: FxHashSet<u32> = programs.iter().chain(hosts).filter_map(kind_of).collect();
+    let any = |some: &[u32]| some.iter().any(|kind| kinds.contains(kind));
     cgroups::scan(&kinds, &mut found);
     if any(&[raw::BPF_PROG_TYPE_XDP, raw::BPF_PROG_TYPE_SCHED_CLS]) {
         network::scan(pids, any(&[raw::BPF_PROG_TYPE_SCHED_CLS]), &mut found);
@@ -75,10 +66,16 @@ pub fn scan(programs: &[u32], pids: &[u32], with_holders: bool) -> io::Result<Sc
         holders = processes::scan(pids, &mut found);
     }
 
-    let Found { exact: mut attachments, vague } = found;
+    let Found { exact: mut attachments, vague, replacements } = found;
     let placed: FxHashSet<u32> = attachments.iter().map(|found| found.program).collect();
     attachments.extend(vague.into_iter().filter(|found| !placed.contains(&found.program)));
-    attachments.retain(|found| programs.contains(&found.program));
+    // libxdp puts each program in a dispatcher this way, and only the dispatcher is on the device.
+    for (program, host) in replacements {
+        let places = attachments.iter().filter(|found| found.program == host).cloned();
+        attachments
+            .extend(places.map(|place| BpfAttachment { program, ..place }).collect::<Vec<_>>());
+    }
+    attachments.retain(|found| wanted.contains(&found.program));
     attachments.sort();
     attachments.dedup();
     Ok(Scan { attachments, holders })

@@ -13,6 +13,7 @@ use perfdata::text;
 use self::skeleton::types::{copied_function, copied_map, copied_program, part, piece};
 use super::{Caught, CaughtMap, translate};
 use crate::bpf::{Error, load};
+use crate::plain::Plain;
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
 mod skeleton {
@@ -136,9 +137,6 @@ impl AsFd for Copier {
 #[derive(Default)]
 struct Parts([Vec<u8>; part::PART_END.0 as usize]);
 
-/// # Safety
-/// Any bytes are a valid value of the type.
-unsafe trait Plain: Copy {}
 // SAFETY: it holds only integers.
 unsafe impl Plain for piece {}
 // SAFETY: it holds only integers.
@@ -152,17 +150,10 @@ unsafe impl Plain for u64 {}
 // SAFETY: it holds only integers.
 unsafe impl<const N: usize> Plain for [u32; N] {}
 
-fn items<T: Plain>(bytes: &[u8]) -> impl Iterator<Item = T> {
-    // SAFETY: each chunk has the size of a `T`, and any bytes make one.
-    bytes
-        .chunks_exact(size_of::<T>())
-        .map(|item| unsafe { item.as_ptr().cast::<T>().read_unaligned() })
-}
-
 /// Returns the copy that this piece completes.
-fn add_piece(unfinished: &mut BTreeMap<u32, Parts>, bytes: &[u8]) -> Option<Caught> {
-    let header: piece = items(bytes).next()?;
-    let body = bytes[size_of::<piece>()..].get(..header.len as usize)?;
+fn add_piece(unfinished: &mut BTreeMap<u32, Parts>, mut bytes: &[u8]) -> Option<Caught> {
+    let header = piece::take(&mut bytes)?;
+    let body = bytes.get(..header.len as usize)?;
     if header.part == part::PART_END {
         return unfinished.remove(&header.program)?.assemble(header.program);
     }
@@ -182,7 +173,9 @@ impl Parts {
     }
 
     fn list<T: Plain>(&mut self, which: part) -> Vec<T> {
-        items(&self.take(which)).collect()
+        let bytes = self.take(which);
+        let mut rest = &bytes[..];
+        std::iter::from_fn(|| T::take(&mut rest)).collect()
     }
 
     fn assemble(mut self, id: u32) -> Option<Caught> {

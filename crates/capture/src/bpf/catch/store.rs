@@ -69,7 +69,11 @@ impl Store {
         {
             self.output.push(BpfRecord::Btf(BpfBtf { id: btf_id, data: names.data.clone() }));
         }
-        for mut caught in maps.into_iter().filter(|caught| self.maps.insert(caught.map.id)) {
+        // A live view drops a map with its last program, and a pinned one may get another.
+        let is_live = self.btf_users.is_some();
+        for mut caught in
+            maps.into_iter().filter(|caught| is_live || self.maps.insert(caught.map.id))
+        {
             if let Some(whole) = names.and_then(|names| names.map(&caught)) {
                 caught.map.name = whole.to_owned();
             }

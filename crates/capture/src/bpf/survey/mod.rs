@@ -169,7 +169,8 @@ impl Surveyor {
         if programs.is_empty() {
             return;
         }
-        let scan = attach::scan(&programs, &attach::every_process(), !older.is_empty());
+        let pids = crate::target::processes().unwrap_or_default();
+        let scan = attach::scan(&programs, &pids, !older.is_empty());
         let Ok(Scan { attachments, holders }) = scan else { return };
         let loaders = older.into_iter().filter_map(|program| {
             let pid = *holders.get(&program)?;

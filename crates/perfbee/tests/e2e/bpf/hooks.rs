@@ -85,7 +85,8 @@ fn attachments_are_found_with_and_without_links() {
     let during = Recorder::start(&later, &["--", "sleep", "600"]);
     let mut isolated = Command::new("unshare");
     isolated.args(["-n", &workload("bpf_hook")]);
-    let hooks = ["xdp=lo", "tc=lo", "cgroup=/sys/fs/cgroup/hooked", "tracepoint", "kprobe"];
+    let hooks =
+        ["xdp=lo", "tc=lo", "cgroup=/sys/fs/cgroup/hooked", "tracepoint", "kprobe", "freplace=lo"];
     let (loader, ids) = attach(isolated, "0", hooks);
     older.ok(&[&record_flags()[..], &["--bpf-capture", "user", "--", "true"]].concat());
     Recorded::wait(&later, "each is seen attached", |recorded| {
@@ -101,6 +102,11 @@ fn attachments_are_found_with_and_without_links() {
         "cgroup/inet4_connect:/hooked".to_owned(),
         "tracepoint:task_rename".to_owned(),
         "kprobe:vfs_fsync".to_owned(),
+        match guest().as_deref() {
+            // Its links do not say which function, or of which program.
+            Some("5.10") => "freplace".to_owned(),
+            _ => format!("freplace:patched_function tc/ingress:{device}"),
+        },
     ];
     for recorded in [older, later].iter().map(Recorded::read) {
         assert_eq!(ids.map(|id| recorded.attachments(id).join(" ")), expected);
@@ -178,6 +184,26 @@ fn a_scheduler_that_sampling_cannot_see_has_statistics() {
     assert!(recorded.stats(id).runs > 0 && recorded.stats(id).nanoseconds > 0);
     let notices = &scratch.ok(&["report", "--json"]).json()["notices"];
     assert!(notices.to_string().contains("hooked_scheduler"), "{notices}");
+}
+
+#[test]
+fn a_load_on_a_cpu_that_has_returned_is_seen() {
+    guest_only!();
+    let scratch = Scratch::new();
+    let mut target = Talker::workload("bpf_run", &["-w", "one_line", "200"]);
+    target.hear("waiting");
+    let pid = target.process.pid();
+    let recorder = Recorder::start(&scratch, &["--bpf-capture", "user", "-p", &pid]);
+    drop(set_up(
+        "echo 0 >/sys/devices/system/cpu/cpu2/online",
+        "echo 1 >/sys/devices/system/cpu/cpu2/online",
+    ));
+    succeed(Command::new("taskset").args(["-p", "4", &pid]));
+    target.say("");
+    let id = target.id("id");
+    target.finish();
+    recorder.command.finish();
+    assert_hot_line(&hits(&scratch), id, "the work of one_line");
 }
 
 #[test]
