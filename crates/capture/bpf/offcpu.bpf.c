@@ -27,6 +27,7 @@ struct parked_stack parked_draft;
 // These bring their types into the skeleton.
 const struct stack_message *unused_message;
 const enum message_kind *unused_kind;
+const enum held_by *unused_holder;
 const enum thread_state *unused_state;
 
 // By the address of the task, which no exec or reuse of an id changes.
@@ -39,9 +40,12 @@ struct {
 
 struct cpu {
 	u64 last_switch;
+	// The task that the last switch was to.
+	u64 current;
 	// The task whose wait is drafted, and lacks only its stacks.
 	u64 resuming;
 	u64 cookies;
+	struct pace pace;
 	u64 long_turn_start;
 	u64 long_turn_end;
 	struct identity long_turn_holder;
@@ -86,14 +90,15 @@ static __noinline void identify(struct task_struct *task, struct identity *who)
 static __noinline void adopt(struct task_struct *task, u64 now, u32 state, u32 flags)
 {
 	struct thread thread = { .start = now, .since = now, .state = state, .flags = flags };
+	struct cpu *cpu = this_cpu();
 	u64 key = (u64)task;
 
 	thread.tid = visible_id(task);
-	if (!thread.tid || BPF_CORE_READ(task, flags) & PF_EXITING)
+	if (!cpu || !thread.tid || BPF_CORE_READ(task, flags) & PF_EXITING)
 		return;
 	thread.pid = visible_id(BPF_CORE_READ(task, group_leader));
-	thread.sampler[BLOCKED].gap = random_gap();
-	thread.sampler[RUNNABLE].gap = random_gap();
+	start_sampler(&thread.sampler[BLOCKED], &cpu->pace);
+	start_sampler(&thread.sampler[RUNNABLE], &cpu->pace);
 	if (bpf_map_update_elem(&threads, &key, &thread, BPF_NOEXIST) && !followed(task))
 		__sync_fetch_and_add(&losses.unfollowed_threads, 1);
 }
@@ -156,6 +161,16 @@ static __noinline void lose_wait(struct stack_message *message)
 	}
 }
 
+// For a wait whose thread has left the CPU again before its stacks could be taken.
+static __always_inline void drop_draft(struct cpu *cpu)
+{
+	struct stack_message *message = cpu->resuming ? draft(MESSAGE_WAIT) : 0;
+
+	cpu->resuming = 0;
+	if (message)
+		lose_wait(message);
+}
+
 // Blames the task that is leaving, or the last long turn if that covered more of the wait. A thread
 // that has just been moved did its waiting on the CPU that it came from.
 static __always_inline void blame(struct stack_message *message, struct cpu *cpu,
@@ -166,13 +181,15 @@ static __always_inline void blame(struct stack_message *message, struct cpu *cpu
 	u64 long_start = cpu->long_turn_start > queued ? cpu->long_turn_start : queued;
 	struct task_struct *holder = left_behind ?: prev;
 
-	if (!left_behind &&
+	if (!holder) {
+		message->held_by = HELD_BY_UNKNOWN;
+	} else if (!left_behind &&
 	    (s64)(cpu->long_turn_end - long_start) > (s64)(message->time - last_start)) {
 		message->holder = cpu->long_turn_holder;
-		message->holder_is_idle = false;
+		message->held_by = HELD_BY_THREAD;
 	} else {
 		identify(holder, &message->holder);
-		message->holder_is_idle = BPF_CORE_READ(holder, pid) == 0;
+		message->held_by = BPF_CORE_READ(holder, pid) ? HELD_BY_THREAD : HELD_BY_IDLE;
 	}
 }
 
@@ -192,6 +209,11 @@ static __always_inline void switch_out(struct thread *thread, struct task_struct
 		thread->total[RUNNING] += elapse(thread, now);
 	else
 		thread->unaccounted += elapse(thread, now);
+	// Only a missed switch leaves a sleep that was not weighed.
+	if (thread->slept < threshold)
+		thread->sampler[BLOCKED].carry += thread->slept;
+	else
+		thread->sampler[BLOCKED].lost += thread->slept;
 	thread->slept = 0;
 	thread->flags = 0;
 	thread->queue = 0;
@@ -207,7 +229,7 @@ static __always_inline void switch_out(struct thread *thread, struct task_struct
 static __always_inline void switch_in(void *ctx, struct cpu *cpu, struct thread *thread,
 				      struct task_struct *prev, struct task_struct *task, u64 now)
 {
-	u64 slept = thread->slept, queued = 0, blocked, runnable, cookie = thread->waker_cookie;
+	u64 slept = thread->slept, queued = 0, blocked = 0, runnable = 0, cookie = thread->waker_cookie;
 	struct stack_message *message;
 	bool moved;
 
@@ -225,8 +247,10 @@ static __always_inline void switch_in(void *ctx, struct cpu *cpu, struct thread 
 	thread->slept = 0;
 	thread->waker_cookie = 0;
 	// A cut that came after the waker had passed goes to the next wait, which will have one.
-	blocked = weigh(&thread->sampler[BLOCKED], slept, wakers && !cookie);
-	runnable = weigh(&thread->sampler[RUNNABLE], queued, false);
+	if (slept)
+		blocked = weigh(&thread->sampler[BLOCKED], &cpu->pace, slept, now, wakers && !cookie);
+	if (queued)
+		runnable = weigh(&thread->sampler[RUNNABLE], &cpu->pace, queued, now, false);
 	if (!(blocked | runnable))
 		return;
 
@@ -254,7 +278,8 @@ static __always_inline void switch_in(void *ctx, struct cpu *cpu, struct thread 
 	message->who.tid = thread->tid;
 	if (runnable)
 		blame(message, cpu, prev, moved ? running_on(thread->queue) : 0);
-	message->has_registers = read_registers(task, message->registers);
+	// A thread that has yet to run has no user stack of its own.
+	message->has_registers = !(thread->flags & WAIT_NEW) && read_registers(task, message->registers);
 	cpu->resuming = (u64)task;
 	if (by_interrupt &&
 	    bpf_perf_event_output(ctx, &doorbells, BPF_F_CURRENT_CPU, &message->kind, 4))
@@ -284,13 +309,7 @@ int BPF_PROG(perfbee_switch, bool preempted, struct task_struct *prev, struct ta
 	if (!cpu || !started)
 		return 0;
 	now = bpf_ktime_get_ns();
-	if (cpu->resuming) {
-		struct stack_message *message = draft(MESSAGE_WAIT);
-
-		cpu->resuming = 0;
-		if (message)
-			lose_wait(message);
-	}
+	drop_draft(cpu);
 	if (follow == FOLLOW_CGROUPS) {
 		check_cgroup(prev, now);
 		check_cgroup(next, now);
@@ -310,12 +329,12 @@ int BPF_PROG(perfbee_switch, bool preempted, struct task_struct *prev, struct ta
 		identify(prev, &cpu->long_turn_holder);
 	}
 	cpu->last_switch = now;
+	cpu->current = (u64)next;
 	return 0;
 }
 
-static __always_inline int finish_wait(void *ctx)
+static __always_inline int finish_wait(void *ctx, struct cpu *cpu)
 {
-	struct cpu *cpu = this_cpu();
 	struct stack_message *message;
 	u64 ip = 0;
 
@@ -341,7 +360,20 @@ static __always_inline int finish_wait(void *ctx)
 SEC("raw_tp/sched_exit_tp")
 int perfbee_resume(void *ctx)
 {
-	return finish_wait(ctx);
+	struct task_struct *task = current_task();
+	struct cpu *cpu = this_cpu();
+
+	// Some kernels do not report every switch.
+	if (cpu && cpu->current != (u64)task) {
+		struct thread *thread = followed(task);
+
+		drop_draft(cpu);
+		cpu->current = (u64)task;
+		cpu->last_switch = bpf_ktime_get_ns();
+		if (thread && thread->state != RUNNING)
+			switch_in(ctx, cpu, thread, 0, task, cpu->last_switch);
+	}
+	return finish_wait(ctx, cpu);
 }
 
 #if defined(__TARGET_ARCH_arm64)
@@ -351,7 +383,7 @@ SEC("raw_tp/irq_work_entry")
 #endif
 int perfbee_irq(void *ctx)
 {
-	return finish_wait(ctx);
+	return finish_wait(ctx, this_cpu());
 }
 
 SEC("tp_btf/sched_wakeup")
@@ -396,8 +428,9 @@ int BPF_PROG(perfbee_waking, struct task_struct *task)
 	message->time = now;
 	message->cookie = ++cpu->cookies << 16 | message->cpu;
 	identify(current_task(), &message->who);
-	message->is_stranger = !followed(current_task());
 	message->has_registers = message->who.tid && read_registers(current_task(), message->registers);
+	message->is_stranger = message->has_registers && !followed(current_task()) &&
+			       is_in_system_call(current_task());
 	thread->waker_cookie = message->cookie;
 	if (!send_with_stacks(ctx, message))
 		__sync_fetch_and_add(&losses.wakers, 1);
@@ -420,7 +453,7 @@ int BPF_PROG(perfbee_new, struct task_struct *task)
 		// The first pass may not have reached the parent yet.
 		wanted = inherit && (followed(parent) || (pass == PASS_ADOPT && is_wanted(parent)));
 	if (wanted)
-		adopt(task, bpf_ktime_get_ns(), RUNNABLE, 0);
+		adopt(task, bpf_ktime_get_ns(), RUNNABLE, WAIT_NEW);
 	return 0;
 }
 

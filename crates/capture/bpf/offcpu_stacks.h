@@ -78,6 +78,14 @@ static __always_inline bool read_registers(struct task_struct *task, u64 *regist
 	return registers[IP_INDEX] != 0;
 }
 
+static __always_inline bool is_in_system_call(struct task_struct *task)
+{
+	s32 number = -1;
+
+	bpf_probe_read_kernel(&number, sizeof(number), saved_registers(task) + SYSTEM_CALL_INDEX);
+	return number >= 0;
+}
+
 static __always_inline u64 take_frames(void *ctx, void *to, u64 flags)
 {
 	long bytes = bpf_get_stack(ctx, to, FRAME_BYTES, flags);

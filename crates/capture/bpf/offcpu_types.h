@@ -10,10 +10,12 @@
 #define SAVED_REGISTERS 33
 #define SP_INDEX 31
 #define IP_INDEX 32
+#define SYSTEM_CALL_INDEX 35
 #else
 #define SAVED_REGISTERS 21
 #define SP_INDEX 19
 #define IP_INDEX 16
+#define SYSTEM_CALL_INDEX 15
 #endif
 
 // What one run of the task iterator does.
@@ -21,8 +23,10 @@ enum pass { PASS_ADOPT, PASS_TOTALS, PASS_STACKS };
 
 enum message_kind { MESSAGE_WAIT, MESSAGE_WAKER, MESSAGE_TOTALS };
 
-// The low bits of a wait's ADDR: see `perfdata::extension::wait_flag`.
-enum wait_flag { WAIT_IO = 1, WAIT_QUOTA = 2, WAIT_CUT = 4 };
+// The low bits of a wait's ADDR: see `perfdata::extension::wait_flag`. WAIT_NEW stays here.
+enum wait_flag { WAIT_IO = 1, WAIT_QUOTA = 2, WAIT_CUT = 4, WAIT_NEW = 1 << 8 };
+
+enum held_by { HELD_BY_THREAD, HELD_BY_IDLE, HELD_BY_UNKNOWN };
 
 // Picks among the short waits of one state.
 struct sampler {
@@ -30,6 +34,8 @@ struct sampler {
 	u64 carry;
 	// The wait during which `carry` reaches this is the next sample.
 	u64 gap;
+	// What gaps are on average. A wait this long is a sample of its own.
+	u64 spacing;
 	// Time whose samples could not be written.
 	u64 lost;
 	// Waits so far, counted only up to FIRST_WAITS.
@@ -78,8 +84,8 @@ struct stack_message {
 	u64 cookie;
 	struct identity who;
 	struct identity holder;
-	u16 holder_is_idle;
-	// The waker is not among the followed threads.
+	u16 held_by;
+	// The waker made a system call, and is not among the followed threads.
 	u16 is_stranger;
 	u32 flags;
 	u32 kernel_bytes;

@@ -311,18 +311,18 @@ static void lives(void)
 static FRAME void *nap(void *unused)
 {
 	sleep_for(20 * MS);
-	pthread_barrier_wait(&gate);
-	return 0;
+	return in_lock(0);
 }
 
-// COUNT: so many threads sleep 20 ms, and then wait for each other.
+// COUNT: so many threads sleep 20 ms, and stay until all exist.
 static void threads(void)
 {
 	pthread_t *all = calloc(numbers[0], sizeof(*all));
 
-	pthread_barrier_init(&gate, 0, numbers[0]);
+	pthread_mutex_lock(&mutex);
 	for (long index = 0; index < numbers[0]; index++)
 		all[index] = start("one-of-many", nap);
+	release_lock();
 	for (long index = 0; index < numbers[0]; index++)
 		pthread_join(all[index], 0);
 }
@@ -371,24 +371,30 @@ static void pingpong(void)
 	wait(0);
 }
 
+static FRAME void await_request(unsigned *seed)
+{
+	sleep_for(rand_r(seed) % (8 * MS));
+}
+
 static FRAME void *worker(void *unused)
 {
 	unsigned seed = gettid();
 
 	while (now() < deadline)
-		sleep_for(rand_r(&seed) % (8 * MS));
+		await_request(&seed);
 	return 0;
 }
 
 // MS COUNT: for MS, so many threads sleep 4 ms on average, like a pool that serves requests.
 static void pool(void)
 {
-	pthread_t last = 0;
+	pthread_t *all = calloc(numbers[1], sizeof(*all));
 
 	deadline = now() + numbers[0] * MS;
 	for (long index = 0; index < numbers[1]; index++)
-		last = start("worker", worker);
-	pthread_join(last, 0);
+		all[index] = start("worker", worker);
+	for (long index = 0; index < numbers[1]; index++)
+		pthread_join(all[index], 0);
 }
 
 static FRAME void read_directly(int device, void *page)

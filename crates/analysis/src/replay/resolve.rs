@@ -11,7 +11,7 @@ use super::kernel::Kernel;
 use super::tasks::Tasks;
 use super::user::{At, Binaries};
 use super::{Sample, StackEntry};
-use crate::{LocationId, Recording, waits};
+use crate::{LocationId, Recording, UNKNOWN, waits};
 
 /// The kernel's default limit on the frames of a call chain.
 const DEFAULT_MAX_STACK: usize = 127;
@@ -65,6 +65,7 @@ impl Resolver {
         self.stack.clear();
         let mut cookie = None;
         let wait = waits::Kind::of(event);
+        let cut_short = walk.recording.losses.stack_copies_too_short;
         if self.wants_callers || wait.is_some() {
             cookie = walk.chain(raw.callchain, mode, &event.attr, &mut self.stack);
             if raw.regs_abi != 0 && event.attr.samples(field::STACK_USER) {
@@ -72,6 +73,10 @@ impl Resolver {
             } else if let Some((top, attr)) = waits::stack_top(&event.attr, &raw) {
                 walk.mend(&top, &attr, &mut self.unwound, &mut self.stack);
             }
+        }
+        if wait == Some(waits::Kind::Waker) {
+            // No time hangs on its callers, which are often just those of an interrupted task.
+            recording.losses.stack_copies_too_short = cut_short;
         }
         if let Some(kind) = wait {
             self.stack.drain(..waits::frames_to_hide(recording, kind, &self.stack));
@@ -284,13 +289,14 @@ impl Walk<'_> {
         out: &mut Vec<StackEntry>,
     ) {
         let outcome = self.unwind_addresses(top, attr, addresses);
-        let [leaf, _, ..] = addresses[..] else { return };
+        let [leaf, ..] = addresses[..] else { return };
         let Some(first_user) = out.iter().position(|entry| entry.address == leaf) else { return };
         let chain = out.split_off(first_user);
         self.add_unwound(addresses, out);
         let rest = waits::rejoin(addresses, &chain);
         // Code without frame pointers keeps anything in their register.
-        let is_code = |entry: &StackEntry| self.at.process.mappings.find(entry.address).is_some();
+        let is_code =
+            |entry: &StackEntry| *self.recording.location(entry.location).module.name != *UNKNOWN;
         match outcome {
             Unwound::Whole => {}
             _ if rest.first().is_some_and(is_code) => out.extend_from_slice(rest),

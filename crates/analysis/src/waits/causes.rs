@@ -1,7 +1,6 @@
 //! Sort keys that say in what state a row's time was spent, and because of whom.
 
-use perfdata::extension::wait_flag;
-use perfdata::sample::ABSENT;
+use perfdata::extension::{UNSEEN_TASK, wait_flag};
 
 use super::Kind;
 use super::accounts::Cause;
@@ -33,7 +32,7 @@ fn cause(recording: &Recording, profile: &Profile, row: &Row, of: Kind) -> Resul
 fn thread_name(recording: &Recording, cause: Cause) -> String {
     let thread = recording.thread(cause.thread);
     match thread.tid {
-        ABSENT => "[other pid namespace]".into(),
+        UNSEEN_TASK => format!("?:{}", thread.comm),
         tid => format!("{tid}:{}", thread.comm),
     }
 }

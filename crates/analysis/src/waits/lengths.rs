@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-/// Buckets are a 64th of their value wide, so a percentile is within 1%.
+/// Buckets are a 64th of their value wide, so a percentile is within 2%.
 const PRECISION_BITS: u32 = 6;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -46,6 +46,7 @@ impl Lengths {
             left -= *count;
             left <= 0.0
         });
+        let found = found.filter(|(low, _)| self.buckets.keys().next_back() != Some(low));
         found.map_or(self.max, |(&low, _)| {
             low.saturating_add((1 << dropped_bits(low)) / 2).min(self.max)
         })

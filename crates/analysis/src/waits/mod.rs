@@ -64,7 +64,7 @@ impl Kind {
 #[derive(Default)]
 pub struct Waits {
     /// Waits this long are each a sample. Only perfbee's recordings say.
-    pub threshold: Option<u64>,
+    threshold: Option<u64>,
     stretches: Stretches,
     /// The thread, time and length of the last wait for a CPU, which is written before its sleep.
     last_queued: Option<(ThreadId, u64, u64)>,
@@ -72,6 +72,8 @@ pub struct Waits {
     length: Option<u64>,
     end: u64,
     summed_by_perf: bool,
+    /// Some wait stood for others too.
+    has_sampled: bool,
     /// Whether the function at each location is hidden from the top of a stack.
     roles: Vec<Option<scheduler::Role>>,
 }
@@ -96,6 +98,7 @@ impl Waits {
         self.summed_by_perf |= is_summed;
         let length = if event.attr.samples(field::WEIGHT) { sample.weight } else { sample.period };
         self.length = Some(length).filter(|&length| length > 0 && !is_summed);
+        self.has_sampled |= self.length.is_some_and(|length| length != sample.period);
         self.end = sample.time;
         if Kind::of(event) == Some(Kind::Runnable) {
             self.last_queued = Some((thread, sample.time, length));
@@ -126,5 +129,14 @@ pub(crate) fn notices(recording: &mut Recording) -> Vec<Notice> {
     let text = "perf summed its shorter waits and gave them no time, so --time, --min-wait and \
         the lengths of waits leave them out; `perfbee record --off-cpu` keeps them apart";
     let summed = recording.waits.summed_by_perf.then(|| Notice::note("perf-summed-waits", text));
-    summed.into_iter().collect()
+    let threshold = recording.waits.threshold.filter(|_| recording.waits.has_sampled);
+    let sampled = threshold.map(|threshold| {
+        let text = format!(
+            "waits under {} ms were sampled: each thread's total is exact, but their shares, \
+             counts and percentiles are estimates",
+            threshold as f64 / 1e6
+        );
+        Notice::note("short-waits-sampled", text)
+    });
+    summed.into_iter().chain(sampled).collect()
 }

@@ -11,9 +11,9 @@ use self::skeleton::types::{
     follow as Follow, open_wait as OpenWait, shard as Shard, sums as Sums,
 };
 use self::skeleton::{CgroupWaitsSkel, CgroupWaitsSkelBuilder};
-use super::messages::Plain;
 use super::tasks;
 use crate::bpf::{Error, load};
+use crate::plain::Plain;
 use crate::target::Scope;
 
 #[allow(clippy::undocumented_unsafe_blocks)]

@@ -11,12 +11,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ledger::Ledger;
 use super::messages::{
-    self, BLOCKED, ParkedStack, Plain, RUNNABLE, RUNNING, StackMessage, Stacks, Totals,
+    self, BLOCKED, ParkedStack, RUNNABLE, RUNNING, StackMessage, Stacks, Totals,
 };
 use super::programs::{Programs, stack_limit};
 use super::samples::{Samples, Wait, runnable_flags};
 use super::{Settings, parked};
 use crate::bpf::Error;
+use crate::plain::Plain;
 use crate::record::{CallGraph, Options, Sink};
 use crate::target::Scope;
 
@@ -122,7 +123,7 @@ impl Follower {
             } else if let Some(mut message) = StackMessage::take(&mut bytes) {
                 if message.is_waker() {
                     let (pid, comm) = (message.who.pid, message.who.comm);
-                    let is_stranger = message.is_stranger != 0 && message.has_registers != 0;
+                    let is_stranger = message.is_stranger != 0;
                     if is_stranger
                         && strangers.as_mut().is_some_and(|known| known.insert((pid, comm)))
                     {

@@ -5,21 +5,11 @@ pub use super::skeleton::types::{
     identity as Identity, parked_stack as ParkedStack, stack_message as StackMessage,
     thread as Thread, totals_message as Totals,
 };
+use crate::plain::Plain;
 
 pub const BLOCKED: usize = types::thread_state::BLOCKED.0 as usize;
 pub const RUNNABLE: usize = types::thread_state::RUNNABLE.0 as usize;
 pub const RUNNING: usize = types::thread_state::RUNNING.0 as usize;
-
-/// # Safety
-/// Every pattern of bytes must be a value of the type.
-pub unsafe trait Plain: Copy {
-    /// Takes one from the start of `bytes`.
-    fn take(bytes: &mut &[u8]) -> Option<Self> {
-        let own = bytes.split_off(..size_of::<Self>())?;
-        // SAFETY: `own` is long enough, and any bytes will do.
-        Some(unsafe { own.as_ptr().cast::<Self>().read_unaligned() })
-    }
-}
 
 // SAFETY: it holds only integers.
 unsafe impl Plain for StackMessage {}

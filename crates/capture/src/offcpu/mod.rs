@@ -45,7 +45,7 @@ impl Method {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
-    /// Waits this long are each a sample. Shorter ones give one sample for this much of their time.
+    /// Waits this long are each a sample. Shorter ones are sampled in proportion to their time.
     pub threshold: Duration,
     pub wakers: bool,
     /// `None` is the best that the kernel has.
@@ -54,7 +54,7 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { threshold: Duration::from_millis(1), wakers: false, method: None }
+        Self { threshold: Duration::from_millis(10), wakers: false, method: None }
     }
 }
 

@@ -10,11 +10,12 @@ use libbpf_rs::{MapCore, MapFlags, RingBuffer, RingBufferBuilder};
 use rustix::event::{Timespec, epoll};
 
 use super::doorbells::{self, Doorbell};
-use super::messages::{ParkedStack, Plain, RUNNING, StackMessage, Thread, Totals};
+use super::messages::{ParkedStack, RUNNING, StackMessage, Thread, Totals};
 use super::skeleton::types::{losses, pass as Pass};
 use super::skeleton::{OffcpuSkel, OffcpuSkelBuilder};
 use super::{Method, Settings, tasks};
 use crate::bpf::{Error, load};
+use crate::plain::Plain;
 use crate::record::{CallGraph, Options};
 use crate::target::Scope;
 

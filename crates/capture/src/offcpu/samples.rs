@@ -2,14 +2,17 @@
 
 use perfdata::attr::{field, flag, kind, software};
 use perfdata::extension::wait_flag::{self, COOKIE_SHIFT};
-use perfdata::extension::{BLOCKED_EVENT, PREEMPTOR_EVENT, RUNNABLE_EVENT, WAKER_EVENT};
+use perfdata::extension::{
+    BLOCKED_EVENT, PREEMPTOR_EVENT, RUNNABLE_EVENT, UNSEEN_TASK, WAKER_EVENT,
+};
 use perfdata::record::{Comm, Ksymbol, misc};
-use perfdata::sample::{ABSENT, context};
+use perfdata::sample::context;
 use perfdata::{Attr, Event, RecordBuf, Sample, SampleId, Words};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::messages::{BLOCKED, Identity, RUNNABLE, StackMessage, Stacks, register};
 use super::programs::stack_limit;
+use super::skeleton::types::held_by as HeldBy;
 use crate::cgroup::Hierarchy;
 use crate::record::{CallGraph, Options};
 
@@ -124,8 +127,10 @@ impl Samples {
 
     /// Returns what the wait's ADDR says of it.
     fn preemptor(&mut self, message: &StackMessage, at: SampleId, out: &mut RecordBuf) -> u64 {
-        if message.holder_is_idle != 0 {
-            return wait_flag::IDLE;
+        match HeldBy(message.held_by.into()) {
+            HeldBy::HELD_BY_THREAD => {}
+            HeldBy::HELD_BY_IDLE => return wait_flag::IDLE,
+            _ => return 0,
         }
         self.preemptors += 1;
         let (addr, cgroup) = (self.preemptors << COOKIE_SHIFT, message.holder.cgroup);
@@ -144,14 +149,16 @@ impl Samples {
 
     /// Names a thread that the recording may know nothing else of.
     fn introduce(&mut self, who: &Identity, at: SampleId, out: &mut RecordBuf) -> SampleId {
-        // Ids of 0 are the idle task's, and those of tasks outside our pid namespace.
+        // Ids of 0 are the idle task's, and those of tasks that have exited or are outside our
+        // pid namespace.
         let is_hidden = who.tid == 0 && !who.name().starts_with(b"swapper/");
-        let (pid, tid) = if is_hidden { (ABSENT, ABSENT) } else { (who.pid, who.tid) };
+        let (pid, tid) = if is_hidden { (UNSEEN_TASK, UNSEEN_TASK) } else { (who.pid, who.tid) };
         let at = SampleId { pid, tid, ..at };
         if self.names.len() > MOST_NAMES {
             self.names.clear();
         }
-        if who.tid != 0 && self.names.insert(tid, (pid, who.comm)) != Some((pid, who.comm)) {
+        let is_new = self.names.insert(tid, (pid, who.comm)) != Some((pid, who.comm));
+        if is_hidden || (is_new && tid != 0) {
             out.comm(&Comm { pid, tid, name: who.name(), exec: false }, at);
         }
         at

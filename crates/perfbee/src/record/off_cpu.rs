@@ -12,7 +12,7 @@ pub struct Args {
     #[arg(long)]
     off_cpu: bool,
 
-    /// Waits this long are each a sample, and shorter ones are sampled: ms, or 50us, 2s [default: 1]
+    /// Waits this long are each a sample, and shorter ones are sampled: ms, or 50us, 2s [default: 10]
     #[arg(long, value_name = "TIME", requires = "off_cpu", value_parser = parse_wait)]
     off_cpu_thresh: Option<Duration>,
 

@@ -169,7 +169,10 @@ fn lay_out(args: &Args, mut keys: Vec<Key>, graph: Option<graph::Style>, of: &Re
     if has_default_keys && mixes_states && !keys.contains(&Key::State) {
         keys.insert(1, Key::State);
     }
-    let has_stacks = of.events().iter().any(|event| event.attr.samples(field::CALLCHAIN));
+    let has_stacks = of
+        .events()
+        .iter()
+        .any(|event| event.attr.samples(field::CALLCHAIN) || Kind::is_wait(event));
     // A program's row holds its helpers already, and is no frame of a stack.
     let is_of_programs =
         keys.iter().any(|&key| programs::is_key(key)) && !keys.iter().any(|key| key.is_of_frame());

@@ -15,6 +15,9 @@ pub const WAKER_EVENT: &str = "offcpu-waker";
 /// The event whose samples are the threads that held the CPU during a sampled wait for it.
 pub const PREEMPTOR_EVENT: &str = "runqueue-preemptor";
 
+/// The pid and tid of a waker or preemptor that has no id in the recorder's pid namespace.
+pub const UNSEEN_TASK: u32 = u32::MAX - 1;
+
 /// The low bits of a wait's ADDR. The rest is a cookie that its waker or preemptor has too.
 pub mod wait_flag {
     /// The kernel counted the sleep as a wait for I/O.
