@@ -102,13 +102,16 @@ impl Followed {
         self.births_since_sweep >= BIRTHS_A_SWEEP
     }
 
-    /// Call [`Followed::adopt`] before forgetting these, since their children need their names.
-    pub fn removed(&self) -> Vec<u64> {
+    pub fn removed(&mut self, member: &Member, request: &Request) -> io::Result<Vec<u64>> {
+        self.adopt(member, request)?;
         let is_gone = |cgroup: &&Cgroup| match fs::metadata(&cgroup.path) {
             Ok(folder) => folder.ino() != cgroup.id,
             Err(error) => error.kind() == io::ErrorKind::NotFound,
         };
-        self.known.values().filter(is_gone).map(|cgroup| cgroup.id).collect()
+        let removed = self.known.values().filter(is_gone).map(|cgroup| cgroup.id).collect();
+        // Their last children need their names.
+        self.adopt(member, request)?;
+        Ok(removed)
     }
 
     pub fn forget(&mut self, removed: &[u64]) {

@@ -108,10 +108,8 @@ impl Shared {
 
     /// Moves what was counted to the sheet, and forgets the cgroups that are gone.
     fn collect(&mut self) -> Result<(), Error> {
-        let removed = self.cgroups.as_ref().map(Followed::removed).unwrap_or_default();
-        if let Some(cgroups) = &mut self.cgroups {
-            cgroups.adopt(&self.member, &self.request)?;
-        }
+        let removed = self.cgroups.as_mut().map(|all| all.removed(&self.member, &self.request));
+        let removed = removed.transpose()?.unwrap_or_default();
         let counting = self.member.objects.settle()?;
         self.check_cpus(&counting);
         if self.request.wants_any_in(None) {

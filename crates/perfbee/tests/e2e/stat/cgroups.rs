@@ -91,6 +91,11 @@ fn a_pattern_finds_later_cgroups_and_a_removed_one_keeps_its_count() {
         tree.make("job4");
         fs::remove_dir(tree.path.join("job4")).unwrap();
     }
+    for _ in 0..4 {
+        let before = ticking.so_far().rows.len();
+        tree.make("job4");
+        wait_until("an interval ends", || ticking.so_far().rows.len() > before);
+    }
     worker.order("touch 500");
 
     let (whole, ticking) = (whole.finish(), ticking.finish());
@@ -98,7 +103,8 @@ fn a_pattern_finds_later_cgroups_and_a_removed_one_keeps_its_count() {
     for (job, name) in (1..).zip(&names) {
         assert_faults(&whole.only("cgroup", name), job * 1000, 10);
         assert_faults(&ticking.only("cgroup", name), job * 1000, 10);
-        assert_eq!(ticking.only("cgroup", name).rows.len(), 1, "it is reported once");
+        // Twice if the watcher was in the middle of an interval when it stopped.
+        assert!(ticking.only("cgroup", name).rows.len() <= 2, "a removed one is still reported");
     }
 }
 
