@@ -3,7 +3,7 @@
 #
 # A process and its child pass a byte back and forth on one CPU. The cost of a switch is the least
 # of several rounds, since a neighbour can only add to it. Plain `perf stat` is the peer.
-# shellcheck source=bench/lib.sh
+# shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 
 events=task-clock,page-faults
