@@ -137,6 +137,13 @@ mod tests {
     }
 
     #[test]
+    fn a_child_is_named_without_being_there() {
+        let hierarchy = Hierarchy { mount: "/nowhere".into() };
+        let child = hierarchy.child(&hierarchy.at("/nowhere".into(), 1), b"a\xff", 2);
+        assert_eq!(hierarchy.child(&child, b"b", 3).name, "/a\\xff/b");
+    }
+
+    #[test]
     fn names_stay_below_the_mount() {
         let dir = tempfile::tempdir().unwrap();
         fs::create_dir_all(dir.path().join("a/b")).unwrap();

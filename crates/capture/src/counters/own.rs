@@ -235,6 +235,8 @@ impl Counters for Own {
     fn start(&mut self) -> Result<(), Error> {
         if !matches!(self.request.scope, Scope::Command { .. }) {
             self.enable_from(0)?;
+            // Enabling many takes a while, and a cgroup's counter may begin with a stale time.
+            self.take()?;
         }
         Ok(())
     }

@@ -65,3 +65,33 @@ fn take_word(text: &mut &str, choices: &[&[&str]]) -> Option<u64> {
     *text = rest;
     Some(number)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_have_the_kernels_numbers() {
+        let cases = [
+            ("CPU-cycles", kind::HARDWARE, 0),
+            ("ref-cycles", kind::HARDWARE, 9),
+            ("migrations", kind::SOFTWARE, 4),
+            ("major-faults", kind::SOFTWARE, 6),
+            ("branches", kind::HARDWARE, 4),
+            ("branch-loads", kind::CACHE, 5),
+            ("L1-dcache-prefetch-misses", kind::CACHE, 0x10200),
+            ("iTLB-misses", kind::CACHE, 0x10004),
+            ("r0x1A8", kind::RAW, 0x1a8),
+        ];
+        for (name, kind, config) in cases {
+            assert_eq!(find(name), Some((kind, config)), "{name}");
+        }
+    }
+
+    #[test]
+    fn near_misses_are_no_events() {
+        for name in ["", "r", "r+1", "rxyz", "r10000000000000000", "llcx", "llc-loads-twice"] {
+            assert_eq!(find(name), None, "{name}");
+        }
+    }
+}

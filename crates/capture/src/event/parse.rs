@@ -299,6 +299,15 @@ mod tests {
     }
 
     #[test]
+    fn a_name_says_when_only_user_code_counts() {
+        let mut specs = parse_with(&POWER, "cs,cs:p,power/energy/").unwrap();
+        specs.iter_mut().for_each(Spec::restrict_to_user);
+        let names: Vec<_> = specs.iter().map(|spec| &*spec.name).collect();
+        assert_eq!(names, ["cs:u", "cs:pu", "power/energy/u"]);
+        assert!(specs.iter().all(|spec| spec.attr.has(flag::EXCLUDE_KERNEL)));
+    }
+
+    #[test]
     fn mistakes_are_refused() {
         let lists = "cs, nothing cs:z cs:pppp {cs {cs}u {{cs}} power/energy power/open/ \
             power/event=0x1000/ power/nothing/ cs/period=x/";

@@ -1,6 +1,6 @@
 //! Which programs lead to others, by a tail call or by freplace.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use libbpf_rs::libbpf_sys as raw;
@@ -43,18 +43,11 @@ impl Chains {
             return;
         }
         for slot in 0..info.max_entries {
-            let mut program = 0_u32;
+            let mut program = [0; 4];
             // SAFETY: a tail-call table has keys and values of four bytes.
-            let found = unsafe {
-                raw::bpf_map_lookup_elem(
-                    map.as_raw_fd(),
-                    (&raw const slot).cast(),
-                    (&raw mut program).cast(),
-                )
-            };
-            if found == 0 {
+            if unsafe { sys::lookup(map.as_fd(), slot, &mut program) }.is_ok() {
                 self.filled_tables.insert(id);
-                self.tail_called.insert(program);
+                self.tail_called.insert(u32::from_ne_bytes(program));
             }
         }
     }

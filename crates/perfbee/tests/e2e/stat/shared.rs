@@ -85,3 +85,43 @@ fn a_watcher_in_a_pid_namespace_shares_with_one_outside() {
     worker.order("touch 700");
     assert_faults(&outside.finish(), 700, 20);
 }
+
+#[test]
+fn more_watchers_can_be_killed_than_there_are_slots() {
+    host_only!();
+    let mut worker = Worker::counts();
+    let args = ["-e", "faults", "-p", &worker.pid(), SHARED];
+    let keeper = Watcher::start(&args);
+    for _ in 0..66 {
+        drop(Watcher::start(&args));
+        worker.order("touch 10");
+    }
+    assert_faults(&keeper.finish(), 660, 10);
+}
+
+#[test]
+fn without_cap_sys_admin_the_counters_work_and_are_not_shared() {
+    guest_only!();
+    let mut command = Command::new(workload("confine"));
+    // CAP_PERFMON and CAP_BPF, and room for the maps where they count as locked memory.
+    command.args(["-l", "268435456", "-u", "1000", "-c", "38", "-c", "39"]).arg(perfbee_path());
+    command.args([
+        "stat",
+        "-j",
+        "-e",
+        "faults",
+        SHARED,
+        "--",
+        &workload("counts"),
+        "family",
+        "500",
+    ]);
+    let setting = "/proc/sys/kernel/perf_event_paranoid";
+    let before = fs::read(setting).unwrap();
+    fs::write(setting, "2").unwrap();
+    let ran = crate::support::run(&mut command);
+    fs::write(setting, before).unwrap();
+    let counts = Counts::parse(&ran.stderr);
+    assert!(counts.says("not-shared"), "{ran:#?}");
+    assert_faults(&counts, 3000, 500);
+}

@@ -58,6 +58,22 @@ fn a_command_counts_from_its_exec_and_no_inherit_leaves_out_its_family() {
 }
 
 #[test]
+fn a_context_switch_belongs_to_the_outgoing_task() {
+    let mut worker = Worker::counts();
+    worker.order("pin 0");
+    let events = "cs,sched:sched_switch,syscalls:sys_enter_write";
+    let args = ["-e", events, "--no-inherit", "-p", &worker.pid()];
+    let watchers = MODES.map(|mode| Watcher::start(&[&args, mode].concat()));
+    worker.order("switch 1000");
+    let [plain, shared] = watchers.map(Watcher::finish);
+    assert_eq!(shared.sum("syscalls:sys_enter_write"), 1001.0);
+    for event in events.split(',') {
+        assert!(plain.sum(event) >= 1000.0, "{plain:#?}");
+        assert_near(event, shared.sum(event), plain.sum(event), 0.5);
+    }
+}
+
+#[test]
 fn threads_that_exist_are_found_and_can_be_counted_alone() {
     let mut worker = Worker::counts();
     worker.order("linger 1");
