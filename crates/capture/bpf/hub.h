@@ -42,6 +42,7 @@ struct hub {
 	u64 cgroups_born;
 	u64 hotplug_steps;
 	u64 cpus_revived;
+	u64 switches_missed;
 	u64 tasks_lost;
 	u64 cgroups_lost;
 };

@@ -113,6 +113,8 @@ struct cpu_state {
 	// Set while a program changes the rest, since a command may interrupt it.
 	u64 busy;
 	u64 switches;
+	// The task whose owners these are. If another is running, the kernel has not shown a switch.
+	u64 task;
 	// A bit for each event whose `last` is valid.
 	u64 counting;
 	// The owners: a mask of watchers, and the watched cgroups from the innermost outwards.
@@ -345,6 +347,7 @@ static __always_inline void hand_over(struct cpu_state *cpu, struct hub *hub, u6
 		settle();
 	if (moved)
 		make_chain((u64)cgroup);
+	cpu->task = task;
 	cpu->mask = mask;
 	cpu->leaf = leaf;
 }
@@ -382,10 +385,27 @@ int BPF_PROG(perfbee_switch, bool preempted, u64 previous, u64 next)
 	if (!cpu || !hub)
 		return 0;
 	cpu->switches++;
-	if (cpu->busy)
-		__sync_fetch_and_add(&hub->tasks_lost, 1);
-	else
+	if (cpu->busy || (cpu->task && cpu->task != previous))
+		__sync_fetch_and_add(&hub->switches_missed, 1);
+	if (!cpu->busy)
 		hand_over(cpu, hub, next, false);
+	return 0;
+}
+
+// Some kernels do not show every switch to tracing. This runs in the task that has come in.
+SEC("raw_tp/sched_exit_tp")
+int BPF_PROG(perfbee_resume)
+{
+	struct cpu_state *cpu = first(&perfbee_cpus);
+	struct hub *hub = first(&perfbee_hub_v1);
+
+	if (!cpu || !hub || cpu->busy || cpu->task == bpf_get_current_task())
+		return 0;
+	// The old owners are right only if there was no task in between.
+	if (cpu->mask)
+		__sync_fetch_and_add(&hub->switches_missed, 1);
+	cpu->switches++;
+	look_again(hub, false);
 	return 0;
 }
 

@@ -54,7 +54,7 @@ macro_rules! fields {
 fields! {
     words: lock reads_times switch_events count_tasks follow_forks count_cgroups split_cgroups
         seed_mask seed_processes seed_until_exec
-        cgroups_born hotplug_steps cpus_revived tasks_lost cgroups_lost;
+        cgroups_born hotplug_steps cpus_revived switches_missed tasks_lost cgroups_lost;
     arrays: watchers objects event_keys event_users seed_ids
 }
 

@@ -56,7 +56,7 @@ pub struct Shared {
     sheet: Sheet,
     hotplug_steps: u64,
     looked_for_the_dead: Instant,
-    losses: [u64; 3],
+    losses: [u64; 4],
     notices: Notices,
 }
 
@@ -248,12 +248,19 @@ impl Counters for Shared {
     fn notices(&mut self) -> Vec<Notice> {
         let now = losses(&self.member);
         let before = std::mem::replace(&mut self.losses, now);
-        let [revived, tasks, cgroups] = std::array::from_fn(|index| now[index] != before[index]);
+        let [revived, switches, tasks, cgroups] =
+            std::array::from_fn(|index| now[index] != before[index]);
         if revived {
             let text = "a CPU came online, and its first moments were not counted";
             self.notices.warn("cpu-hotplug", text);
         }
-        if tasks && !matches!(self.request.scope, Scope::Machine { .. }) {
+        let counts_tasks = !matches!(self.request.scope, Scope::Machine { .. });
+        if switches && (counts_tasks || self.cgroups.is_some()) {
+            let text = "the kernel did not show some context switches to BPF, so a few time slices \
+                        may be credited to the wrong task; leave out --bpf-counters to check";
+            self.notices.warn("switches-missed", text);
+        }
+        if tasks && counts_tasks {
             let room = self.member.objects.tasks.max_entries();
             let text = format!(
                 "some tasks were not followed, so counts may be low; all watchers together have room for {room}"
@@ -272,9 +279,10 @@ impl Counters for Shared {
     }
 }
 
-fn losses(member: &Member) -> [u64; 3] {
+fn losses(member: &Member) -> [u64; 4] {
     let hub = &member.hub;
-    [hub.cpus_revived(), hub.tasks_lost(), hub.cgroups_lost()].map(|count| count.load(SeqCst))
+    [hub.cpus_revived(), hub.switches_missed(), hub.tasks_lost(), hub.cgroups_lost()]
+        .map(|count| count.load(SeqCst))
 }
 
 fn splits_cgroups(request: &Request) -> bool {

@@ -75,6 +75,7 @@ impl Objects {
             // With this field, global functions may be called while preemption is off.
             constants.stops_preemption = load::has_field("bpf_subprog_info", "might_sleep");
         }
+        open.progs.perfbee_resume.set_autoload(load::has_tracepoint("sched_exit_tp"));
         open.maps.perfbee_hub_v1.reuse_fd(hub.as_fd())?;
         open.maps.perfbee_events.set_max_entries(EventArray::size()?)?;
         let skeleton = open.load()?;
@@ -82,7 +83,7 @@ impl Objects {
         let (seed, command) = (&skeleton.progs.perfbee_seed, &skeleton.progs.perfbee_command);
         let mut links = vec![seed.attach()?.as_fd().try_clone_to_owned()?];
         for program in skeleton.object().progs_mut() {
-            if ![seed.name(), command.name()].contains(&program.name()) {
+            if program.autoload() && ![seed.name(), command.name()].contains(&program.name()) {
                 links.push(program.attach()?.as_fd().try_clone_to_owned()?);
             }
         }
