@@ -26,7 +26,7 @@ pub fn write(
 
     // The format has no comments, but every reader takes a stack that costs nothing.
     for notice in recording.notices() {
-        writeln!(out, "[{}] 0", escape(&about::notice_line(&notice)))?;
+        writeln!(out, "[{}] 0", escape(&about::notice_line(&notice).replace(';', ",")))?;
     }
     let names: Vec<_> =
         tree.functions.values.iter().map(|function| escape(&function.name)).collect();

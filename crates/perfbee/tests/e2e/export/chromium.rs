@@ -68,7 +68,8 @@ impl Chromium {
     }
 
     pub fn open(&mut self, file: &Path) {
-        let url = format!("file://{}", file.display());
+        // The query tells this visit from an earlier one to the same file.
+        let url = format!("file://{}?{}", file.display(), self.last_id);
         self.call("Page.navigate", json!({"url": url}));
         let loaded = format!("location.href === {url:?} && document.readyState === 'complete'");
         wait_until("the page has loaded", || self.eval(&loaded) == true);
@@ -77,7 +78,8 @@ impl Chromium {
     /// The value of a JavaScript expression, awaited if it is a promise.
     #[track_caller]
     pub fn eval(&mut self, expression: &str) -> Value {
-        let request = json!({"expression": expression, "awaitPromise": true, "returnByValue": true});
+        let request =
+            json!({"expression": expression, "awaitPromise": true, "returnByValue": true});
         let mut answer = self.call("Runtime.evaluate", request);
         assert!(answer["exceptionDetails"].is_null(), "{expression}: {answer:#}");
         answer["result"]["value"].take()
@@ -118,7 +120,7 @@ impl Chromium {
     }
 
     pub fn type_text(&mut self, text: &str) {
-        self.call("Input.insertText", json!({"text": text}));
+        text.chars().for_each(|letter| self.press(&letter.to_string()));
     }
 
     fn send(&mut self, method: &str, params: Value) -> std::io::Result<()> {

@@ -1,0 +1,200 @@
+//! The page and the picture, used with a mouse and a keyboard in Chromium.
+
+use serde_json::{Value, json};
+
+use super::chromium::Chromium;
+use super::readers::{export, report};
+use super::synthetic::Synthetic;
+use super::{lines_with, record};
+use crate::support::{Scratch, workload};
+
+const SECOND: &str = "second_sub_function_of_three";
+
+fn open(scratch: &Scratch) -> Chromium {
+    let mut browser = Chromium::start();
+    browser.open(&export(scratch, "out.html", &[]));
+    browser.eval("opened.then(it => { window.page = it; })");
+    browser
+}
+
+/// The middle of the widest drawn frame with this name, and its share of the graph's width.
+fn frame(browser: &mut Chromium, name: &str) -> Option<[f64; 3]> {
+    let found = browser.eval(&format!(
+        "(() => {{
+            const named = page.graph.boxes.filter(box => page.profile.functions[box.frame.func].name === {name:?});
+            const box = named.sort((a, b) => b.width - a.width)[0], canvas = page.graph.canvas.getBoundingClientRect();
+            return box ? [canvas.x + box.x + box.width / 2, canvas.y + (box.frame.depth + 0.5) * ROW, box.width / page.graph.width] : null;
+        }})()"
+    ));
+    serde_json::from_value(found).unwrap()
+}
+
+fn width(browser: &mut Chromium, name: &str) -> f64 {
+    frame(browser, name).map_or(0.0, |[.., width]| (width * 1e6).round() / 1e6)
+}
+
+/// thread_1 has 0 → 1 (50%) and 0 → 2 → 3 (30%); thread_2 has 4 → 3 (20%).
+fn known_tree() -> Scratch {
+    let scratch = Scratch::new();
+    let mut file = Synthetic::new(&scratch.path("perf.data"));
+    file.sample(1, &[1, 0], 5000);
+    file.sample(1, &[3, 2, 0], 3000);
+    file.sample(2, &[3, 4], 2000);
+    file.finish();
+    scratch
+}
+
+#[test]
+fn a_click_on_a_bpf_frame_zooms_and_opens_its_hot_line() {
+    host_only!();
+    let scratch = record(&[], &[&workload("bpf_run"), "three_lines", "400"]);
+    let mut browser = open(&scratch);
+    let (_, total) = report(&scratch, &[]);
+    let (_, second) = report(&scratch, &["-S", SECOND]);
+
+    browser.click("byId('search')");
+    browser.type_text("second_sub");
+    let matched: f64 = browser.text("#matched").trim_end_matches("% matched").parse().unwrap();
+    // Interrupts add a little below the function.
+    let own = 100.0 * second as f64 / total as f64;
+    assert!(own > 10.0 && matched > own - 0.01 && matched < own + 10.0, "{matched} {own}");
+
+    let [x, y, before] = frame(&mut browser, SECOND).unwrap();
+    browser.click_at(x, y);
+    assert!(before < 0.6);
+    assert_eq!(width(&mut browser, SECOND), 1.0);
+    assert_eq!(width(&mut browser, "first_sub_function_of_three"), 0.0);
+
+    let line = lines_with("three_lines.bpf.c", "BURN(value, SECOND_COST)")[0];
+    assert_eq!(browser.text("#source-name"), "three_lines_entry_point");
+    assert_eq!(browser.text(".hottest .place"), line.to_string());
+    assert_eq!(browser.text(".hottest .text").trim(), "BURN(value, SECOND_COST);");
+    // The line is 30 of the program's 80 turns.
+    let share: f64 = browser.text(".hottest .cost").trim_end_matches('%').parse().unwrap();
+    assert!((25.0..50.0).contains(&share), "{share}");
+    assert!(browser.text(".hottest .instruction.costly .text").len() > 2);
+    assert!(browser.text(".hottest").contains("mul"));
+
+    let programs = browser.text("#programs tbody");
+    assert!(
+        programs.contains("three_lines_tail_call_target") && programs.contains("sched_cls"),
+        "{programs}"
+    );
+    browser.click("document.querySelector('#programs button')");
+    assert_eq!(browser.text(".hottest .text").trim(), "BURN(value, FIRST_COST);");
+    assert_eq!(browser.mishaps, [] as [Value; 0]);
+}
+
+#[test]
+fn the_keyboard_zooms_searches_inverts_filters_and_changes_the_theme() {
+    host_only!();
+    let scratch = known_tree();
+    let mut browser = open(&scratch);
+    browser.press("Escape");
+    for key in ["ArrowDown", "ArrowDown", "ArrowDown", "ArrowRight"] {
+        browser.press(key);
+    }
+    assert_eq!(browser.text("#status"), "function_2 · function_2 · 3.00 µs, 30.00%");
+    browser.press("Enter");
+    assert_eq!(width(&mut browser, "function_3"), 1.0);
+    browser.press("Escape");
+    assert_eq!(width(&mut browser, "function_3"), 0.3);
+
+    browser.press("/");
+    browser.type_text("function_[23]");
+    assert_eq!(browser.text("#matched"), "50.00% matched");
+    browser.press("Escape");
+    assert_eq!(browser.text("#matched"), "");
+
+    browser.press("i");
+    assert_eq!(
+        ["function_3", "function_2", "function_4"].map(|name| width(&mut browser, name)),
+        [0.5, 0.3, 0.2]
+    );
+
+    browser.eval("byId('threads').focus()");
+    browser.type_text("thread_2");
+    assert_eq!(browser.text("#total"), "2.00 µs of cpu-clock, filtered from 10.00 µs");
+    assert_eq!(["function_1", "function_4"].map(|name| width(&mut browser, name)), [0.0, 1.0]);
+
+    browser.press("Escape");
+    let looks = "[getComputedStyle(document.body).backgroundColor, byId('graph').toDataURL()]";
+    let light = browser.eval(looks);
+    browser.press("t");
+    let dark = browser.eval(looks);
+    assert!(light[0] != dark[0] && light[1] != dark[1]);
+    assert_eq!(browser.mishaps, [] as [Value; 0]);
+}
+
+#[test]
+fn the_page_switches_between_cpu_off_cpu_and_wall() {
+    host_only!();
+    let script = format!("{} 100; sleep 0.1", workload("spin"));
+    let scratch = record(&["--off-cpu"], &["sh", "-c", &script]);
+    let mut browser = open(&scratch);
+    assert_eq!(browser.text("#views"), "CPUOff-CPUWall");
+    assert_eq!(browser.text("#views [aria-pressed=true]"), "Wall");
+    for (index, (view, runs, waits)) in
+        [("cpu", true, false), ("off-cpu", false, true), ("wall", true, true)]
+            .into_iter()
+            .enumerate()
+    {
+        browser.click(&format!("byId('views').children[{index}]"));
+        assert_eq!(
+            browser.eval("page.costs.total"),
+            report(&scratch, &["--view", view]).1,
+            "{view}"
+        );
+        let leaves = browser.eval(
+            "(own => ['heavy', '[blocked]'].map(name => page.profile.functions.some((it, at) => it.name === name && own[at] > 0)))
+                (page.costs.byFunction().own)",
+        );
+        assert_eq!(leaves, json!([runs, waits]), "{view}");
+    }
+    assert_eq!(browser.mishaps, [] as [Value; 0]);
+}
+
+#[test]
+fn a_click_zooms_the_picture() {
+    host_only!();
+    let (scratch, mut browser) = (known_tree(), Chromium::start());
+    browser.open(&export(&scratch, "out.svg", &[]));
+    let named = |name: &str| {
+        format!(
+            "[...document.querySelectorAll('#frames > svg')].find(it => it.textContent.startsWith({name:?}))"
+        )
+    };
+    browser.click(&format!("{}.querySelector('rect')", named("thread_1")));
+    let width: f64 = serde_json::from_value(
+        browser.eval(&format!("parseFloat({}.getAttribute('width'))", named("function_1"))),
+    )
+    .unwrap();
+    assert!((width - 62.5).abs() < 0.01, "{width}");
+}
+
+/// The worst case: no two stacks are alike, and neither are the periods.
+#[test]
+fn a_million_samples_fit_in_ten_megabytes() {
+    host_only!();
+    let scratch = Scratch::new();
+    let mut file = Synthetic::new(&scratch.path("perf.data"));
+    let mut state = 1_u64;
+    let mut random = |below: u64| {
+        state =
+            state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (state >> 33) % below
+    };
+    let mut total = 0;
+    for _ in 0..1_000_000 {
+        let stack = [random(2000), random(2000), random(2000), random(100), random(10)];
+        let period = 700_000 + random(100_000);
+        file.sample(1 + random(16) as u32, &stack, period);
+        total += period;
+    }
+    file.finish();
+    let mut browser = open(&scratch);
+    let size = std::fs::metadata(scratch.path("out.html")).unwrap().len();
+    assert!(size < 10_000_000, "{size}");
+    assert_eq!(browser.eval("page.costs.total"), total);
+    assert!(browser.text("#notices").contains("[rare callers]"));
+}
