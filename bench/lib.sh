@@ -39,3 +39,23 @@ compare() {
 figure() {
   printf '%-44s perfbee %9.3f %-2s  target: %s\n' "$1" "$3" "$2" "$4"
 }
+
+# Builds `./calls SECONDS`: 3,000 functions that call each other along 50,000 paths, each 24 deep.
+build_calls() {
+  awk 'BEGIN {
+    print "#include <stdlib.h>\n#include <time.h>\ntypedef unsigned long word;"
+    print "extern word (*const next[])(word, int);\nvolatile word sink;"
+    for (f = 0; f < 3000; f++) {
+      printf "__attribute__((noipa)) word function_%d(word path, int depth) {\n", f
+      printf "  path = path * 6364136223846793005ul + %d;\n", 2 * f + 1
+      print "  if (depth) return next[(path >> 33) % 3000](path, depth - 1) + 1;"
+      print "  for (int turn = 0; turn < 3000; turn++) sink = turn;\n  return path;\n}"
+    }
+    printf "word (*const next[])(word, int) = {"
+    for (f = 0; f < 3000; f++) printf "function_%d,", f
+    print "};\nint main(int count, char **arguments) {"
+    print "  for (word n = 0; n % 1024 || clock() < atof(arguments[1]) * CLOCKS_PER_SEC; n++)"
+    print "    next[n % 50000 % 3000](n % 50000, 21);\n}"
+  }' >calls.c
+  gcc -O1 -g -fno-omit-frame-pointer -o calls calls.c
+}

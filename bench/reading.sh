@@ -3,23 +3,7 @@
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 
-# 3,000 functions that call each other along 50,000 paths, each 24 deep.
-awk 'BEGIN {
-  print "#include <stdlib.h>\n#include <time.h>\ntypedef unsigned long word;"
-  print "extern word (*const next[])(word, int);\nvolatile word sink;"
-  for (f = 0; f < 3000; f++) {
-    printf "__attribute__((noipa)) word function_%d(word path, int depth) {\n", f
-    printf "  path = path * 6364136223846793005ul + %d;\n", 2 * f + 1
-    print "  if (depth) return next[(path >> 33) % 3000](path, depth - 1) + 1;"
-    print "  for (int turn = 0; turn < 3000; turn++) sink = turn;\n  return path;\n}"
-  }
-  printf "word (*const next[])(word, int) = {"
-  for (f = 0; f < 3000; f++) printf "function_%d,", f
-  print "};\nint main(int count, char **arguments) {"
-  print "  for (word n = 0; n % 1024 || clock() < atof(arguments[1]) * CLOCKS_PER_SEC; n++)"
-  print "    next[n % 50000 % 3000](n % 50000, 21);\n}"
-}' >calls.c
-gcc -O1 -g -fno-omit-frame-pointer -o calls calls.c
+build_calls
 printf '#include <regex>\nbool f(const char *s) { return std::regex_match(s, std::regex("a+")); }\n' >regex.cc
 
 record() { "$PERF" record -q -e cpu-clock -m 1M -o "$@" >/dev/null; }
