@@ -64,12 +64,14 @@ class Costs {
     return sum;
   }
 
-  // Each function's own cost, and that of the stacks that hold it.
+  // Each function's own cost, and that of the stacks that hold it. A wait is the own cost of the
+  // function that waited.
   byFunction() {
-    const { size, func, end } = this.profile.tree, count = this.profile.functions.length;
+    const { size, func, end, parent } = this.profile.tree, count = this.profile.functions.length;
+    const isWait = this.profile.functions.map(({ kind }) => kind === "blocked" || kind === "runnable");
     const own = new Float64Array(count), total = new Float64Array(count), countedUntil = new Uint32Array(count);
     for (let node = 1; node < size; node++) {
-      own[func[node]] += this.own[node];
+      own[func[isWait[func[node]] ? parent[node] : node]] += this.own[node];
       if (node >= countedUntil[func[node]]) {
         total[func[node]] += this.below[node];
         countedUntil[func[node]] = end[node];

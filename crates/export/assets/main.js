@@ -154,7 +154,8 @@ class Page {
 
   enterSource(source) {
     this.openSource(source);
-    byId("source").focus();
+    byId("source").focus({ preventScroll: true });
+    byId("source").scrollIntoView({ block: "nearest" });
   }
 
   closeSource() {

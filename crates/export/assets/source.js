@@ -14,13 +14,12 @@ function showSource(listing, focus, view, filtered) {
   let target;
   for (const func of functions) {
     let file;
-    const indent = func.lines.filter(line => line.number).reduce((least, line) => Math.min(least, Math.max(line.text.search(/\S/), 0)), Infinity);
     for (const line of func.lines) {
       if (line.file !== file) {
         file = line.file;
         rows.append(make("div", { className: "file", title: file ?? "" }, make("b", {}, func.name), file ? ` ${file.split("/").pop()}` : ""));
       }
-      const element = sourceLine(line, line.number ? line.text.slice(indent) : line.text, scale, line === chosen && costOf(line) > 0);
+      const element = sourceLine(line, scale, line === chosen && costOf(line) > 0);
       if (line === chosen) target = element;
       rows.append(element);
     }
@@ -36,7 +35,7 @@ function showSource(listing, focus, view, filtered) {
   byId("lines").replaceChildren(...lines.length ? [make("div", {}, heading, rows)] : []);
   byId("expand").ariaPressed = false;
   byId("source").hidden = false;
-  byId("lines").scrollTop = (target?.offsetTop ?? 0) - byId("lines").clientHeight / 3;
+  byId("lines").scrollTop = (target?.offsetTop ?? 0) - byId("lines").clientHeight / 4;
 }
 
 const sourceCell = (className, text) => make("span", { className }, text);
@@ -47,10 +46,10 @@ function sourceRow(tag, className, item, place, text, { whole, hottest }) {
   return make(tag, { className: `row ${className}`, style }, share(item.own), share(item.calls), sourceCell("place", place), sourceCell("text", text));
 }
 
-function sourceLine(line, text, scale, isChosen) {
-  const row = sourceRow(line.instructions.length ? "summary" : "div", line.number ? "" : "made-up", line, line.number || "", text, scale);
-  if (line.maps) row.append(sourceCell("tag", line.maps));
-  if (line.inlined) row.append(sourceCell("tag", `in ${line.inlined}`));
+function sourceLine(line, scale, isChosen) {
+  const row = sourceRow(line.instructions.length ? "summary" : "div", line.number ? "" : "made-up", line, line.number || "", line.text, scale);
+  if (line.maps) row.lastChild.append(sourceCell("tag", line.maps));
+  if (line.inlined) row.lastChild.append(sourceCell("tag", `in ${line.inlined}`));
   if (line.instructions.length === 0) return row;
 
   // A program can have many thousands of instructions, so each line makes its own when it opens.

@@ -152,7 +152,7 @@ fn draw(
     writeln!(
         out,
         r##"<?xml version="1.0" encoding="UTF-8"?>
-<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" font-family="Menlo, Consolas, 'DejaVu Sans Mono', monospace" font-size="12" fill="#1b1b1b">
+<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="Menlo, Consolas, 'DejaVu Sans Mono', monospace" font-size="12" fill="#1b1b1b">
 <rect width="100%" height="100%" fill="#fff"/>
 <text x="{MARGIN}" y="26" font-size="16" font-weight="bold">{}</text>
 <text x="{MARGIN}" y="46" fill="#646b74">{}</text>"##,
@@ -165,9 +165,9 @@ fn draw(
         writeln!(out, r#"<rect x="{x}" y="16" width="10" height="10" fill="{colour}"/>"#)?;
         writeln!(out, r#"<text x="{}" y="25">{label}</text>"#, x + 14)?;
     }
-    for (line, place) in notices.iter().zip(0..) {
+    for ((line, colour), place) in notices.iter().zip(0..) {
         let y = 64 + ROW * place;
-        writeln!(out, r##"<text x="{MARGIN}" y="{y}" fill="#a13c00">{}</text>"##, escape(line))?;
+        writeln!(out, r#"<text x="{MARGIN}" y="{y}" fill="{colour}">{}</text>"#, escape(line))?;
     }
     writeln!(
         out,
@@ -192,7 +192,8 @@ fn draw(
     )
 }
 
-fn wrapped(notice: &Notice) -> Vec<String> {
+/// Its lines, each with its colour.
+fn wrapped(notice: &Notice) -> Vec<(String, &'static str)> {
     let mut lines = vec![String::new()];
     for word in about::notice_line(notice).split_inclusive(' ') {
         match lines.last_mut() {
@@ -200,7 +201,8 @@ fn wrapped(notice: &Notice) -> Vec<String> {
             _ => lines.push(word.to_owned()),
         }
     }
-    lines
+    let colour = if notice.warning { "#b32400" } else { "#646b74" };
+    lines.into_iter().map(|line| (line, colour)).collect()
 }
 
 fn escape(text: &str) -> String {

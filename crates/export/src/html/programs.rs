@@ -96,7 +96,7 @@ fn has_samples(cost: Cost) -> bool {
 fn describe_line(line: &Line, all_instructions: bool) -> Value {
     let shown = line.instructions.iter().filter(|it| all_instructions || has_samples(it.cost));
     let maps: Vec<_> = line.maps().iter().map(ToString::to_string).collect();
-    let text = line.text.as_deref().unwrap_or("no source line").replace('\t', "    ");
+    let text = line.text.as_deref().unwrap_or("no source line").replace('\t', "  ");
     json!({
         "file": line.file.as_deref().map(printable),
         "number": line.line,

@@ -8,7 +8,7 @@ use crate::tree::Tree;
 pub const RARE: &str = "[rare callers]";
 
 /// Keeps at most `most` of the costliest nodes. A stack that goes on below them keeps its last
-/// frame, so that every total and every function's own cost stay the same.
+/// function, so that every total and every function's own cost stay the same.
 pub fn thin(tree: &mut Tree, views: &mut [Vec<Row>], most: usize) {
     let nodes = tree.take_nodes();
     let mut shares = vec![0.0_f64; nodes.len()];
@@ -37,8 +37,15 @@ pub fn thin(tree: &mut Tree, views: &mut [Vec<Row>], most: usize) {
         };
     }
     for row in views.iter_mut().flatten() {
-        let (place, function) = (places[row.node as usize], nodes[row.node as usize].function);
-        row.node = if is_kept(row.node) { place } else { tree.child(place, function) };
+        let (mut place, leaf) = (places[row.node as usize], nodes[row.node as usize]);
+        if !is_kept(row.node) {
+            let kind = tree.functions.values[leaf.function as usize].kind;
+            if matches!(kind, Kind::Blocked | Kind::Runnable) {
+                place = tree.child(place, nodes[leaf.parent as usize].function);
+            }
+            place = tree.child(place, leaf.function);
+        }
+        row.node = place;
     }
 }
 

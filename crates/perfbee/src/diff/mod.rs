@@ -116,7 +116,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (mut old, mut new) = (Run::read(&args.old, &args)?, Run::read(&args.new, &args)?);
     let differences = old.check_comparable(&new)?;
     let mut diff = Diff::new(old.tally(), new.tally(), args.absolute);
-    diff.notices.extend(differences.into_iter().chain(old.notices()).chain(new.notices()));
+    diff.notices.extend(differences.into_iter().chain(old.notices(&mut new)));
     let gate = args.fail_above.and_then(|limit| gate(&diff, limit));
     diff.notices.extend(gate.clone());
     diff.notices.sort_by_key(|notice| !notice.warning);

@@ -82,10 +82,18 @@ impl Run {
         Tally::new(&mut self.recording, &self.profile, &self.table)
     }
 
-    pub fn notices(&mut self) -> Vec<Notice> {
-        let named =
-            |notice: Notice| Notice { text: format!("{}: {}", self.name, notice.text), ..notice };
-        self.recording.notices().into_iter().map(named).collect()
+    /// A notice that only one of the two has starts with that one's name.
+    pub fn notices(&mut self, other: &mut Self) -> Vec<Notice> {
+        let (ours, theirs) = (self.recording.notices(), other.recording.notices());
+        let named = |name: &str, notice: &Notice| Notice {
+            text: format!("{name}: {}", notice.text),
+            ..notice.clone()
+        };
+        let first = ours
+            .iter()
+            .map(|it| if theirs.contains(it) { it.clone() } else { named(&self.name, it) });
+        let second = theirs.iter().filter(|it| !ours.contains(it)).map(|it| named(&other.name, it));
+        first.chain(second).collect()
     }
 
     pub fn side(&mut self) -> Side<'_> {

@@ -19,7 +19,11 @@ pub fn write(
         let cost = export::total(tables[side], total.period);
         writeln!(out, "# {label}: {}, {} samples, {cost}", printable(&path), total.samples)?;
     }
-    let whole = if args.absolute { "the old total" } else { "each recording's total" };
+    let whole = if args.absolute {
+        "the old total"
+    } else {
+        "each recording's total, so a growth makes the other rows shrink"
+    };
     writeln!(out, "# Costs are shares of {whole}.")?;
     let limit = args.percent_limit;
     table(out, "BPF program, with its helpers", &diff.programs, limit, |name| name.to_string())?;

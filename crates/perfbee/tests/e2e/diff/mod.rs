@@ -17,7 +17,7 @@ fn record(scratch: &Scratch, file: &str, object: &str) {
         "--",
         &workload("bpf_run"),
         object,
-        "600",
+        "800",
     ]);
 }
 
@@ -42,13 +42,20 @@ fn it_names_the_one_slower_bpf_line_and_nothing_between_equal_runs() {
     record(&scratch, "again", "three_lines");
     record(&scratch, "new", "three_lines_slower");
 
-    let same = scratch.ok(&["diff", "old", "again", "--fail-above", "0"]).stdout;
+    scratch.ok(&["diff", "old", "again", "--fail-above", "10"]);
+    // The kernel's own work does change, with what the other tests load and attach.
+    let own = [
+        "-S",
+        "first_sub_function_of_three,second_sub_function_of_three,three_lines_tail_call_target",
+    ];
+    let same =
+        scratch.ok(&[&["diff", "old", "again", "--fail-above", "0"], &own[..]].concat()).stdout;
     assert!(
         same.ends_with("Nothing changed beyond noise.\n") && same.contains("SECOND_COST"),
         "{same}"
     );
 
-    let diff = scratch.ok(&["diff", "old", "new", "--json"]).json();
+    let diff = scratch.ok(&[&["diff", "old", "new", "--json"], &own[..]].concat()).json();
     let [line] = with_verdict(&diff, "lines", "grew")[..] else { panic!("{diff:#}") };
     let numbers =
         [&line["old"]["line"], &line["new"]["line"]].map(|number| number.as_u64().unwrap());

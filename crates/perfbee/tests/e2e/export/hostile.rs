@@ -75,7 +75,7 @@ fn they_stay_text_in_the_page_and_the_pictures() {
     assert!(browser.text("#threads").contains(THREAD_SHOWN));
     assert!(browser.text("#title").contains(r#"</script>"';\n"#));
     assert!(browser.text("#functions").contains(TEXT_SHOWN));
-    assert_eq!(browser.text(".hottest .text"), format!("BURN(value, 40); {TEXT_SHOWN}"));
+    assert_eq!(browser.text(".hottest .text").trim(), format!("BURN(value, 40); {TEXT_SHOWN}"));
     assert_eq!(browser.eval("document.querySelector('#x')"), Value::Null);
 
     scratch.ok(&["diff", "perf.data", "perf.data", "--output", "diff.svg"]);

@@ -1,6 +1,6 @@
 //! The page and the picture, used with a mouse and a keyboard in Chromium.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::chromium::Chromium;
 use super::readers::{export, report};
@@ -134,22 +134,16 @@ fn the_page_switches_between_cpu_off_cpu_and_wall() {
     let mut browser = open(&scratch);
     assert_eq!(browser.text("#views"), "CPUOff-CPUWall");
     assert_eq!(browser.text("#views [aria-pressed=true]"), "Wall");
-    for (index, (view, runs, waits)) in
-        [("cpu", true, false), ("off-cpu", false, true), ("wall", true, true)]
-            .into_iter()
-            .enumerate()
-    {
+    browser.click("byId('search')");
+    browser.type_text("^.blocked.$");
+    for (index, view) in ["cpu", "off-cpu", "wall"].into_iter().enumerate() {
         browser.click(&format!("byId('views').children[{index}]"));
         assert_eq!(
             browser.eval("page.costs.total"),
             report(&scratch, &["--view", view]).1,
             "{view}"
         );
-        let leaves = browser.eval(
-            "(own => ['heavy', '[blocked]'].map(name => page.profile.functions.some((it, at) => it.name === name && own[at] > 0)))
-                (page.costs.byFunction().own)",
-        );
-        assert_eq!(leaves, json!([runs, waits]), "{view}");
+        assert_eq!(browser.text("#matched") == "0.00% matched", view == "cpu", "{view}");
     }
     assert_eq!(browser.mishaps, [] as [Value; 0]);
 }
