@@ -29,13 +29,15 @@ pub fn write(
     let mut builder = Builder { options, ..Builder::default() };
     builder.text("");
     let rows: Vec<&Row> = profile.rows.iter().filter(|row| table.has(row)).collect();
-    // pprof takes the first mapping for the program's own, which is where stacks begin.
-    if let Some(costliest) = rows.iter().max_by_key(|row| row.period) {
-        let mut modules = (profile.stack(costliest.stack).iter().rev())
-            .map(|&location| recording.location(location).module.clone());
-        if let Some(main) = modules.find(|module| is_executable(module)) {
-            builder.mapping(recording, &main);
-        }
+    // pprof takes the first mapping for the program's own.
+    let executable = |row: &&Row| {
+        let stack = profile.stack(row.stack).iter().rev();
+        let mut modules = stack.map(|&location| &recording.location(location).module);
+        Some((row.period, modules.find(|module| is_executable(module))?))
+    };
+    if let Some((_, main)) = rows.iter().filter_map(executable).max_by_key(|(period, _)| *period) {
+        let main = main.clone();
+        builder.mapping(recording, &main);
     }
     for row in rows {
         builder.sample(recording, profile.stack(row.stack), row);
