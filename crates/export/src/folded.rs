@@ -18,7 +18,7 @@ pub fn write(
 ) -> io::Result<()> {
     let mut tree = Tree::new(options, Detail::Containers);
     let ends = tree.add(recording, profile, table);
-    let mut costs = vec![None; tree.nodes.len()];
+    let mut costs = vec![None; tree.nodes().len()];
     for (node, row) in ends {
         let cost: &mut u64 = costs[node as usize].get_or_insert(0);
         *cost = cost.saturating_add(row.period);
@@ -37,7 +37,7 @@ pub fn write(
         if depth > 1 {
             line.push(';');
         }
-        line.push_str(&names[tree.nodes[node as usize].function as usize]);
+        line.push_str(&names[tree.nodes()[node as usize].frame as usize]);
         lengths.push(line.len());
         if let Some(cost) = costs[node as usize] {
             writeln!(out, "{line} {cost}")?;

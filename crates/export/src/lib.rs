@@ -11,6 +11,7 @@ mod numbering;
 pub mod pprof;
 pub mod svg;
 mod tree;
+mod trie;
 
 pub use about::{duration, total};
 

@@ -77,7 +77,7 @@ pub fn write_difference(
     let new_ends = tree.add(new.recording, new.profile, new.table);
     let before = costs_with_callees(&tree, &old_ends);
     let after = costs_with_callees(&tree, &new_ends);
-    let judge = judge.among(tree.nodes.len());
+    let judge = judge.among(tree.nodes().len());
     let changes: Vec<_> = before.iter().zip(&after).map(|(a, b)| judge.change(*a, *b)).collect();
     let largest = changes.iter().map(|change| change.delta.abs()).fold(0.0, f64::max);
     let widths: Vec<_> = changes.iter().map(|change| change.old + change.new).collect();
@@ -115,11 +115,11 @@ fn heat(strength: f64) -> String {
 }
 
 fn costs_with_callees(tree: &Tree, ends: &[(u32, &Row)]) -> Vec<Cost> {
-    let mut costs = vec![Cost::default(); tree.nodes.len()];
+    let mut costs = vec![Cost::default(); tree.nodes().len()];
     for &(node, row) in ends {
         costs[node as usize] += Cost::of(row);
     }
-    for (index, node) in tree.nodes.iter().enumerate().skip(1).rev() {
+    for (index, node) in tree.nodes().iter().enumerate().skip(1).rev() {
         let cost = costs[index];
         costs[node.parent as usize] += cost;
     }

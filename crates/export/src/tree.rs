@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::function::{self, Kind};
 use crate::numbering::Numbering;
+use crate::trie::{Node, Trie};
 use crate::{Options, about};
 
 /// What keeps stacks apart. Each level adds to the one before.
@@ -37,38 +38,25 @@ impl Function {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Node {
-    pub parent: u32,
-    pub function: u32,
-}
-
 /// Node 0 is the root. A parent comes before its children.
 pub struct Tree {
     pub functions: Numbering<Function>,
     pub programs: Numbering<Subject>,
-    pub nodes: Vec<Node>,
-    children: FxHashMap<(u32, u32), u32>,
+    trie: Trie,
     options: Options,
     detail: Detail,
 }
 
 impl Tree {
     pub fn new(options: Options, detail: Detail) -> Self {
-        let mut functions = Numbering::default();
-        let root = functions.index_of(&Function::named("all", Kind::Process));
-        Self {
-            functions,
-            programs: Numbering::default(),
-            nodes: vec![Node { parent: 0, function: root }],
-            children: FxHashMap::default(),
-            options,
-            detail,
-        }
+        let (functions, programs, trie) = Default::default();
+        let mut tree = Self { functions, programs, trie, options, detail };
+        tree.named_child(Trie::NONE, "all", Kind::Process);
+        tree
     }
 
     pub fn function(&self, node: u32) -> &Function {
-        &self.functions.values[self.nodes[node as usize].function as usize]
+        &self.functions.values[self.nodes()[node as usize].frame as usize]
     }
 
     /// Adds the table's stacks, under their thread's name. Returns each row with the node where
@@ -136,17 +124,19 @@ impl Tree {
 
     #[inline]
     pub fn child(&mut self, parent: u32, function: u32) -> u32 {
-        *self.children.entry((parent, function)).or_insert_with(|| {
-            self.nodes.push(Node { parent, function });
-            self.nodes.len() as u32 - 1
-        })
+        self.trie.child(parent, function)
+    }
+
+    /// Each node's frame is an index into [`Tree::functions`].
+    pub fn nodes(&self) -> &[Node] {
+        &self.trie.nodes
     }
 
     /// Leaves only the root, and the functions.
     pub fn take_nodes(&mut self) -> Vec<Node> {
-        self.children = FxHashMap::default();
-        let root = self.nodes[0];
-        std::mem::replace(&mut self.nodes, vec![root])
+        let nodes = std::mem::take(&mut self.trie).nodes;
+        self.child(Trie::NONE, nodes[0].frame);
+        nodes
     }
 
     /// Every node with its depth: a parent, then its children in the order of their names.
@@ -157,16 +147,15 @@ impl Tree {
         let mut ranks = vec![0; functions.len()];
         by_name.iter().zip(0_u32..).for_each(|(&index, rank)| ranks[index] = rank);
 
-        let edges = self.nodes.iter().zip(0_u32..).skip(1);
-        let mut edges: Vec<_> = edges
-            .map(|(node, index)| (node.parent, ranks[node.function as usize], index))
-            .collect();
+        let edges = self.nodes().iter().zip(0_u32..).skip(1);
+        let mut edges: Vec<_> =
+            edges.map(|(node, index)| (node.parent, ranks[node.frame as usize], index)).collect();
         edges.sort_unstable();
-        let mut first_edge = vec![0; self.nodes.len() + 1];
+        let mut first_edge = vec![0; self.nodes().len() + 1];
         edges.iter().for_each(|edge| first_edge[edge.0 as usize + 1] += 1);
         (1..first_edge.len()).for_each(|node| first_edge[node] += first_edge[node - 1]);
 
-        let (mut order, mut pending) = (Vec::with_capacity(self.nodes.len()), vec![(0, 0)]);
+        let (mut order, mut pending) = (Vec::with_capacity(self.nodes().len()), vec![(0, 0)]);
         while let Some((node, depth)) = pending.pop() {
             order.push((node, depth));
             let children = &edges[first_edge[node as usize]..first_edge[node as usize + 1]];

@@ -2,8 +2,8 @@
 
 use analysis::text::printable;
 use analysis::waits::Table;
-use analysis::{Notice, Recording};
-use perfdata::attr::flag;
+use analysis::{Notice, Recording, Total};
+use perfdata::attr::{flag, kind};
 use serde_json::{Value, json};
 
 use super::milliseconds;
@@ -14,7 +14,41 @@ use crate::function::Kind;
 const FORMAT_VERSION: u32 = 55;
 const KIND_COLOURS: [&str; 6] = ["grey", "yellow", "orange", "green", "blue", "purple"];
 
-pub fn meta(recording: &Recording, table: &Table, notices: &[Notice]) -> Value {
+/// What the weight of a sample means.
+pub struct Weights {
+    pub kind: &'static str,
+    /// The period that weighs 1.
+    pub period: f64,
+    /// The unit of a period, if all are use of the CPU. Without it, a track has no height, and
+    /// looks busy between samples that are far apart.
+    pub cpu_unit: Option<&'static str>,
+}
+
+impl Weights {
+    pub fn new(recording: &Recording, table: &Table, total: Total) -> Self {
+        let is_wait = |&event: &usize| Kind::of_wait(recording, event as u16).is_some();
+        let is_cycles = |&event: &usize| {
+            let attr = &recording.events()[event].attr;
+            attr.kind == kind::HARDWARE && attr.config as u32 == 0
+        };
+        let has_waits = table.events.iter().any(is_wait);
+        let cpu_unit = match table.is_time {
+            true => (!has_waits).then_some("ns"),
+            false => table.events.iter().all(is_cycles).then_some("variable CPU cycles"),
+        };
+        if table.view.is_some() || has_waits {
+            return Self { kind: "tracing-ms", period: 1e6, cpu_unit };
+        }
+        // The weights add up to the number of samples, and are shared out by period.
+        Self {
+            kind: "samples",
+            period: total.period as f64 / total.samples.max(1) as f64,
+            cpu_unit,
+        }
+    }
+}
+
+pub fn meta(recording: &Recording, table: &Table, weights: &Weights, notices: &[Notice]) -> Value {
     let (start, end) = about::span(recording);
     let categories = Kind::ALL.map(|kind| {
         json!({"name": kind.label(), "color": KIND_COLOURS[kind as usize], "subcategories": ["Other"]})
@@ -36,6 +70,7 @@ pub fn meta(recording: &Recording, table: &Table, notices: &[Notice]) -> Value {
         "startTime": milliseconds(about::unix_nanoseconds(recording, start).unwrap_or(0)),
         "profilingStartTime": 0,
         "profilingEndTime": milliseconds(end - start),
+        "sampleUnits": {"time": "ms", "eventDelay": "ms", "threadCPUDelta": weights.cpu_unit.unwrap_or("ns")},
         "categories": categories,
         "extra": [{"label": "Warnings and notes", "entries": entries}],
         "markerSchema": [

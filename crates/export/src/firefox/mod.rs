@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use self::meta::Weights;
 use self::stacks::Stacks;
 use self::track::{Cause, FrameText, MarkerData, Track};
 use crate::function::Kind;
@@ -110,14 +111,8 @@ impl Timeline {
                 *cost = cost.saturating_add(row.period);
             }
         }
-        let is_wait = |&event: &usize| Kind::of_wait(recording, event as u16).is_some();
-        let (weight_type, unit) = if table.view.is_some() || table.events.iter().any(is_wait) {
-            ("tracing-ms", 1e6)
-        } else {
-            // The weights add up to the number of samples, and are shared out by period.
-            ("samples", total.period as f64 / total.samples.max(1) as f64)
-        };
-        let source = Source { profile, options, span, costs, unit };
+        let weights = Weights::new(recording, table, total);
+        let source = Source { profile, options, span, costs, unit: weights.period };
 
         let mut process_names: FxHashMap<u32, Arc<str>> = FxHashMap::default();
         let mut tracks = Vec::new();
@@ -147,9 +142,9 @@ impl Timeline {
             let earlier =
                 lives_of_tid.entry(thread.tid).and_modify(|lives| *lives += 1).or_default();
             let process = &process_names[&thread.pid];
-            track.finish(identity(&thread, *earlier, process, &container), weight_type)
+            track.finish(identity(&thread, *earlier, process, &container), &weights)
         });
-        let meta = meta::meta(recording, table, &notices);
+        let meta = meta::meta(recording, table, &weights, &notices);
         let document = Document { meta, libs: [], pages: [], threads: threads.collect() };
         Ok(serde_json::to_writer(out, &document)?)
     }

@@ -3,7 +3,9 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::meta::Weights;
 use crate::numbering::Numbering;
+use crate::trie::Trie;
 
 /// A function of the profiler's `funcTable`. Text is an index into the track's strings.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,7 +36,9 @@ struct Samples {
     length: usize,
     weight_type: &'static str,
     stack: Vec<Option<u32>>,
-    time: Vec<f64>,
+    time_deltas: Vec<f64>,
+    #[serde(rename = "threadCPUDelta", skip_serializing_if = "Option::is_none")]
+    cpu_delta: Option<Vec<u64>>,
     /// `None` stands for all ones.
     weight: Option<Vec<f64>>,
 }
@@ -70,8 +74,7 @@ pub struct Track {
     resources: Numbering<u32>,
     functions: Numbering<Function>,
     frames: Numbering<Frame>,
-    /// The caller's stack, and a frame.
-    stacks: Numbering<(Option<u32>, u32)>,
+    stacks: Trie,
     /// Time, stack and weight.
     samples: Vec<(f64, Option<u32>, f64)>,
     markers: Markers,
@@ -111,7 +114,7 @@ impl Track {
     }
 
     pub fn stack(&mut self, caller: Option<u32>, frame: u32) -> u32 {
-        self.stacks.index_of(&(caller, frame))
+        self.stacks.child(caller.unwrap_or(Trie::NONE), frame)
     }
 
     pub fn add_sample(&mut self, time: f64, stack: Option<u32>, weight: f64) {
@@ -130,23 +133,31 @@ impl Track {
         markers.data.push(data);
     }
 
-    pub fn finish(mut self, identity: Value, weight_type: &'static str) -> Thread {
+    pub fn finish(mut self, identity: Value, weights: &Weights) -> Thread {
         // A wait is written when it ends, so its start comes late.
         self.samples.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut before = 0.0;
         let is_weighted = self.samples.iter().any(|sample| sample.2 != 1.0);
-        let stacks = &self.stacks.values;
+        let stacks = &self.stacks.nodes;
         Thread {
             identity,
             short_tables: self.short_tables(),
             stack_table: Stacks {
                 length: stacks.len(),
-                prefix: column(stacks, |stack| stack.0),
-                frame: column(stacks, |stack| stack.1),
+                prefix: column(stacks, |stack| Some(stack.parent).filter(|&it| it != Trie::NONE)),
+                frame: column(stacks, |stack| stack.frame),
             },
             samples: Samples {
                 length: self.samples.len(),
-                weight_type,
-                time: column(&self.samples, |sample| sample.0),
+                weight_type: weights.kind,
+                time_deltas: column(&self.samples, |sample| {
+                    // Whole microseconds keep the numbers short.
+                    let now = (sample.0 * 1e3).round();
+                    (now - std::mem::replace(&mut before, now)) / 1e3
+                }),
+                cpu_delta: (weights.cpu_unit.is_some()).then(|| {
+                    column(&self.samples, |sample| (sample.2 * weights.period).round() as u64)
+                }),
                 stack: column(&self.samples, |sample| sample.1),
                 weight: is_weighted.then(|| column(&self.samples, |sample| sample.2)),
             },

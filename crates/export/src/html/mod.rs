@@ -77,7 +77,7 @@ impl Page {
     }
 
     pub fn write(mut self, recording: &mut Recording, out: &mut impl Write) -> io::Result<()> {
-        if self.tree.nodes.len() > MOST_NODES {
+        if self.tree.nodes().len() > MOST_NODES {
             thin::thin(&mut self.tree, &mut self.rows, NODES_KEPT);
             let text = format!(
                 "the call tree is too large for a page, so the rarest callers are merged into {}; \
@@ -108,7 +108,7 @@ impl Page {
             "functions": Value::from_iter(functions),
             "threads": threads,
             "views": self.views,
-            "nodes": self.tree.nodes.len(),
+            "nodes": self.tree.nodes().len(),
         });
         let data = pack::pack(&description, &self.tree, self.rows)?;
         let page = PAGE.replace("{{style}}", STYLE).replace("{{script}}", SCRIPT);

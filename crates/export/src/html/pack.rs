@@ -42,7 +42,7 @@ pub fn pack(
         depth_before = depth;
     }
     for &(node, _) in &order {
-        encode_varint(tree.nodes[node as usize].function.into(), &mut bytes);
+        encode_varint(tree.nodes()[node as usize].frame.into(), &mut bytes);
     }
     for mut rows in views {
         rows.iter_mut().for_each(|row| row.node = places[row.node as usize]);

@@ -28,7 +28,7 @@ pub fn thin(tree: &mut Tree, views: &mut [Vec<Row>], most: usize) {
     for (node, index) in nodes.iter().zip(0..).skip(1) {
         let above = places[node.parent as usize];
         places[index as usize] = if is_kept(index) {
-            tree.child(above, node.function)
+            tree.child(above, node.frame)
         } else if is_kept(node.parent) {
             *rare_children[node.parent as usize]
                 .get_or_insert_with(|| tree.named_child(above, RARE, Kind::Process))
@@ -39,11 +39,11 @@ pub fn thin(tree: &mut Tree, views: &mut [Vec<Row>], most: usize) {
     for row in views.iter_mut().flatten() {
         let (mut place, leaf) = (places[row.node as usize], nodes[row.node as usize]);
         if !is_kept(row.node) {
-            let kind = tree.functions.values[leaf.function as usize].kind;
+            let kind = tree.functions.values[leaf.frame as usize].kind;
             if matches!(kind, Kind::Blocked | Kind::Runnable) {
-                place = tree.child(place, nodes[leaf.parent as usize].function);
+                place = tree.child(place, nodes[leaf.parent as usize].frame);
             }
-            place = tree.child(place, leaf.function);
+            place = tree.child(place, leaf.frame);
         }
         row.node = place;
     }
@@ -68,7 +68,7 @@ mod tests {
         thin(&mut tree, &mut views, 3);
         let stack = |row: &Row| {
             let up =
-                std::iter::successors(Some(row.node), |&at| Some(tree.nodes[at as usize].parent));
+                std::iter::successors(Some(row.node), |&at| Some(tree.nodes()[at as usize].parent));
             let names: Vec<_> =
                 up.take_while(|&at| at != 0).map(|at| &*tree.function(at).name).collect();
             (names.join(" < "), row.cost)

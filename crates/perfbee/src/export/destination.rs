@@ -1,11 +1,14 @@
 //! An output that replaces an existing file only once it is whole.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufReader, BufWriter, IsTerminal, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use rustix::fs::Access;
 
 use crate::output;
@@ -55,10 +58,7 @@ impl Destination {
     }
 
     pub fn write(&self, contents: impl FnOnce(&mut Out) -> io::Result<()>) -> Result<()> {
-        let fill = |file: File| {
-            let mut out = BufWriter::with_capacity(BUFFER, file);
-            contents(&mut out).and_then(|()| out.flush())
-        };
+        let fill = |file| fill(file, contents);
         let (path, outcome) = match self {
             Self::Stdout => (Path::new("standard output"), output::stdout().and_then(fill)),
             Self::Special(path) => (&**path, File::create(path).and_then(fill)),
@@ -66,6 +66,28 @@ impl Destination {
         };
         outcome.with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+/// Compresses on another thread, since that takes as long as making the contents.
+pub fn gzip(out: &mut Out, contents: impl FnOnce(&mut Out) -> io::Result<()>) -> io::Result<()> {
+    let (reader, writer) = io::pipe()?;
+    // A small pipe is only slower.
+    let _ = rustix::pipe::fcntl_setpipe_size(&writer, 4 * BUFFER);
+    std::thread::scope(|scope| {
+        let compressor = scope.spawn(|| {
+            let mut encoder = GzEncoder::new(out, Compression::fast());
+            io::copy(&mut BufReader::with_capacity(BUFFER, reader), &mut encoder)?;
+            encoder.finish().map(drop)
+        });
+        let made = fill(OwnedFd::from(writer).into(), contents);
+        // If the compressor failed, its error is the cause of the other.
+        compressor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(made)
+    })
+}
+
+fn fill(file: File, contents: impl FnOnce(&mut Out) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(BUFFER, file);
+    contents(&mut out).and_then(|()| out.flush())
 }
 
 fn replace(path: &Path, fill: impl FnOnce(File) -> io::Result<()>) -> io::Result<()> {

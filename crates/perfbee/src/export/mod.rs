@@ -3,7 +3,6 @@
 pub mod destination;
 pub mod selection;
 
-use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -13,10 +12,8 @@ use anyhow::{Context, Result, bail};
 use export::Options;
 use export::firefox::Timeline;
 use export::html::Page;
-use flate2::Compression;
-use flate2::write::GzEncoder;
 
-use self::destination::Destination;
+use self::destination::{Destination, gzip};
 use crate::{input, output};
 
 const EXAMPLE: &str = "\
@@ -143,12 +140,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Firefox => {
             let table = table()?;
             destination.write(|out| {
-                if path.extension().is_none_or(|extension| extension != "gz") {
-                    return timeline.write(recording, &profile, &table, options, out);
+                if path.extension().is_some_and(|extension| extension == "gz") {
+                    gzip(out, |out| timeline.write(recording, &profile, &table, options, out))
+                } else {
+                    timeline.write(recording, &profile, &table, options, out)
                 }
-                let mut gzip = BufWriter::new(GzEncoder::new(out, Compression::fast()));
-                timeline.write(recording, &profile, &table, options, &mut gzip)?;
-                gzip.into_inner()?.finish().map(drop)
             })
         }
     }?;

@@ -46,7 +46,7 @@ pub fn firefox(scratch: &Scratch, flags: &[&str]) -> (Vec<Value>, Value) {
             assert_eq!(thread[table]["length"], indexes.len());
             assert!(indexes.iter().all(|&index| index < limit.as_f64().unwrap()), "{table}");
         }
-        assert!(numbers(&thread["samples"]["time"]).is_sorted());
+        assert!(numbers(&thread["samples"]["timeDeltas"]).iter().all(|&delta| delta >= 0.0));
     }
     (threads, profile["meta"].take())
 }
