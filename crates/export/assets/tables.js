@@ -42,6 +42,7 @@ function showPrograms(view, onChoose) {
     "Copies": ({ copies }) => (copies > 1 ? `${copies}` : ""),
     "Attached to": ({ attachments: all }) =>
       all.slice(0, ATTACHMENTS_LISTED).join(", ") + (all.length > ATTACHMENTS_LISTED ? ` and ${all.length - ATTACHMENTS_LISTED} more` : ""),
+    "Why not sampled": ({ notSampled }) => notSampled,
     "Kernel's own count": ({ kernel }) => kernel &&
       `${kernel.runs.toLocaleString("en")} runs, ${duration(kernel.nanoseconds)}${kernel.disagrees ? " (disagrees with the samples)" : ""}`,
   }).filter(([, text]) => view.programs.some(text));
@@ -49,7 +50,7 @@ function showPrograms(view, onChoose) {
   const rows = view.programs.map(program => {
     const { name, cost, own, notSampled, listing } = program, label = [swatch("bpf"), name];
     const figures = notSampled
-      ? [make("td", { colSpan: 3, className: "number unsampled" }, `not sampled: ${notSampled}`)]
+      ? [make("td", { colSpan: 3, className: "number unsampled" }, "not sampled")]
       : [shareCell(cost, whole), shareCell(own, whole), make("td", { className: "number" }, amount(cost, view))];
     return [
       ...figures,
