@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::{Annotation, Costs, Subject, bpf};
-use crate::{LocationId, Recording, programs};
+use crate::{CodeKind, LocationId, Recording, programs};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Choice {
@@ -57,6 +57,16 @@ impl Costs {
         });
         let sampled: Vec<Choice> = sampled.collect();
         if sampled.is_empty() { loaded } else { sampled }
+    }
+
+    /// The sampled programs that a function was inlined into, which only their objects can tell.
+    pub fn find_inlined(&self, recording: &mut Recording, name: &str) -> Vec<Choice> {
+        let programs = self.subjects().into_iter().filter(|(it, _)| it.kind == CodeKind::Bpf);
+        let mut holds_it = |subject: &Subject| {
+            let mut sites = self.sites[subject].keys();
+            sites.any(|&at| recording.frames(at).iter().any(|it| it.inlined && it.name() == name))
+        };
+        programs.filter(|(it, _)| holds_it(it)).map(|(it, _)| it.clone().into()).collect()
     }
 
     /// A whole program is followed by the sampled programs that its tail calls can lead to.

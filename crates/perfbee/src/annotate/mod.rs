@@ -164,6 +164,13 @@ fn find(recording: &mut Recording, costs: &[Costs], name: &str) -> Result<Vec<Ch
     if !choices.is_empty() {
         return Ok(choices);
     }
+    let hosts = costs[0].find_inlined(recording, name);
+    if !hosts.is_empty() {
+        let text =
+            format!("{name} was inlined, so its program is shown; its lines say [in {name}]");
+        recording.add_notice(Notice::note("inlined", text));
+        return Ok(hosts);
+    }
     let (subjects, wanted) = (costs[0].subjects(), name.to_lowercase());
     let names = subjects.iter().map(|(subject, _)| &*subject.name);
     let similar: Vec<_> = names.filter(|it| it.to_lowercase().contains(&wanted)).take(3).collect();

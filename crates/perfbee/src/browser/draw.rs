@@ -54,7 +54,7 @@ fn title(browser: &Browser, room: usize) -> Line<'static> {
     let samples = format!("{} samples of {}", table.total.samples, table.name);
     let state = match (browser.halt, browser.snapshot.seconds) {
         (Some(Halt::Paused), _) => format!("PAUSED  {samples}"),
-        (Some(Halt::Held), _) => format!("HELD: it has not run since  {samples}"),
+        (Some(Halt::Held), _) => format!("HELD until this runs again  {samples}"),
         (Some(Halt::Ended), _) => format!("ENDED  {samples}"),
         (None, Some(0.0)) => "starting".to_owned(),
         (None, Some(seconds)) => format!("{samples} in {seconds:.1} s"),

@@ -216,7 +216,9 @@ fn sum(
     let recording = &mut replay.recording;
     let mut sections = Vec::new();
     for shown in view.apply(recording, profile)? {
-        if shown.total.samples == 0 && shown.total.period == 0 {
+        let is_empty = shown.total.samples == 0 && shown.total.period == 0;
+        // Programs that sampling cannot see are listed even if it saw nothing.
+        if is_empty && shown.events != [0] {
             continue;
         }
         let begun = shown.events.first().and_then(|&event| tables.get_mut(event));
@@ -225,7 +227,7 @@ fn sum(
         let notices =
             programs::complete(&mut section, &layout.keys, recording, profile, &shown.events);
         notices.into_iter().for_each(|notice| recording.add_notice(notice));
-        sections.push(section);
+        sections.extend((!is_empty || !section.entries.is_empty()).then_some(section));
     }
     if sections.is_empty() {
         let text =

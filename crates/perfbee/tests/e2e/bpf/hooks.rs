@@ -184,6 +184,11 @@ fn a_scheduler_that_sampling_cannot_see_has_statistics() {
     assert!(recorded.stats(id).runs > 0 && recorded.stats(id).nanoseconds > 0);
     let notices = &scratch.ok(&["report", "--json"]).json()["notices"];
     assert!(notices.to_string().contains("hooked_scheduler"), "{notices}");
+    let report = scratch.ok(&["report", "--json", "--sort", "prog"]).json();
+    let mut rows = report["events"][0]["rows"].as_array().unwrap().iter();
+    let row = rows.find(|row| row["prog"] == "hooked_scheduler").unwrap();
+    assert!(row["not_sampled"] == "interrupts-off" && row["percent"].is_null(), "{row}");
+    assert_eq!(row["kernel"]["runs"], recorded.stats(id).runs);
 }
 
 #[test]

@@ -1,0 +1,59 @@
+//! Which map a sample was working on.
+
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn each_map_is_charged_for_its_own_operations() {
+    let scratch = Scratch::new();
+    record_program(&scratch, "map_sites", 2500);
+
+    let (maps, _) = rows(&scratch, "map", &[]);
+    let [thrice, once, unknown] = ["looked_up_three_times", "passed_as_an_argument", "[unknown]"]
+        .map(|name| {
+            let row = with(&maps, "map", name);
+            assert_eq!(row["map_operation"], "lookup", "{row}");
+            assert_eq!(
+                row["map_type"],
+                if name == "[unknown]" { json!(null) } else { json!("hash") }
+            );
+            samples([row])
+        });
+    let lookups = thrice + once + unknown;
+    assert_share("three lookups", (thrice, lookups), 50.0, 8.0);
+    assert_share("the site with two maps", (unknown, lookups), 33.3, 8.0);
+    assert_eq!(with(&maps, "map", "updated_once")["map_operation"], "update");
+    assert!(maps.iter().all(|row| row["map"] != "either_this_one" && row["map"] != "or_that_one"));
+
+    // The helpers count for the program, and for the lines that call them.
+    let (programs, _) = rows(&scratch, "prog", &[]);
+    let program = with(&programs, "prog", "map_sites");
+    assert_eq!(samples([program]), samples(maps.iter().filter(|row| !row["map"].is_null())));
+    assert!(program["own_samples"].as_u64().unwrap() + lookups <= samples([program]));
+    let lines = lines(&annotations(&scratch, &["map_sites"]).0);
+    let line = |text| with(&lines, "line", line_of("bpf/map_sites.bpf.c", text));
+    let looks_up = line("elem(&looked_up_three_times");
+    let map = json!({"name": "looked_up_three_times", "type": "hash", "operation": "lookup"});
+    assert_eq!((&looks_up["maps"], &looks_up["called_samples"]), (&json!([map]), &json!(thrice)));
+    let call = with(&list(&looks_up["instructions"]), "map", map).clone();
+    assert!(call["callee"].as_str().unwrap().contains("lookup_elem"), "{call}");
+    let inlined =
+        json!({"name": "inlined_by_the_verifier", "type": "array", "operation": "lookup"});
+    assert_eq!(line("elem(&inlined_by_the_verifier")["maps"], json!([inlined]));
+    let text = scratch.ok(&["annotate", "map_sites"]).stdout;
+    assert!(text.contains("update_elem  [map updated_once (hash) update]"), "{text}");
+}
+
+#[test]
+fn without_stacks_no_helper_is_guessed() {
+    host_only!();
+    let scratch = Scratch::new();
+    record(&scratch, &["--", &workload("bpf_run"), "map_sites", "200"]);
+    assert!(scratch.refused(&["report", "--sort", "map"]).contains("-g"));
+    let (programs, notices) = rows(&scratch, "prog", &[]);
+    let program = with(&programs, "prog", "map_sites");
+    assert_eq!(program["samples"], program["own_samples"]);
+    assert_eq!(with(&notices, "code", "bpf-helpers-uncounted")["warning"], true);
+    with(&annotations(&scratch, &["map_sites"]).1, "code", "bpf-helpers-uncounted");
+}
