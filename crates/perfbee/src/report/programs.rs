@@ -102,6 +102,11 @@ pub fn complete(
         return Vec::new();
     }
     let mut notices = Vec::from_iter(programs::helpers_uncounted(recording, events));
+    if recording.session.is_none() && keys.iter().any(|key| matches!(key, Key::Map | Key::Attach)) {
+        let text = "perf does not record which maps a BPF program uses, or where it is attached; \
+                    `perfbee record` does";
+        notices.push(Notice::note("bpf-perf-recording", text));
+    }
     let splits_none = keys.iter().all(|&key| is_key(key) && key != Key::Map);
     let grouping = match keys {
         [Key::Prog] => Grouping::ByName,
