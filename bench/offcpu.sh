@@ -2,6 +2,7 @@
 # What `record --off-cpu` costs: each switch, a real server, and a pool of threads at each threshold.
 . "$(dirname "$0")/lib.sh"
 
+rounds=${ROUNDS:-5}
 ours=("$PERFBEE" record -q -N -g -o ours.data)
 theirs=("$PERF" record -q -N -B -g -o theirs.data)
 if ! "${theirs[@]}" --off-cpu -- true 2>/dev/null || ! "$PERF" evlist -i theirs.data | grep -q offcpu; then
@@ -31,8 +32,9 @@ switch_us() {
 
 sleep 600 &
 bystander=$!
-for _ in 1 2 3 4 5 6 7; do
+for ((round = 0; round < rounds; round++)); do
   measure switch switch_us
+  measure cpu.switch switch_us "${ours[@]}" --
   measure ours.switch switch_us "${ours[@]}" --off-cpu --
   measure perf.switch switch_us "${theirs[@]}" --off-cpu --
   measure old.switch switch_us "${ours[@]}" --off-cpu --off-cpu-capture interrupt --
@@ -42,6 +44,7 @@ for _ in 1 2 3 4 5 6 7; do
 done
 figure "a switch in a pipe ping-pong, alone" us "$(median <switch)" "-"
 compare "added to a switch" us "$(added ours.switch)" "$(added perf.switch)" "ratio 0.50 or less"
+figure "of that, CPU sampling (-g alone)" us "$(added cpu.switch)" "-"
 compare "added, as on kernels before 6.16" us "$(added old.switch)" "$(added perf.switch)" "-"
 compare "added, with --wakers" us "$(added wakers.switch)" "$(added perf.switch)" "-"
 compare "added to an untraced switch" us "$(added untraced.switch)" "$(added perf-untraced.switch)" "-"
@@ -63,12 +66,14 @@ slowdown() {
   awk -v added="$(added "$1")" -v base="$(median <request)" 'BEGIN { print 100 * added / base }'
 }
 
-for _ in 1 2 3 4 5 6 7; do
+for ((round = 0; round < rounds; round++)); do
   measure request request_us
+  measure cpu.request request_us "${ours[@]}" -p "$redis" --
   measure ours.request request_us "${ours[@]}" --off-cpu -p "$redis" --
   measure perf.request request_us "${theirs[@]}" --off-cpu -p "$redis" --
 done
 compare "redis-server's slowdown" % "$(slowdown ours.request)" "$(slowdown perf.request)" "under 2%"
+figure "of that, CPU sampling (-g alone)" % "$(slowdown cpu.request)" "-"
 
 # The CPU seconds of 200 threads that wait 50,000 times a second, and of their recorder.
 pool_seconds() {

@@ -18,9 +18,10 @@ pub(super) enum Role {
     User,
 }
 
-const WAYS_IN: [&str; 22] = [
+const WAYS_IN: [&str; 23] = [
     "schedule",
     "io_schedule",
+    "poll_schedule_timeout",
     "preempt_schedule",
     "__cond_resched",
     "_cond_resched",

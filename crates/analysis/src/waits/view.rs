@@ -148,6 +148,8 @@ impl View {
             None => unfollowed,
         };
         let is_cpu = |row: &Row| events.contains(&usize::from(row.event));
+        let is_idle = |row: &Row| is_cpu(row) && recording.thread(row.thread).tid == 0;
+        let drops_idle = self == Self::Wall && profile.rows.iter().any(is_idle);
         for row in profile.rows.iter_mut().filter(|row| is_cpu(row)) {
             row.period = (row.period as f64 * scale(row.thread)).round() as u64;
         }
@@ -157,6 +159,11 @@ impl View {
         let shares =
             tallies.map(|(tally, id)| tally.covered_period as f64 * scale(crate::ThreadId(id)));
         let mut total = shares.sum::<f64>().round() as u64;
+        if drops_idle {
+            let text = "idle CPUs, and the interrupts and BPF programs that ran on them, are no \
+                thread's time; --view cpu shows them";
+            recording.add_notice(Notice::note("idle-left-out", text));
+        }
 
         // Without an event for the CPU, any that is not about waits can carry the running time.
         if events.is_empty() {
