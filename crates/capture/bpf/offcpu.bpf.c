@@ -201,12 +201,20 @@ static __always_inline bool is_dispatched(struct thread *thread, struct task_str
 	       thread->queue_clock == queue_clock(task);
 }
 
+// The scheduler stops charging a thread before it looks for the next one, which takes a while.
+static __always_inline u64 end_of_turn(struct thread *thread, struct task_struct *task, u64 now)
+{
+	u64 end = thread->since + (queue_clock(task) - thread->queue_clock);
+
+	return thread->queue_clock && now - end < DISPATCH_NS ? end : now;
+}
+
 static __always_inline void switch_out(struct thread *thread, struct task_struct *task, u64 now,
 				       bool preempted)
 {
 	// A thread may have resumed just as it was adopted. Later, a switch was missed.
 	if (thread->state == RUNNING || thread->since == thread->start)
-		thread->total[RUNNING] += elapse(thread, now);
+		thread->total[RUNNING] += elapse(thread, end_of_turn(thread, task, now));
 	else
 		thread->unaccounted += elapse(thread, now);
 	// Only a missed switch leaves a sleep that was not weighed.
@@ -244,6 +252,7 @@ static __always_inline void switch_in(void *ctx, struct cpu *cpu, struct thread 
 		thread->unaccounted += elapse(thread, now);
 	}
 	thread->state = RUNNING;
+	thread->queue_clock = queue_clock(task);
 	thread->slept = 0;
 	thread->waker_cookie = 0;
 	// A cut that came after the waker had passed goes to the next wait, which will have one.

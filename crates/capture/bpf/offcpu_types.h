@@ -51,10 +51,11 @@ struct thread {
 	// The length of the sleep that this wait for a CPU follows.
 	u64 slept;
 	u64 waker_cookie;
-	// The run queue that it waits in, and that queue's clock and throttled time when it came.
+	// The run queue that it waits in, and that queue's throttled time when it came.
 	u64 queue;
-	u64 queue_clock;
 	u64 throttled_before;
+	// The scheduler's clock when it was last queued or given the CPU.
+	u64 queue_clock;
 	struct sampler sampler[2];
 	u32 pid;
 	u32 tid;

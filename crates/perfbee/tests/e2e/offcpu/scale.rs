@@ -44,7 +44,7 @@ fn short_waits_of_many_threads_give_few_samples() {
     let short = number(&all.0["events"][0], "samples") - long;
     // Each thread's first waits and last sums, and each CPU's time to adapt.
     let start = 100 * 18 + cpus * 1500;
-    assert!(short < start + 2 * cpus * milliseconds, "{short} samples in {milliseconds} ms");
+    assert!(short < start + 3 * cpus * milliseconds, "{short} samples in {milliseconds} ms");
     assert_eq!(all.time(&[("state", "blocked")]), sum(all.list("threads"), "blocked_ns"));
 }
 

@@ -129,6 +129,15 @@ fn threads_blocked_throughout_keep_the_caller_of_libc() {
 }
 
 #[test]
+fn stacks_can_be_taken_from_an_interrupt_on_any_kernel() {
+    host_only!();
+    let flags = ["--off-cpu-capture", "interrupt"];
+    let (report, _) = sites(&Scratch::new(), &flags, "2000", "20");
+    assert!(charged(&report, "long_site") > 100 * MS, "{}", report.0);
+    assert_eq!(charged(&report, "finish_task_switch"), 0, "{}", report.0);
+}
+
+#[test]
 fn threads_blocked_throughout_have_dwarf_stacks() {
     blocked_threads_have_stacks("waits_no_frame_pointers", "--call-graph=dwarf", false);
 }

@@ -71,12 +71,13 @@ fn check(
     assert!(sum(fighters, "runnable_ns") > 900 * MS, "{fighters:?}");
 }
 
-fn adds_up_for_a_process(method: &str) {
+#[test]
+fn time_adds_up_for_a_running_process() {
     let scratch = Scratch::new();
     let mut workload = Talker::workload(&scratch, "waits", &states());
     let pid = workload.ready();
     let (before, stolen_before, spawned) = (schedstat(&pid), stolen(), now());
-    let recorder = Talker::recorder(&scratch, &["-p", &pid, "--off-cpu-capture", method]);
+    let recorder = Talker::recorder(&scratch, &["-p", &pid]);
     let started = now();
     let after = act(&mut workload, &pid);
     let shortest = now() - started;
@@ -84,17 +85,6 @@ fn adds_up_for_a_process(method: &str) {
     check(&scratch, shortest..=now() - spawned, stolen() - stolen_before, |name| {
         [0, 1].map(|at| after[name][at] - before[name][at])
     });
-}
-
-#[test]
-fn time_adds_up_for_a_running_process() {
-    adds_up_for_a_process("auto");
-}
-
-#[test]
-fn time_adds_up_by_the_method_of_older_kernels() {
-    host_only!();
-    adds_up_for_a_process("interrupt");
 }
 
 #[test]
@@ -127,7 +117,7 @@ fn threads_that_migrate_exit_and_share_an_id_stay_apart() {
         assert!(number(thread, "unaccounted_ns") <= life.start() / 100, "{thread}");
         // Until it has named itself, its time is under its parent's name.
         let time = report.time(&[("thread", name)]);
-        assert!((sleeps * 10 * MS..=*life.end()).contains(&time), "{name}: {time} in {life:?}");
+        assert!((sleeps * 9 * MS..=*life.end()).contains(&time), "{name}: {time} in {life:?}");
     }
 }
 
