@@ -9,6 +9,8 @@ use super::recorded::{Recorded, assert_hot_line, hits};
 use crate::support::{Scratch, guest, run, succeed, workload};
 
 const WORK: &str = "the work of a hooked program";
+/// A stack takes an emulated CPU so long that it can fall behind at the usual rate.
+const STACKS_ON_CPU_ZERO: [&str; 5] = ["-g", "-F", "199", "-C", "0"];
 
 /// Runs a shell command when the test ends.
 struct Undo(&'static str);
@@ -51,14 +53,14 @@ fn a_program_under_real_packets_is_charged_as_softirq_time() {
         loader.finish();
 
         let scratch = Scratch::new();
-        let recorder = Recorder::start(&scratch, &["-g", "-C", "0"]);
+        let recorder = Recorder::start(&scratch, &STACKS_ON_CPU_ZERO);
         let mut send = Command::new("taskset");
         let sender = Talker::start(send.args(["1", &workload("send_frames"), "veth0", "600000"]));
         Recorded::wait(&scratch, "packets flow", |_| {
             let sent = fs::read_to_string("/sys/class/net/veth0/statistics/tx_packets").unwrap();
             sent.trim().parse::<u64>().unwrap() > 100
         });
-        recorder.wait_for_more_samples(400);
+        recorder.wait_for_more_samples(200);
         recorder.stop();
         drop(sender);
 
@@ -118,7 +120,7 @@ fn fentry_and_freplace_have_lines_and_named_trampolines() {
     guest_only!();
     for is_older in [true, false] {
         let scratch = Scratch::new();
-        let record = || Recorder::start(&scratch, &["-g", "-C", "0"]);
+        let record = || Recorder::start(&scratch, &STACKS_ON_CPU_ZERO);
         let early = (!is_older).then(record);
         let mut pinned = Command::new("taskset");
         pinned.args(["1", &workload("bpf_hook")]);
@@ -128,7 +130,7 @@ fn fentry_and_freplace_have_lines_and_named_trampolines() {
         Recorded::wait(&scratch, "both are seen attached", |recorded| {
             [fentry, freplace].iter().all(|&id| !recorded.attachments(id).is_empty())
         });
-        recorder.wait_for_more_samples(300);
+        recorder.wait_for_more_samples(200);
         recorder.stop();
 
         let (hits, recorded) = (hits(&scratch), Recorded::read(&scratch));

@@ -63,7 +63,7 @@ impl Talker {
 
 /// The flags of every recording here. An emulated CPU takes long over each sample.
 pub fn record_flags() -> [&'static str; 6] {
-    ["record", "-N", "-e", "cpu-clock", "-F", if guest().is_some() { "997" } else { "9973" }]
+    ["record", "-N", "-e", "cpu-clock", "-F", if guest().is_some() { "499" } else { "9973" }]
 }
 
 /// `perfbee record`, writing perf.data. A command that it runs talks through `command`.

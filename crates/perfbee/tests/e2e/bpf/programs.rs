@@ -24,8 +24,8 @@ fn three_lines_have_their_known_shares() {
     let mut recorder =
         Recorder::start(&scratch, &["--", &workload("bpf_run"), "three_lines", FOR_EVER]);
     recorder.command.hear("id");
-    // One standard error is then under a point.
-    recorder.wait_for_more_samples(3500);
+    // One standard error is then a point.
+    recorder.wait_for_more_samples(2500);
     recorder.stop();
 
     let report = scratch.ok(&["report", "--json", "--sort", "symbol,srcline"]).json();

@@ -63,7 +63,7 @@ impl Lives {
 
 /// How many programs, and for how many microseconds each. Emulation slows loads and samples alike.
 fn brief() -> [&'static str; 2] {
-    if guest().is_some() { ["30", "3000"] } else { ["500", "100"] }
+    if guest().is_some() { ["20", "6000"] } else { ["500", "100"] }
 }
 
 fn record_brief(scratch: &Scratch, flags: &[&str]) -> Command {
@@ -180,7 +180,7 @@ fn lost_load_records_misplace_no_sample() {
     let recorder =
         Recorder::start_with(&scratch, command.args(["--bpf-capture", "user", "-C", "0"]));
     let (mut lives, mut survivor, id) = recorder.while_stopped(|| {
-        let lives = Lives::parse(&on_cpu_zero("bpf_brief", &["150", "1500"]).finish());
+        let lives = Lives::parse(&on_cpu_zero("bpf_brief", &["130", "2500"]).finish());
         let mut survivor = on_cpu_zero("bpf_run", &["-l", "-e", "three_lines", "200"]);
         let id = survivor.id("id");
         (lives, survivor, id)
@@ -193,7 +193,7 @@ fn lost_load_records_misplace_no_sample() {
 
     let (recorded, hits) = (Recorded::read(&scratch), hits(&scratch));
     lives.0.retain(|id, _| recorded.programs.contains_key(id));
-    assert!(lives.0.len() < 150);
+    assert!(lives.0.len() < 130);
     lives.check(&hits);
     assert_hot_line(&hits, id, "BURN(");
 }
@@ -205,7 +205,7 @@ fn variant_preempt_counts_what_it_misses() {
     for mode in ["auto", "exact"] {
         let scratch = Scratch::new();
         let recorder = Recorder::start(&scratch, &["--bpf-capture", mode, "-C", "0"]);
-        let loaders = [(); 4].map(|()| on_cpu_zero("bpf_brief", &["50", "3000"]));
+        let loaders = [(); 4].map(|()| on_cpu_zero("bpf_brief", &["25", "6000"]));
         let lives = Lives::parse(&loaders.map(Talker::finish).concat());
         recorder.stop();
         let missed = lives.missed(&Recorded::read(&scratch));
