@@ -28,8 +28,12 @@ pub fn scan(pids: &[u32], found: &mut Found) -> FxHashMap<u32, u32> {
                 Some("bpf-prog" | "bpf_link" | "bpf-link") => held_program(pid, fd),
                 _ => None,
             };
-            if let Some(program) = program {
-                holders.entry(program).or_insert(pid);
+            // A recorder opens every program for a moment, and is the loader of none but its own.
+            if let Some(program) = program
+                && !holders.contains_key(&program)
+                && comm(pid).is_some_and(|name| name != "perfbee")
+            {
+                holders.insert(program, pid);
             }
         }
     }

@@ -87,7 +87,7 @@ fn anyone_gets_the_same_report_once_the_programs_are_gone() {
     };
     let before = kernel_rows(scratch.ok(&report));
     for wanted in
-        ["BURN(value, FIRST_COST);", "second_sub_function_of_three(value)", "bpf_test_run"]
+        ["BURN(value, FIRST_COST);", "second_sub_function_of_three(value)", "bpf_prog_test_run_skb"]
     {
         assert!(before.iter().any(|row| row.to_string().contains(wanted)), "{wanted}: {before:#?}");
     }

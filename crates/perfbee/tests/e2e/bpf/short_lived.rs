@@ -205,8 +205,12 @@ fn variant_preempt_counts_what_it_misses() {
     for mode in ["auto", "exact"] {
         let scratch = Scratch::new();
         let recorder = Recorder::start(&scratch, &["--bpf-capture", mode, "-C", "0"]);
-        let loaders = [(); 4].map(|()| on_cpu_zero("bpf_brief", &["25", "6000"]));
-        let lives = Lives::parse(&loaders.map(Talker::finish).concat());
+        let load = || {
+            let loaders = [(); 4].map(|()| on_cpu_zero("bpf_brief", &["25", "6000"]));
+            Lives::parse(&loaders.map(Talker::finish).concat())
+        };
+        // A fetch by id would make up for what fentry misses.
+        let lives = if mode == "auto" { recorder.while_stopped(load) } else { load() };
         recorder.stop();
         let missed = lives.missed(&Recorded::read(&scratch));
         assert!(lives.check(&hits(&scratch)).is_subset(&missed));
