@@ -11,10 +11,11 @@ use crate::probe::{self, Cause, Finding};
 pub fn probe() -> Vec<Finding> {
     load::set_up();
     let names = Feeds::open(Mode::User, libc::CLOCK_MONOTONIC).and_then(|_| compile());
-    let after_names = |hooks| names.clone().and_then(|()| copy(hooks));
+    // A missing capability comes first: no setting makes up for it.
+    let after_names = |hooks| load::prepare().and(names.clone()).and_then(|()| copy(hooks));
     let exact = after_names(Hooks { fentry: false, system_calls: true });
     let fentry = after_names(Hooks { fentry: true, system_calls: false });
-    let fetch = names.clone().and_then(|()| fetch());
+    let fetch = programs::ids().and(names.clone()).and_then(|()| fetch());
 
     let source = match (&fetch, &exact) {
         (Ok(()), _) if notices::is_hardened() => {
@@ -88,7 +89,6 @@ fn hides_addresses() -> bool {
 }
 
 fn fetch() -> Result<(), Error> {
-    programs::ids()?;
     if hides_addresses() { Err(probe::hidden_kernel_addresses().into()) } else { Ok(()) }
 }
 

@@ -90,6 +90,13 @@ impl Plan {
                 self.notices.push(notice);
             }
             spec.restrict_to_user();
+        } else if refused
+            && spec.attr.has(flag::EXCLUDE_KERNEL)
+            && spec.attr.samples(field::CALLCHAIN)
+            && !spec.attr.has(flag::EXCLUDE_CALLCHAIN_KERNEL)
+        {
+            // Recent kernels count a call chain as a look at the kernel, unless it says otherwise.
+            spec.attr.set(flag::EXCLUDE_CALLCHAIN_KERNEL, true);
         } else if spec.most_precise && spec.attr.precise() > 0 {
             spec.attr.set_precise(spec.attr.precise() - 1);
         } else if error.raw_os_error() == Some(libc::EINVAL) && spec.attr.has(flag::BUILD_ID) {

@@ -17,7 +17,10 @@ use crate::{cpus, target};
 /// Tries each feature of this module, for `doctor`. It leaves nothing behind.
 pub fn probe() -> Vec<Finding> {
     target::raise_limits();
-    let user = on_ourselves("cpu-clock:u", |_| {});
+    let user = on_ourselves("cpu-clock:u", |attr| {
+        attr.sample_type |= field::CALLCHAIN;
+        attr.set(flag::EXCLUDE_CALLCHAIN_KERNEL, true);
+    });
     let given_user = |feature, next: &dyn Fn(&'static str) -> Finding| match &user {
         Ok(()) => next(feature),
         Err(cause) => Finding::unavailable(feature, cause.clone()),
