@@ -1,13 +1,18 @@
 //! Names the cgroups that samples give only by id.
 
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use perfdata::attr::flag;
 use perfdata::extension::Notice;
 use perfdata::{RecordBuf, SampleId};
 use rustc_hash::FxHashSet;
 
 use super::Error;
+use super::ring::quiet_attr;
 use crate::cgroup::Hierarchy;
+use crate::cpus;
+use crate::event::{PerfEvent, Watch};
 use crate::probe::Cause;
 
 /// A walk may take this share of the time at most, however fast cgroups come and go.
@@ -26,7 +31,7 @@ pub struct Cgroups {
 impl Cgroups {
     pub fn new() -> Result<Self, Error> {
         let refuse = |why: &dyn std::fmt::Display| Error::Refused(format!("--all-cgroups: {why}"));
-        if let Some(cause) = legacy_controller() {
+        if let Some(cause) = invisible() {
             return Err(refuse(&cause));
         }
         Ok(Self {
@@ -76,6 +81,10 @@ impl Cgroups {
     }
 
     pub fn notice(&self) -> Option<Notice> {
+        // At the start there may have been no cgroup to try it on.
+        if let Some(cause) = invisible() {
+            return Some(Notice::warning("cgroups-unnamed", cause.to_string()));
+        }
         let text = format!(
             "{} cgroups with samples have no name: they were removed at once, or lie outside {}; \
              record with -a on the host",
@@ -86,8 +95,30 @@ impl Cgroups {
     }
 }
 
+/// Why perf events cannot tell the cgroups of the v2 hierarchy apart, if they cannot.
+pub fn invisible() -> Option<Cause> {
+    legacy_controller().or_else(dormant_controller)
+}
+
+/// Until some controller has been enabled, the kernel counts every task as the root cgroup's.
+fn dormant_controller() -> Option<Cause> {
+    let hierarchy = Hierarchy::find().ok()?;
+    let mut entries = std::fs::read_dir(hierarchy.mount()).ok()?.flatten();
+    let child = entries.find(|entry| entry.path().is_dir())?.path();
+    let folder = std::fs::File::open(&child).ok()?;
+    let watch = Watch::Cgroup { folder: folder.as_fd(), cpu: *cpus::online().ok()?.first()? };
+    let error =
+        PerfEvent::open(&quiet_attr(flag::DISABLED, libc::CLOCK_MONOTONIC), watch, None).err()?;
+    (error.raw_os_error() == Some(libc::ENOENT) && child.exists()).then(|| {
+        Cause::new(
+            "perf events see no cgroup but the root until a cgroup controller is enabled",
+            format!("run `echo +pids >{}/cgroup.subtree_control`", hierarchy.mount().display()),
+        )
+    })
+}
+
 /// Perf events follow the hierarchy that has the `perf_event` controller, which may be a v1 one.
-pub fn legacy_controller() -> Option<Cause> {
+fn legacy_controller() -> Option<Cause> {
     let own = std::fs::read_to_string("/proc/self/cgroup").ok()?;
     let mut controllers = own.lines().filter_map(|line| line.split(':').nth(1));
     controllers.any(|list| list.split(',').any(|name| name == "perf_event")).then(|| {

@@ -212,7 +212,7 @@ impl Events {
     fn failure(&self, index: usize, error: &io::Error, tid: Option<u32>) -> Error {
         let spec = &self.plan.specs[index];
         let on_cgroup = !self.cgroups[index].is_empty();
-        let cause = super::cgroups::legacy_controller()
+        let cause = super::cgroups::invisible()
             .filter(|_| {
                 on_cgroup && matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EBADF))
             })

@@ -85,7 +85,7 @@ fn whole_cpu() -> Result<(), Cause> {
 
 fn cgroup() -> Result<(), Cause> {
     whole_cpu()?;
-    cgroups::legacy_controller().map_or(Ok(()), Err)?;
+    cgroups::invisible().map_or(Ok(()), Err)?;
     let root = File::open(Hierarchy::find().map_err(plain)?.mount()).map_err(plain)?;
     let watch = Watch::Cgroup { folder: root.as_fd(), cpu: first_cpu()? };
     open("cpu-clock:u", watch, |attr| attr.sample_type |= field::CGROUP)
