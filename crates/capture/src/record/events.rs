@@ -43,6 +43,8 @@ pub struct Events {
     /// For each event, the cgroups that it is opened on. With none, it sees every task.
     cgroups: Vec<Vec<File>>,
     sentinels: FxHashMap<u32, Sentinel>,
+    /// Offline CPUs on which a task's events could not be opened ahead.
+    unready: FxHashSet<u32>,
     /// For each event, whether the kernel has taken its attributes, which fixes them.
     settled: Vec<bool>,
     scope: Scope,
@@ -82,7 +84,10 @@ impl Events {
             // A task's events outlast hotplug, so they are ready on the CPUs that may return.
             _ => (present_cpus().unwrap_or_else(|| online.clone()), &[][..]),
         };
-        let (rings, ring_bytes) = ring::map_all(&cpus, &online, options).map_err(Error::Rings)?;
+        let task = (!matches!(scope, Scope::Machine { .. })).then(std::process::id);
+        let explain = |error: &io::Error| perf_open_failure(error, &plan.specs[0].attr, task);
+        let (rings, ring_bytes) =
+            ring::map_all(&cpus, &online, options, explain).map_err(Error::Rings)?;
         let mut events = Self {
             rings,
             ring_bytes,
@@ -91,6 +96,7 @@ impl Events {
             descriptors: Vec::new(),
             cgroups: open_cgroups(cgroups, &plan)?,
             sentinels: FxHashMap::default(),
+            unready: FxHashSet::default(),
             settled: vec![false; plan.specs.len()],
             scope: scope.clone(),
             clockid: options.clockid,
@@ -132,7 +138,9 @@ impl Events {
             for ring in 0..self.rings.len() {
                 match self.open_all(ring, Some(tid)) {
                     Err((_, error)) if error.raw_os_error() == Some(libc::ESRCH) => break,
-                    Err(_) if !online.contains(&self.rings[ring].cpu) => {}
+                    Err(_) if !online.contains(&self.rings[ring].cpu) => {
+                        self.unready.insert(self.rings[ring].cpu);
+                    }
                     Err((index, error)) => return Err(self.failure(index, &error, Some(tid))),
                     Ok(()) => {}
                 }
@@ -245,10 +253,10 @@ impl Events {
         self.sentinels.retain(|cpu, sentinel| busy.contains(cpu) || sentinel.is_alive());
         for cpu in cpus::online().unwrap_or_default() {
             let text = if !matches!(self.scope, Scope::Machine { .. }) {
-                if self.rings.iter().any(|ring| ring.cpu == cpu) {
+                if self.rings.iter().any(|ring| ring.cpu == cpu) && !self.unready.contains(&cpu) {
                     continue;
                 }
-                format!("CPU {cpu} was added after the start, and is not sampled; record again")
+                format!("CPU {cpu} came online after the start, and is not sampled; record again")
             } else if self.sentinels.contains_key(&cpu) {
                 continue;
             } else {

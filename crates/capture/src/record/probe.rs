@@ -66,7 +66,8 @@ fn build_ids(feature: &'static str) -> Finding {
 fn buffers(feature: &'static str) -> Finding {
     let (options, online) = (Options::default(), cpus::online().unwrap_or_default());
     let wanted = ring::default_size(options.call_graph, online.len()) >> 10;
-    match ring::map_all(&online, &online, &options).map(|(_, size)| size >> 10) {
+    let explain = |error: &io::Error| perf_open_failure(error, &Attr::default(), None);
+    match ring::map_all(&online, &online, &options, explain).map(|(_, size)| size >> 10) {
         Err(cause) => Finding::unavailable(feature, cause),
         Ok(size) if size == wanted => Finding::works(feature, format!("each CPU gets {size} KiB")),
         Ok(size) => {

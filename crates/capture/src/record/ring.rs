@@ -14,7 +14,7 @@ use rustix::thread::CpuSet;
 use super::plan::join_recording;
 use super::{CallGraph, Options};
 use crate::event::{PerfEvent, Watch};
-use crate::probe::{Capabilities, Cause, perf_open_failure};
+use crate::probe::{Capabilities, Cause};
 
 /// Offsets in the control page.
 const HEAD: usize = 1024;
@@ -150,10 +150,12 @@ pub fn default_size(call_graph: CallGraph, cpus: usize) -> usize {
 }
 
 /// Maps a ring for each CPU, halving a size that the user did not choose until they all fit.
+/// `explain` gives the cause if not even an event on ourselves opens.
 pub fn map_all(
     cpus: &[u32],
     online: &[u32],
     options: &Options,
+    explain: impl Fn(&io::Error) -> Cause,
 ) -> Result<(Vec<Ring>, usize), Cause> {
     let wanted = options.ring_bytes.unwrap_or(default_size(options.call_graph, cpus.len()));
     let smallest = options.ring_bytes.unwrap_or(SMALLEST_RING.max(rustix::param::page_size()));
@@ -166,10 +168,7 @@ pub fn map_all(
             let owner = match Ring::open_owner(cpu, size, options.clockid) {
                 Ok(owner) => owner,
                 Err(_) if !online.contains(&cpu) => continue,
-                Err(error) => {
-                    let attr = quiet_attr(0, options.clockid);
-                    return Err(perf_open_failure(&error, &attr, Some(std::process::id())));
-                }
+                Err(error) => return Err(explain(&error)),
             };
             match Ring::map(owner, cpu, size) {
                 Ok(ring) => rings.push(ring),

@@ -84,7 +84,11 @@ impl<'a> Diagnosis<'a> {
     fn says(&self, feature: &str, status: &str, part: &str) {
         let finding = self.of(feature);
         let text = format!("{} {}", finding["detail"], finding["fix"]);
-        assert!(finding["status"] == status && text.contains(part), "{status}, {part}: {finding}");
+        assert!(
+            finding["status"] == status && text.contains(part),
+            "{status}, {part}: {:#}",
+            self.json
+        );
     }
 
     /// The feature must be unavailable because of `cause`, and `command` must fail in the same words.

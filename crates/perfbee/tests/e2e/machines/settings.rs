@@ -46,29 +46,28 @@ fn interpreted_programs_are_explained() {
 }
 
 /// Programs are still fetched by id where no tracing program loads.
-fn only_tracing_programs_are_refused(cause: &str) {
-    let shell = Shell::new();
-    let report = profile_a_program(&shell);
+fn only_tracing_programs_are_refused<'a>(shell: &'a Shell, cause: &str) -> Diagnosis<'a> {
+    let report = profile_a_program(shell);
     assert!(report.has_time_in("source", SOURCE), "{report:?}");
-    let doctor = Diagnosis::new(&shell, "perfbee");
+    let doctor = Diagnosis::new(shell, "perfbee");
     doctor.says("kernel-sampling", "works", "");
     doctor.says("bpf-source", "works", "");
     doctor.says("bpf-short-lived", "fallback", cause);
     doctor.explains("bpf-exact", cause, "record --bpf-capture exact -- true");
     doctor.explains("off-cpu", cause, "record --off-cpu -- true");
+    doctor
 }
 
 #[test]
 fn variant_nobtf_is_explained() {
     guest_only!();
-    only_tracing_programs_are_refused("BTF");
+    only_tracing_programs_are_refused(&Shell::new(), "BTF");
 }
 
 #[test]
 fn variant_lockdown_is_explained() {
     guest_only!();
-    only_tracing_programs_are_refused("lockdown");
     let shell = Shell::new();
-    let doctor = Diagnosis::new(&shell, "perfbee");
-    doctor.explains("tracepoints", "lockdown", "record -e sched:sched_switch -- true");
+    let doctor = only_tracing_programs_are_refused(&shell, "locked down");
+    doctor.explains("tracepoints", "locked down", "record -e sched:sched_switch -- true");
 }

@@ -52,7 +52,7 @@ fn a_snapshot_names_code_whose_load_has_been_overwritten() {
     assert!(report.has_time_in("source", "BURN(value, "), "{report:?}");
     let samples = shell.samples(&file);
     for name in ["bpf_prog_test_run_skb", "syscall"] {
-        let has_name = |sample| symbols(sample).iter().any(|symbol| symbol.contains(name));
+        let has_name = |sample| symbols(sample).contains(&name);
         assert!(samples.iter().any(has_name), "no {name} in {samples:?}");
     }
     for perf in perfs() {

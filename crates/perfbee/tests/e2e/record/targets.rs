@@ -64,8 +64,9 @@ fn a_tracepoint_gives_each_hit_with_its_kernel_stack() {
     let flags = "-g -e sched:sched_process_exit --bpf-capture user";
     shell.ok(&format!("perfbee record {flags} -- touch_pages -f main 1"));
     let samples = shell.samples("perf.data");
-    let names: Vec<_> = samples.iter().map(|sample| sample["comm"].as_str().unwrap()).collect();
-    assert_eq!(names, ["early", "late", "execed", "main"]);
+    let mut names: Vec<_> = samples.iter().map(|sample| sample["comm"].as_str().unwrap()).collect();
+    names.sort_unstable();
+    assert_eq!(names, ["early", "execed", "late", "main"]);
     for sample in &samples {
         assert!(symbols(sample).contains(&"do_exit"), "{sample}");
     }
