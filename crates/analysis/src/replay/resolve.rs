@@ -258,7 +258,14 @@ impl Walk<'_> {
         } else {
             attr.sample_max_stack.into()
         };
-        self.recording.losses.stacks_at_limit += u64::from(out.len() == limit);
+        // A frame pointer that points to itself, as in a new thread, fills the chain with no code.
+        let is_loop = || match out[..] {
+            [.., before, last] if before.address == last.address => {
+                *self.recording.location(last.location).module.name == *UNKNOWN
+            }
+            _ => false,
+        };
+        self.recording.losses.stacks_at_limit += u64::from(out.len() == limit && !is_loop());
         None
     }
 
