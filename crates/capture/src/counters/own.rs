@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use perfdata::attr::flag;
 use perfdata::extension::Notice;
+use rustix::fs::{AtFlags, statat};
 
 use super::hotplug::{self, Hotplug};
 use super::tally::{Idle, Sheet};
@@ -111,7 +112,9 @@ impl Own {
         if !self.request.wants_cpu(cpu) {
             return Ok(());
         }
-        let cgroups = std::mem::take(&mut self.cgroups);
+        let mut cgroups = std::mem::take(&mut self.cgroups);
+        // A removed cgroup's folder is empty, and the kernel refuses to count in it.
+        cgroups.retain(|(_, folder)| statat(folder, "cgroup.procs", AtFlags::empty()).is_ok());
         let in_cgroups = cgroups
             .iter()
             .map(|(name, folder)| (Some(&**name), Watch::Cgroup { folder: folder.as_fd(), cpu }));
@@ -199,7 +202,7 @@ impl Own {
                 Cause::new("its group does not fit the hardware", "make the group smaller")
             }
             Watch::Cgroup { cpu, .. } if self.open_one(event, Watch::Cpu(cpu), None).is_ok() => {
-                let detail = "its cgroup is gone, or cgroup2 lacks the perf_event controller";
+                let detail = "the perf_event controller does not reach its cgroup";
                 Cause::new(detail, "add --bpf-counters")
             }
             _ => return Ok(()),

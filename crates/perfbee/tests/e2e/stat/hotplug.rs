@@ -24,6 +24,12 @@ impl Drop for Offline {
 #[test]
 fn counts_stay_right_with_a_cpu_offline_and_after_it_returns() {
     guest_only!();
+    std::thread::spawn(count_while_cpus_come_and_go).join().unwrap();
+}
+
+fn count_while_cpus_come_and_go() {
+    // This thread and its watchers leave the other CPUs to the worker.
+    pin(None, 0);
     let tree = Tree::new("hotplug");
     let mut worker = Worker::counts();
     tree.put(&worker, "");
@@ -62,13 +68,8 @@ fn counts_stay_right_with_a_cpu_offline_and_after_it_returns() {
         assert_faults(&watcher.finish(), 22_000, 50);
     }
     for counts in machines.map(Watcher::finish) {
-        for (cpu, faults) in [("1", 7000.0), ("2", 9000.0), ("3", 6000.0)] {
-            // Whatever else ran there, the watchers above all, adds some.
-            let range = faults..faults + 5000.0;
-            assert!(
-                range.contains(&counts.only("cpu", cpu).sum("faults")),
-                "CPU {cpu}: {counts:#?}"
-            );
+        for (cpu, faults) in [("1", 7000), ("2", 9000), ("3", 6000)] {
+            assert_faults(&counts.only("cpu", cpu), faults, 100);
         }
     }
 }
@@ -81,10 +82,7 @@ fn a_program_is_counted_on_a_cpu_that_has_returned() {
     drop(Offline::take(2));
     let before = watcher.so_far().rows.len();
     wait_until("two more intervals end", || watcher.so_far().rows.len() >= before + 6);
-    let mut only = rustix::thread::CpuSet::new();
-    only.set(2);
-    let pid = rustix::process::Pid::from_child(&loader.worker.process.0);
-    rustix::thread::sched_setaffinity(Some(pid), &only).unwrap();
+    pin(Some(&loader.worker), 2);
     loader.run(2000);
     let counts = watcher.finish();
     assert_eq!(counts.sum("bpf-runs"), 2000.0);

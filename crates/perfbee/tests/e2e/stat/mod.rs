@@ -158,6 +158,14 @@ impl Counts {
     }
 }
 
+/// Keeps a worker, or else this thread and what it starts, on one CPU.
+fn pin(worker: Option<&Worker>, cpu: usize) {
+    let mut only = rustix::thread::CpuSet::new();
+    only.set(cpu);
+    let pid = worker.map(|worker| rustix::process::Pid::from_child(&worker.process.0));
+    rustix::thread::sched_setaffinity(pid, &only).unwrap();
+}
+
 fn number(row: &Value) -> Option<f64> {
     row["counter-value"].as_str()?.parse().ok()
 }

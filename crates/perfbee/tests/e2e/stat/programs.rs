@@ -204,11 +204,8 @@ fn a_run_that_holds_another_counted_program_is_dropped() {
 #[test]
 fn variant_preempt_a_preempted_run_is_dropped_and_not_charged_the_wait() {
     guest_only!();
-    let mut only = rustix::thread::CpuSet::new();
-    only.set(1);
     let mut loader = Loader::new("counted", 1, &["counted_program"]);
-    let pid = rustix::process::Pid::from_child(&loader.worker.process.0);
-    rustix::thread::sched_setaffinity(Some(pid), &only).unwrap();
+    pin(Some(&loader.worker), 1);
     let _hogs = [(); 3].map(|()| {
         let mut hog = Worker::counts();
         hog.order("pin 1");
