@@ -1,8 +1,9 @@
 // Loads COUNT copies of one_line_0000. The first gets half of the runs, and the others share the
 // rest as 1:2:3:4:1:2... Prints "ID RUNS" for each at the end.
-// usage: bpf_copies [-l] [-e] COUNT MILLISECONDS-OF-CPU-TIME
+// usage: bpf_copies [-l] [-e] [-r] COUNT MILLISECONDS-OF-CPU-TIME
 //   -l  say "loaded" before the first run, and wait for a line
 //   -e  say "done" after the last run, and wait for a line
+//   -r  the last number counts rounds over all copies, not milliseconds
 // flags: -lbpf
 #include "bpf_workload.h"
 
@@ -17,14 +18,14 @@ int main(int argc, char **argv)
 {
 	bool flags[128] = {};
 
-	for (int flag; (flag = getopt(argc, argv, "le")) != -1;)
+	for (int flag; (flag = getopt(argc, argv, "ler")) != -1;)
 		flags[flag] = true;
 	if (flags['?'] || argc - optind != 2 || atoi(argv[optind]) < 2)
-		errx(2, "usage: bpf_copies [-l] [-e] COUNT MILLISECONDS");
+		errx(2, "usage: bpf_copies [-l] [-e] [-r] COUNT MILLISECONDS");
 
 	int count = atoi(argv[optind]);
 	struct copy *copies = calloc(count, sizeof(*copies));
-	long rounds = 0;
+	long length = atol(argv[optind + 1]), rounds = 0;
 
 	raise_file_limit();
 	for (int i = 0; i < count; i++) {
@@ -39,7 +40,8 @@ int main(int argc, char **argv)
 	}
 	if (flags['l'])
 		pause_after("loaded");
-	for (long long end = cpu_ns() + atol(argv[optind + 1]) * 1000000LL; cpu_ns() < end; rounds++) {
+	for (long long end = cpu_ns() + length * 1000000LL;
+	     flags['r'] ? rounds < length : cpu_ns() < end; rounds++) {
 		for (int i = 0; i < count; i++)
 			run(copies[i].program, copies[i].weight * RUNS_FOR_EACH_WEIGHT);
 	}

@@ -15,7 +15,7 @@ use perfdata::attr::{kind, software};
 
 use super::Args;
 use super::waits::{self, WaitsOnDemand};
-use crate::browser::Snapshot;
+use crate::browser::{Snapshot, Tab};
 use crate::record::live::{self, Live};
 
 /// Samples reach the view two rounds late.
@@ -34,7 +34,7 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn start(args: &Args, stdout: Stdout, may_show_waits: bool) -> Result<Self> {
+    pub fn start(args: &Args, stdout: Stdout, tabs: &[Tab], wants_stats: bool) -> Result<Self> {
         let mut options = Options { round: ROUND, live: true, ..args.sampling.options()? };
         // Only stacks tell which program a helper is working for.
         if options.call_graph == CallGraph::None {
@@ -45,9 +45,10 @@ impl Feed {
         let target = args.target.open(stdout)?;
         let programs = args.bpf.source(false, &options)?;
         let (stats, waits) = (programs.stats_switch(), Arc::new(AtomicBool::new(false)));
+        stats.store(wants_stats, Ordering::Relaxed);
         let mut sources: Vec<Box<dyn Source>> = vec![Box::new(programs)];
         let mut refusal: Option<Notice> = None;
-        match may_show_waits.then(|| WaitsOnDemand::new(&options, waits.clone())) {
+        match tabs.contains(&Tab::Waits).then(|| WaitsOnDemand::new(&options, waits.clone())) {
             Some(Ok(source)) => sources.push(Box::new(source)),
             Some(Err(error)) => refusal = Some(waits::unavailable(&error)),
             None => {}
@@ -62,16 +63,7 @@ impl Feed {
         };
         refusal.into_iter().for_each(|notice| replay.recording.add_notice(notice));
         let (profile, began) = (Profile::default(), Instant::now());
-        Ok(Self {
-            replay,
-            has_ended: false,
-            live,
-            profile,
-            began,
-            stats,
-            wants_stats: false,
-            waits,
-        })
+        Ok(Self { replay, has_ended: false, live, profile, began, stats, wants_stats, waits })
     }
 
     pub fn recording(&mut self) -> &mut Recording {
@@ -98,6 +90,10 @@ impl Feed {
         let profile = &mut self.profile;
         self.has_ended =
             !self.replay.step_within(wait, |recording, sample| profile.add(recording, sample));
+        // On a large machine, the recorder takes a while to list what exists.
+        if self.replay.recording.started.is_none() {
+            self.began = Instant::now();
+        }
     }
 
     pub fn elapsed(&self) -> Duration {

@@ -81,7 +81,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         tabs.extend((!tabs.contains(&tab)).then_some(tab));
     }
     let stdout = if browses { Stdout::OffTerminal } else { Stdout::Inherit };
-    let mut feed = Feed::start(&args, stdout, tabs.contains(&Tab::Waits))?;
+    let in_sight = if browses { &tabs[..1] } else { &tabs };
+    let mut feed = Feed::start(&args, stdout, &tabs, in_sight.contains(&Tab::Programs))?;
     let shown =
         if browses { browse(&args, tabs, &mut feed) } else { print(&args, &tabs, &mut feed) };
     let status = feed.finish()?;

@@ -6,7 +6,7 @@ use crate::support::guest;
 #[test]
 fn two_hundred_copies_are_one_program_until_they_are_split() {
     let scratch = Scratch::new();
-    let said = record(&scratch, &["-g", "--", &workload("bpf_copies"), "200", "1500"]);
+    let said = record(&scratch, &["-g", "--", &workload("bpf_copies"), "-r", "200", "25"]);
     let parse = |line: &str| {
         line.split_once(' ').map(|(id, runs)| (id.parse().unwrap(), runs.parse().unwrap()))
     };

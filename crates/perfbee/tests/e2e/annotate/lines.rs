@@ -105,7 +105,9 @@ fn a_program_without_btf_has_its_instructions_and_a_note() {
 #[test]
 fn native_code_has_its_lines_and_what_they_call() {
     let scratch = Scratch::new();
-    record(&scratch, &["-g", "--", &workload("spin"), "700"]);
+    let recorder = Recorder::start(&scratch, &["-g", "--", &workload("spin"), FOR_EVER]);
+    recorder.wait_for_more_samples(800);
+    recorder.stop();
     let (hottest, _) = annotations(&scratch, &[]);
     assert_eq!((&hottest[0]["name"], &hottest[0]["dso"]), (&json!("heavy"), &json!("spin")));
     let first = line_of("c/spin.c", "i < 3 * ROUND");

@@ -9,7 +9,8 @@ fn each_map_is_charged_for_its_own_operations() {
     let scratch = Scratch::new();
     record_program(&scratch, "map_sites", 2500);
 
-    let (maps, _) = rows(&scratch, "map", &[]);
+    let (mut maps, _) = rows(&scratch, "prog,map", &[]);
+    maps.retain(|row| row["prog"] == "map_sites");
     let [thrice, once, unknown] = ["looked_up_three_times", "passed_as_an_argument", "[unknown]"]
         .map(|name| {
             let row = with(&maps, "map", name);
@@ -29,7 +30,7 @@ fn each_map_is_charged_for_its_own_operations() {
     // The helpers count for the program, and for the lines that call them.
     let (programs, _) = rows(&scratch, "prog", &[]);
     let program = with(&programs, "prog", "map_sites");
-    assert_eq!(samples([program]), samples(maps.iter().filter(|row| !row["map"].is_null())));
+    assert_eq!(samples([program]), samples(&maps));
     assert!(program["own_samples"].as_u64().unwrap() + lookups <= samples([program]));
     let lines = lines(&annotations(&scratch, &["map_sites"]).0);
     let line = |text| with(&lines, "line", line_of("bpf/map_sites.bpf.c", text));

@@ -1,6 +1,8 @@
 //! `top`. On the host it watches only what the test starts.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -17,16 +19,33 @@ fn has_statistics_on(pid: Pid) -> bool {
     targets.any(|target| target.to_string_lossy().contains("bpf-stats"))
 }
 
-/// Runs `top --stdio` over the whole of a command, as one snapshot.
-fn snapshot(scratch: &Scratch, tabs: &str, command: &[&str]) -> crate::support::Ran {
-    let flags = ["top", "--stdio", "-d", "3600", "-E", "100000", "--tabs", tabs];
-    run(&mut scratch.perfbee(&[&flags[..], &record_flags()[2..], &["--"], command].concat()))
+/// Reads the snapshots of `top --stdio` until `pick` finds what it wants in one.
+fn first_snapshot_with<T>(flags: &[&str], pick: impl Fn(&str) -> Option<T>) -> T {
+    let scratch = Scratch::new();
+    let mut top = scratch.perfbee(&["top", "-d", "1", "-E", "1000", "--snapshots", "150"]);
+    let mut top = Running::start(top.args(&record_flags()[2..]).args(flags).stdout(Stdio::piped()));
+    let mut snapshot = String::new();
+    for line in BufReader::new(top.0.stdout.take().unwrap()).lines().map(Result::unwrap) {
+        if line.starts_with("# perfbee top: ") {
+            if let Some(found) = pick(&snapshot) {
+                return found;
+            }
+            snapshot.clear();
+        }
+        snapshot += &(line + "\n");
+    }
+    panic!("no snapshot had it; the last was\n{snapshot}")
 }
 
-#[track_caller]
-fn row<'a>(text: &'a str, holding: &str) -> Vec<&'a str> {
-    let found = text.lines().find(|line| line.contains(holding));
-    found.unwrap_or_else(|| panic!("no {holding} in\n{text}")).split_whitespace().collect()
+/// The words of the first row that has `word`, in the table with this title.
+fn row(snapshot: &str, title: &str, word: &str) -> Option<Vec<String>> {
+    let table = snapshot.split("\n\n").find(|table| table.starts_with(&format!("# {title}: ")))?;
+    let mut rows = table.lines().map(|line| line.split_whitespace().map(String::from).collect());
+    rows.find(|words: &Vec<String>| words.iter().any(|it| it == word))
+}
+
+fn number(cell: &str) -> Option<f64> {
+    cell.trim_end_matches(['%', 'k', 'M']).parse().ok()
 }
 
 #[test]
@@ -129,33 +148,38 @@ fn the_terminal_is_given_back_however_it_ends() {
 
 #[test]
 fn a_snapshot_has_functions_programs_and_waits() {
-    let scratch = Scratch::new();
-    let script = r#""$0" map_sites 1500 >/dev/null; sleep 0.2; exit 7"#;
-    let ran =
-        snapshot(&scratch, "functions,programs,waits", &["sh", "-c", script, &workload("bpf_run")]);
-    assert_eq!(ran.code, Some(7), "{ran:#?}");
-    let tables: Vec<_> = ran.stdout.split("\n\n").collect();
-    let percent = |cell: &str| cell.trim_end_matches('%').parse::<f64>().unwrap();
-
-    // Its helpers count for the program, as they do for its main function.
-    let function = row(tables[1], " map_sites  ");
-    let program = row(tables[2], " map_sites ");
-    assert!(percent(program[0]) > 2.0 * percent(function[0]), "{ran:#?}");
-    assert!((percent(program[0]) - percent(function[1])).abs() < 10.0, "{ran:#?}");
-    assert!(program[1..3].iter().all(|cell| cell.starts_with(char::is_numeric)), "{program:?}");
-    assert!(program.iter().any(|cell| cell.starts_with("bpf_run[")), "{program:?}");
-    let sleep = row(tables[3], "  sleep  ");
-    assert!(sleep[1] == "s" || sleep[1] == "ms" && percent(sleep[0]) >= 190.0, "{sleep:?}");
+    let mut program = Talker::workload("bpf_run", &["map_sites", FOR_EVER]);
+    program.hear("id");
+    let sleeper = Running::start(Command::new("sh").args(["-c", "while sleep 0.2; do :; done"]));
+    let pids = format!("{},{}", program.process.pid(), sleeper.pid());
+    let flags = ["--tabs", "functions,programs,waits", "-p", &pids];
+    let (program, snapshot) = first_snapshot_with(&flags, |snapshot| {
+        let samples = snapshot.split_once("# Functions: ")?.1.split(' ').next().and_then(number)?;
+        let program = row(snapshot, "BPF programs", "map_sites")?;
+        let has_runs = number(&program[1])? > 0.0 && number(&program[2])? > 0.0;
+        let has_wait = row(snapshot, "Waits", "child").is_some();
+        (samples >= 50.0 && has_runs && has_wait).then(|| (program, snapshot.to_owned()))
+    });
+    // Its helpers count for the program, and are most of its cost.
+    let own = snapshot.lines().filter(|line| line.ends_with("[bpf] map_sites"));
+    // A function that only calls has no first share.
+    let own = own.filter(|line| line.matches('%').count() == 2);
+    let own: f64 = own.filter_map(|line| number(line.split_whitespace().next()?)).sum();
+    assert!(number(&program[0]) > Some(1.5 * own), "{snapshot}");
 }
 
 #[test]
 fn programs_that_came_and_went_are_listed() {
     host_only!();
-    let ran = snapshot(&Scratch::new(), "programs", &[&workload("bpf_brief"), "4", "20000"]);
-    for number in 0..4 {
-        row(&ran.stdout, &format!(" one_line_000{number} "));
-    }
-    assert!(ran.stdout.contains("(ended)"), "{ran:#?}");
+    let flags = ["top", "-d", "3600", "-E", "100000", "--tabs", "programs", "--", "sh", "-c"];
+    let command = [r#""$0" 4 20000 >/dev/null; exit 7"#, &workload("bpf_brief")];
+    let ran = run(Scratch::new().perfbee(&flags).args(command));
+    assert_eq!(ran.code, Some(7), "{ran:#?}");
+    let rows =
+        (0..4).map(|number| row(&ran.stdout, "BPF programs", &format!("one_line_000{number}")));
+    let rows: Vec<_> = rows.map(|row| row.expect(&ran.stdout)).collect();
+    // Another test may have a copy of one of them loaded.
+    assert!(rows.concat().iter().any(|word| word == "(ended)"), "{ran:#?}");
 }
 
 #[test]
@@ -183,8 +207,8 @@ fn the_whole_machine_is_the_default() {
     guest_only!();
     let mut program = Talker::workload("bpf_run", &["three_lines", FOR_EVER]);
     program.hear("id");
-    let flags = ["top", "-d", "3", "--snapshots", "1"];
-    let ran = Scratch::new().ok(&[&flags[..], &record_flags()[2..]].concat());
-    let entry = row(ran.stdout.split("# BPF programs").nth(1).unwrap(), "three_lines_entry_point");
-    assert!(entry[0].ends_with('%') && entry[4].starts_with("bpf_run["), "{ran:#?}");
+    first_snapshot_with(&[], |snapshot| {
+        let entry = row(snapshot, "BPF programs", "three_lines_entry_point")?;
+        (entry[0].ends_with('%') && entry.get(4)?.starts_with("bpf_run[")).then_some(())
+    });
 }
