@@ -43,7 +43,8 @@ fn each_map_is_charged_for_its_own_operations() {
         json!({"name": "inlined_by_the_verifier", "type": "array", "operation": "lookup"});
     assert_eq!(line("elem(&inlined_by_the_verifier")["maps"], json!([inlined]));
     let text = scratch.ok(&["annotate", "map_sites"]).stdout;
-    assert!(text.contains("update_elem  [map updated_once (hash) update]"), "{text}");
+    let names_map = |line: &&str| line.ends_with("  [map updated_once (hash) update]");
+    assert!(text.lines().filter(names_map).any(|it| it.contains("htab_map_update")), "{text}");
 }
 
 #[test]
