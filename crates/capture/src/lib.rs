@@ -7,6 +7,7 @@ pub mod cgroup;
 pub mod counters;
 pub mod cpus;
 pub mod event;
+pub mod memory;
 pub mod offcpu;
 mod plain;
 pub mod probe;

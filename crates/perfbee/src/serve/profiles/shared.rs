@@ -47,6 +47,7 @@ impl Capture {
                 (Err(error), _) | (_, Err(error)) => format!("{error:#}"),
                 _ => "the target has ended".into(),
             };
+            capture::memory::trim();
             tally.running.fetch_sub(1, Ordering::Relaxed);
             ended.send_replace(Some(why));
         })?;
