@@ -188,5 +188,6 @@ impl Recording {
         self.swap_history(&mut History::default());
         self.programs.forget_history(&mut self.bpf, kept_programs);
         self.waits.forget_history();
+        self.symbolizer.forget_history();
     }
 }

@@ -31,6 +31,18 @@ impl Problems {
         self.0.entry(problem).or_default().remove(subject);
     }
 
+    /// Each is added again if it is met again.
+    pub fn forget_those_of_processes(&mut self) {
+        self.0.retain(|problem, _| {
+            matches!(
+                problem,
+                Problem::MissingKernelSymbols
+                    | Problem::UnverifiedBinary
+                    | Problem::DebuginfodFailed
+            )
+        });
+    }
+
     pub fn notices(&self) -> Vec<Notice> {
         let found = self.0.iter().filter(|(_, subjects)| !subjects.is_empty());
         found.map(|(problem, subjects)| notice(*problem, &list(subjects))).collect()

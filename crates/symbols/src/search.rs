@@ -36,6 +36,13 @@ pub struct Search {
     debuginfod: Debuginfod,
 }
 
+/// A process, and where it mapped a file.
+pub struct Mapper {
+    pub pid: u32,
+    pub start: u64,
+    pub end: u64,
+}
+
 /// Why there is no file, in words that follow its name.
 pub struct NotFound(pub Problem, pub String);
 
@@ -80,8 +87,8 @@ impl Search {
         under_symfs.iter().chain(&self.cache).map(|cache| cache.join(entry)).collect()
     }
 
-    /// The file that `pid` had mapped.
-    pub fn binary(&mut self, file: &MappedFile, pid: u32) -> Result<Elf, NotFound> {
+    /// The file that those processes had mapped.
+    pub fn binary(&mut self, file: &MappedFile, mappers: &[Mapper]) -> Result<Elf, NotFound> {
         let proof = self.identities.proof(file);
         let path = path_of(&file.path);
         let mut places = Vec::new();
@@ -91,7 +98,15 @@ impl Search {
                 self.options.symfs.iter().zip(path.file_name()).map(|(root, name)| root.join(name)),
             );
             if self.maybe_this_boot && self.options.symfs.is_none() {
-                places.push(Path::new(&format!("/proc/{pid}/root")).join(path_of(&file.path[1..])));
+                for Mapper { pid, start, end } in mappers.iter().rev() {
+                    // The last two reach a file that has been deleted.
+                    let process = PathBuf::from(format!("/proc/{pid}"));
+                    places.push(process.join("root").join(path_of(&file.path[1..])));
+                    places.extend([
+                        process.join(format!("map_files/{start:x}-{end:x}")),
+                        process.join("exe"),
+                    ]);
+                }
             }
         }
 
@@ -256,9 +271,9 @@ pub fn first(places: &[PathBuf], right: impl Fn(&Elf) -> bool) -> Option<Elf> {
     places.iter().filter_map(|path| Elf::open(path).ok()).find(right)
 }
 
-/// `/proc/PID/root`, if that is how the path reaches its file.
+/// `/proc/PID/root`, if the path reaches its file through that process.
 fn container_root(path: &Path) -> Option<PathBuf> {
-    path.starts_with("/proc").then(|| path.components().take(4).collect())
+    path.starts_with("/proc").then(|| path.components().take(3).collect::<PathBuf>().join("root"))
 }
 
 fn crc32(bytes: &[u8]) -> u32 {

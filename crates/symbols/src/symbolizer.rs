@@ -17,6 +17,8 @@ use crate::user::UserImage;
 use crate::{Error, ImageId, SearchOptions, SourceFrame, Symbol, Unwound, running};
 
 const KERNEL: ImageId = ImageId(0);
+/// How often history is forgotten between two sweeps of the images.
+const ROUNDS_PER_SWEEP: u32 = 30;
 const PYTHON_LOOP: &str = "_PyEval_EvalFrameDefault";
 
 enum Image {
@@ -44,6 +46,7 @@ pub struct Symbolizer {
     ids: FxHashMap<Key, ImageId>,
     /// The binary of a Python interpreter that was sampled.
     python: Option<String>,
+    rounds: u32,
 }
 
 impl Symbolizer {
@@ -58,6 +61,7 @@ impl Symbolizer {
             images: vec![Image::Kernel],
             ids: FxHashMap::default(),
             python: None,
+            rounds: 0,
         })
     }
 
@@ -86,6 +90,24 @@ impl Symbolizer {
             }
             _ => {}
         }
+    }
+
+    /// For a live view, which would otherwise hold every binary that ever ran, and every complaint
+    /// about one. Now and then it closes those that were not asked about since the time before.
+    pub fn forget_history(&mut self) {
+        self.rounds = (self.rounds + 1) % ROUNDS_PER_SWEEP;
+        if self.rounds != 0 {
+            return;
+        }
+        for image in &mut self.images {
+            match image {
+                Image::User(image) => image.sweep(),
+                Image::Jit(image) => image.sweep(),
+                Image::Kernel | Image::Module(_) => {}
+            }
+        }
+        self.python = None;
+        self.search.problems.forget_those_of_processes();
     }
 
     fn id_of(&mut self, key: Key, new: impl FnOnce(&mut Search) -> Image) -> ImageId {
@@ -134,7 +156,7 @@ impl Symbolizer {
             Image::User(UserImage::new(file, mmap))
         });
         if let Image::User(image) = &mut self.images[id.0 as usize] {
-            image.pid = mmap.pid;
+            image.add_mapping(mmap);
         }
         id
     }
@@ -165,7 +187,7 @@ impl Symbolizer {
             Image::User(user) => {
                 let symbol = user.symbol(offset, &mut self.search)?;
                 if *symbol.name == *PYTHON_LOOP && self.python.is_none() {
-                    let (name, pid) = (user.name(), user.pid);
+                    let (name, pid) = (user.name(), user.newest_pid());
                     self.python = Some(name);
                     self.jit(pid);
                 }

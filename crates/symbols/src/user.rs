@@ -8,16 +8,18 @@ use crate::elf::Elf;
 use crate::files::{Watch, path_of};
 use crate::identity::{BuildId, MappedFile, Proof, VDSO};
 use crate::problems::Problem;
-use crate::search::{NotFound, Search};
+use crate::search::{Mapper, NotFound, Search};
 use crate::unwind::{KnownRules, Rule, Tables};
 use crate::{SourceFrame, Symbol};
 
 const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
+const MOST_MAPPERS: usize = 6;
 
 pub struct UserImage {
     file: MappedFile,
-    /// The newest process that mapped it, through whose root it may still be reached.
-    pub pid: u32,
+    /// The oldest and the newest of its mappings, through which it may still be reached.
+    mappers: Vec<Mapper>,
+    is_used: bool,
     /// The offset and length of its first mapping.
     mapping: (u64, u64),
     loaded: Option<Option<Box<Loaded>>>,
@@ -39,7 +41,37 @@ fn address_of(binary: &Binary, bias: Option<u64>, offset: u64) -> Option<u64> {
 
 impl UserImage {
     pub fn new(file: MappedFile, mmap: &Mmap<'_>) -> Self {
-        Self { file, pid: mmap.pid, mapping: (mmap.offset, mmap.len), loaded: None }
+        Self {
+            file,
+            mappers: Vec::new(),
+            is_used: false,
+            mapping: (mmap.offset, mmap.len),
+            loaded: None,
+        }
+    }
+
+    pub fn add_mapping(&mut self, mmap: &Mmap<'_>) {
+        if self.mappers.len() == MOST_MAPPERS {
+            self.mappers.remove(MOST_MAPPERS / 2);
+        }
+        self.mappers.push(Mapper {
+            pid: mmap.pid,
+            start: mmap.start,
+            end: mmap.start.wrapping_add(mmap.len),
+        });
+    }
+
+    pub fn newest_pid(&self) -> u32 {
+        self.mappers.last().map_or(0, |mapper| mapper.pid)
+    }
+
+    /// Closes the file unless it was asked about since the last sweep. One that was missing is
+    /// looked for again.
+    pub fn sweep(&mut self) {
+        match (std::mem::take(&mut self.is_used), &mut self.loaded) {
+            (true, Some(Some(loaded))) => loaded.said_stripped = self.file.path == VDSO,
+            _ => self.loaded = None,
+        }
     }
 
     fn recorded_id(&self, search: &Search) -> Option<BuildId> {
@@ -50,6 +82,7 @@ impl UserImage {
     }
 
     fn loaded(&mut self, search: &mut Search) -> Option<&mut Loaded> {
+        self.is_used = true;
         let is_stale = |loaded: &mut Loaded| loaded.watch.was_overwritten(&loaded.binary.elf.path);
         if self.loaded.as_mut().is_none_or(|loaded| loaded.as_deref_mut().is_some_and(is_stale)) {
             self.loaded = Some(self.load(search).map(Box::new));
@@ -58,7 +91,7 @@ impl UserImage {
     }
 
     fn load(&self, search: &mut Search) -> Option<Loaded> {
-        let (elf, bias) = match search.binary(&self.file, self.pid) {
+        let (elf, bias) = match search.binary(&self.file, &self.mappers) {
             Ok(elf) => (elf, None),
             Err(NotFound(problem, cause)) => self.substitute(search).or_else(|| {
                 if !search.stored.has(&self.file.path) {
@@ -145,6 +178,7 @@ impl UserImage {
         if self.loaded.is_none() {
             self.loaded(search);
         }
+        self.is_used = true;
         let loaded = self.loaded.as_mut()?.as_deref_mut()?;
         let Loaded { binary, bias, tables, rules, watch, .. } = loaded;
         rules.get_or_find(offset, || {
@@ -159,33 +193,57 @@ impl UserImage {
 mod tests {
     use std::fs;
     use std::os::unix::ffi::OsStrExt;
+    use std::path::Path;
     use std::time::Duration;
 
     use perfdata::record::{FileId, Mmap};
 
-    use crate::{Symbolizer, running};
+    use crate::{ImageId, Symbolizer, running};
 
-    #[test]
-    fn a_file_that_is_overwritten_while_it_is_open_is_read_no_further() {
-        let (vdso, folder) = (running::vdso().unwrap(), tempfile::tempdir().unwrap());
-        let (path, id) = (folder.path().join("library"), vdso.build_id().unwrap());
+    /// Writes a small library to `path`, and returns its image and an offset that has a name.
+    fn opened(path: &Path) -> (Symbolizer, ImageId, u64) {
+        let vdso = running::vdso().unwrap();
+        let id = vdso.build_id().unwrap();
         // An id of its own, so that no cache has another copy.
         let at = vdso.bytes.windows(id.len()).position(|bytes| bytes == id).unwrap();
         let (mut bytes, id) = (vdso.bytes.to_vec(), vec![7; id.len()]);
         bytes[at..at + id.len()].copy_from_slice(&id);
-        fs::write(&path, &bytes).unwrap();
+        fs::write(path, &bytes).unwrap();
 
         let mut symbolizer = Symbolizer::new(Default::default(), &Default::default()).unwrap();
-        let (file, name) = (FileId::BuildId(&id), path.as_os_str().as_bytes());
-        let image = symbolizer.image(&Mmap { path: name, file, ..Mmap::default() });
-        let named = (0..bytes.len() as u64)
-            .find(|offset| symbolizer.symbol(image, *offset).is_some())
-            .unwrap();
-        fs::write(&path, "").unwrap();
+        let (file, path) = (FileId::BuildId(&id), path.as_os_str().as_bytes());
+        let image = symbolizer.image(&Mmap { path, file, ..Mmap::default() });
+        let named =
+            (0..bytes.len() as u64).find(|offset| symbolizer.symbol(image, *offset).is_some());
+        (symbolizer, image, named.unwrap())
+    }
+
+    #[test]
+    fn a_file_that_is_overwritten_while_it_is_open_is_read_no_further() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (mut symbolizer, image, named) = opened(file.path());
+        fs::write(&file, "").unwrap();
         std::thread::sleep(Duration::from_millis(5));
         assert!(
             symbolizer.symbol(image, named).is_none() && symbolizer.code(image, named, 1).is_none()
         );
         assert_eq!(symbolizer.notices()[0].code, "missing-binary");
+    }
+
+    #[test]
+    fn a_live_view_keeps_open_only_the_files_in_use() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (mut symbolizer, image, named) = opened(file.path());
+        let is_open = || {
+            fs::read_to_string("/proc/self/maps").unwrap().contains(file.path().to_str().unwrap())
+        };
+        for _ in 0..100 {
+            symbolizer.symbol(image, named).unwrap();
+            symbolizer.forget_history();
+            assert!(is_open());
+        }
+        (0..100).for_each(|_| symbolizer.forget_history());
+        assert!(!is_open());
+        assert!(symbolizer.symbol(image, named).is_some());
     }
 }

@@ -39,6 +39,7 @@ pub struct JitImage {
     said_missing: Option<String>,
     said_ambiguous: bool,
     named_any: bool,
+    is_used: bool,
 }
 
 /// A file that grows. It moves to the cache when its process ends, so it is looked for each time.
@@ -69,6 +70,14 @@ impl Source {
 impl JitImage {
     pub fn new(pid: u32) -> Self {
         Self { pid, ..Self::default() }
+    }
+
+    /// Drops the functions unless they were asked about since the last sweep.
+    pub fn sweep(&mut self) {
+        if !std::mem::take(&mut self.is_used) {
+            (self.functions, self.map, self.dump, self.read_at) = Default::default();
+        }
+        (self.said_missing, self.said_ambiguous) = (None, false);
     }
 
     pub fn set_dump(&mut self, path: &[u8]) {
@@ -121,6 +130,7 @@ impl JitImage {
     }
 
     fn find(&mut self, address: u64, time: u64, search: &Search) -> Option<Found> {
+        self.is_used = true;
         [REREAD_AFTER, REREAD_AFTER_MISS].into_iter().find_map(|age| {
             self.read_if_older(age, search);
             self.functions.at_time(address, time)

@@ -6,7 +6,7 @@ use super::{
     CONTAINER, SCRIPT, Shown, build_id, install, milliseconds, record, record_by_perf,
     record_until, script, shell,
 };
-use crate::support::{Scratch, perfs, succeed, workload};
+use crate::support::{Running, Scratch, perfs, succeed, wait_until, workload};
 
 /// Each with a build in which another function is at the same address.
 const BUILDS: [(&str, &str); 2] =
@@ -47,6 +47,22 @@ fn a_binary_in_a_container_that_has_gone_still_resolves() {
         install(&scratch, outside, "app");
         record_app(&scratch, &[], &CONTAINER);
         fs::remove_dir_all(scratch.path("image")).unwrap();
+        assert_resolves(&scratch, &[]);
+    }
+}
+
+#[test]
+fn a_deleted_binary_that_still_runs_needs_no_copy() {
+    host_only!();
+    for (running, rebuilt) in BUILDS {
+        let scratch = Scratch::new();
+        install(&scratch, running, "app");
+        let app = Running::start(scratch.command(scratch.path("app")).args(["plain", "120000"]));
+        install(&scratch, rebuilt, "app");
+        wait_until("it has been sampled", || {
+            record(&scratch, &["-N", "-p", &app.pid()], &["sleep", "0.1"]);
+            script(&scratch, &[]).stacks.len() >= 20
+        });
         assert_resolves(&scratch, &[]);
     }
 }
