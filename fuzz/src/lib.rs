@@ -1,6 +1,6 @@
 //! Feeds bytes to each of perfbee's parsers, and uses what they make of them as the commands do.
 //!
-//! Nothing may panic, hang or use memory without bound. Each input that once did is in
+//! Nothing may panic, hang or use memory without bound. An input that does goes to
 //! `findings/TARGET`, and the tests run it again.
 
 mod recordings;
@@ -36,8 +36,27 @@ mod tests {
 
     use super::*;
 
+    type Target = fn(&[u8]);
+
+    const TARGETS: [(&str, Target); 9] = [
+        ("recording", recording),
+        ("extension", extension),
+        ("btf", btf),
+        ("tracepoint", tracepoint),
+        ("jit", jit),
+        ("elf", elf),
+        ("go_table", elf),
+        ("kallsyms", kallsyms),
+        ("demangle", demangle),
+    ];
+
+    fn files_in(folder: &str) -> Vec<PathBuf> {
+        let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
+        entries.into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+    }
+
     #[test]
-    fn no_finding_comes_back() {
+    fn no_seed_or_finding_makes_a_target_panic() {
         // The reader has threads of its own, whose panics would pass unseen.
         static PANICKED: AtomicBool = AtomicBool::new(false);
         let report = std::panic::take_hook();
@@ -45,23 +64,11 @@ mod tests {
             PANICKED.store(true, Ordering::Relaxed);
             report(panic);
         }));
-        let entries =
-            |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-        for folder in entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join("findings")) {
-            let target = match folder.file_name().unwrap().to_str().unwrap() {
-                "recording" => recording,
-                "extension" => extension,
-                "btf" => btf,
-                "tracepoint" => tracepoint,
-                "jit" => jit,
-                "elf" | "go_table" => elf,
-                "kallsyms" => kallsyms,
-                "demangle" => demangle,
-                other => panic!("there is no target {other}"),
-            };
-            for finding in entries(&folder) {
-                println!("{}", finding.display());
-                target(&fs::read(&finding).unwrap());
+        assert_eq!(files_in("fuzz_targets").len(), TARGETS.len());
+        for (name, target) in TARGETS {
+            for input in [files_in("seeds"), files_in(&format!("findings/{name}"))].concat() {
+                println!("{name} {}", input.display());
+                target(&fs::read(&input).unwrap());
                 assert!(!PANICKED.load(Ordering::Relaxed));
             }
         }

@@ -27,6 +27,7 @@ fn assert_resolves(scratch: &Scratch, flags: &[&str]) {
 
 #[test]
 fn a_binary_that_was_rebuilt_or_deleted_still_resolves() {
+    host_only!();
     for (recorded, rebuilt) in BUILDS {
         let scratch = Scratch::new();
         install(&scratch, recorded, "app");
@@ -59,8 +60,10 @@ fn a_deleted_binary_that_still_runs_needs_no_copy() {
         install(&scratch, running, "app");
         let app = Running::start(scratch.command(scratch.path("app")).args(["plain", "120000"]));
         install(&scratch, rebuilt, "app");
+        let mut seconds = 0.05_f64;
         wait_until("it has been sampled", || {
-            record(&scratch, &["-N", "-p", &app.pid()], &["sleep", "0.1"]);
+            seconds *= 2.0;
+            record(&scratch, &["-N", "-p", &app.pid()], &["sleep", &seconds.to_string()]);
             script(&scratch, &[]).stacks.len() >= 20
         });
         assert_resolves(&scratch, &[]);

@@ -111,7 +111,8 @@ impl Frame {
     /// Takes `ADDRESS SYMBOL+0xOFFSET (DSO)`.
     fn parse(line: &str) -> Option<Self> {
         let (_, rest) = line.trim().split_once(' ')?;
-        let (named, dso) = rest.strip_suffix(')')?.rsplit_once(" (")?;
+        let rest = rest.strip_suffix(')')?.trim_end_matches(" (deleted)");
+        let (named, dso) = rest.rsplit_once(" (")?;
         let (symbol, offset) = named.rsplit_once("+0x").unwrap_or((named, ""));
         Some(Self {
             symbol: symbol.into(),

@@ -98,6 +98,7 @@ fn the_vdso_has_names_and_callers() {
 
 #[test]
 fn inlined_functions_are_frames_with_their_lines() {
+    host_only!();
     let scratch = Scratch::new();
     record(&scratch, &["-g"], &[&workload("callers"), "plain", milliseconds()]);
     assert_has_inlined_frames(scratch.ok(&["script", "--json", "--max-stack", "1"]));
