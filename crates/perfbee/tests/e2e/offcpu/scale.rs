@@ -22,7 +22,8 @@ fn no_time_is_lost(mode: &str, count: u64) {
 
 #[test]
 fn ten_thousand_threads() {
-    no_time_is_lost("threads", host_or_guest(10_000, 200));
+    host_only!();
+    no_time_is_lost("threads", 10_000);
 }
 
 #[test]

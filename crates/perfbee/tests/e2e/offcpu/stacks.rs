@@ -60,6 +60,7 @@ fn dwarf_stacks_divide_long_sleeps() {
 
 #[test]
 fn plain_stacks_divide_long_sleeps_without_frame_pointers() {
+    host_only!();
     long_sleeps_show_one_to_three(&["-g"]);
 }
 

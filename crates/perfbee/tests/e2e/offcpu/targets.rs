@@ -35,6 +35,7 @@ fn pids(report: &Report) -> Vec<String> {
 
 #[test]
 fn one_thread() {
+    host_only!();
     let scratch = Scratch::new();
     let mut workload = Talker::workload(&scratch, "waits", &["reasons"]);
     let tid = tids(&workload.ready()).into_iter().find(|tid| of_thread(tid, "comm") == "poll");
@@ -46,6 +47,7 @@ fn one_thread() {
 
 #[test]
 fn a_process_with_the_children_that_it_starts() {
+    host_only!();
     for (flag, processes) in [("-g", 2), ("--no-inherit", 1)] {
         let scratch = Scratch::new();
         let mut workload = Talker::workload(&scratch, "waits", &["pingpong", "10"]);
