@@ -1,8 +1,9 @@
 //! What each key does.
 
+use analysis::annotate::Choice;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::{Browser, Halt, Page, Place, Tab, Zoom};
+use super::{Browser, Function, Halt, Page, Place, Tab, Zoom};
 
 pub const HELP: &[(&str, &str)] = &[
     ("Up Down k j", "move; also PgUp, PgDn, Space, Home and End"),
@@ -165,10 +166,7 @@ impl Browser {
             (Place::Source { choice, .. }, _) => {
                 let is_program = choice.subject.dso().is_none();
                 let function = is_program.then(|| choice.name().clone());
-                vec![super::Function::Named(analysis::annotate::Choice {
-                    function,
-                    ..choice.clone()
-                })]
+                vec![Function::Named(Choice { function, ..choice.clone() })]
             }
             _ => return,
         };

@@ -103,11 +103,15 @@ impl Sheet {
         Self { intro: vec![text.into()], ..Self::default() }
     }
 
-    /// The width that each column needs for its first `rows`.
+    /// The width that each column needs: for all its numbers, or for the text of the first `rows`.
     pub fn widths(&self, rows: usize) -> Vec<usize> {
         let mut widths: Vec<usize> = self.columns.iter().map(|it| it.heading.len()).collect();
-        for line in self.lines.iter().take(rows) {
-            widths.iter_mut().zip(&line.cells).for_each(|(most, it)| *most = width(it).max(*most));
+        for (row, line) in self.lines.iter().enumerate() {
+            for ((most, cell), column) in widths.iter_mut().zip(&line.cells).zip(&self.columns) {
+                if row < rows || column.role == Role::Number {
+                    *most = width(cell).max(*most);
+                }
+            }
         }
         widths
     }

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use analysis::annotate::Choice;
 use analysis::{Profile, Replay, programs};
 use anyhow::Result;
 
@@ -98,9 +99,8 @@ fn link(line: &mut Line, entry: &Entry, keys: &[Key], scope: &mut Scope<'_>) {
         return;
     };
     let stack = scope.profile.stack(example.stack);
-    let function = |recording: &mut _, at| analysis::annotate::Choice::at(recording, at);
     if keys.contains(&Key::Srcline) || keys.contains(&Key::Symbol) {
-        let choice = function(recording, example.location);
+        let choice = Choice::at(recording, example.location);
         line.look = recording.location(example.location).module.kind.into();
         line.zoom = choice.clone().map(|choice| Zoom::Function(Function::Named(choice)));
         line.open = match keys.contains(&Key::Srcline) {
