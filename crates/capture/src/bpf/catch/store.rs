@@ -15,7 +15,7 @@ use crate::probe;
 pub struct Store {
     pub output: Vec<BpfRecord>,
     pub missed: u64,
-    /// Some line tables were left out because they are wrong.
+    /// Line tables were left out because they are wrong, and not only those of our own programs.
     pub lines_dropped: bool,
     may_be_blinded: bool,
     names: Cache,
@@ -87,7 +87,7 @@ impl Store {
         program.name.clone_from(&functions[0]);
         program.functions.retain(|function| function.len > 0);
         if self.may_be_blinded && has_shifted_lines(&program) {
-            self.lines_dropped = true;
+            self.lines_dropped |= !program.name.starts_with("perfbee_");
             program.lines = Vec::new();
         }
         self.output.push(BpfRecord::Program(Box::new(program)));

@@ -74,8 +74,8 @@ fn a_program_under_real_packets_is_charged_as_softirq_time() {
             let there = own.filter(|row| row["context"] == context);
             there.map(|row| row["percent"].as_f64().unwrap()).sum()
         };
-        // A sample in the first instructions has no frame yet, and so no callers.
-        assert!(share("softirq") > 10.0 * share("[unknown]") && share("task") == 0.0, "{rows:#?}");
+        // A sample in the first instructions has no frame yet, and so not its true callers.
+        assert!(share("softirq") > 10.0 * (share("[unknown]") + share("task")), "{rows:#?}");
     }
 }
 
@@ -144,7 +144,9 @@ fn fentry_and_freplace_have_lines_and_named_trampolines() {
         assert_hot_line(&hits, freplace, WORK);
         let callers = hits.iter().filter(|hit| hit.id == Some(fentry) && hit.source.contains(WORK));
         let callers: Vec<_> = callers.map(|hit| &hit.caller).collect();
-        assert!(callers.iter().all(|name| name.starts_with("bpf_trampoline_")), "{callers:?}");
+        let named = callers.iter().filter(|name| name.starts_with("bpf_trampoline_")).count();
+        // A sample in the first instructions has no frame yet, and so not its true caller.
+        assert!(named * 10 > callers.len() * 9, "{callers:?}");
     }
 }
 
