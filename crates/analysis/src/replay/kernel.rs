@@ -95,8 +95,15 @@ impl Kernel {
         if is_program {
             self.unclaimed.entry(tid).or_default().push(module.clone());
         }
-        // Whatever it overlaps has been freed, even if the record that said so is missing.
-        self.generated.remove(start, end);
+        // A trampoline's record always says a page, but since Linux 6.8 it is packed among programs.
+        let neighbour = self.generated.next_after(start).filter(|_| !is_program);
+        let end = neighbour.map_or(end, |next| end.min(next));
+        // Whatever else it overlaps has been freed, even if the record that said so is missing.
+        for old in self.generated.remove(start, end) {
+            if old.module.kind != CodeKind::Bpf && old.start < start {
+                self.generated.insert(Mapping { end: start, ..old });
+            }
+        }
         self.generated.insert(Mapping { start, end, offset: start, module, jit: false });
         if self.lasting.find(start).is_some() {
             self.lasting.forget_resolved();

@@ -45,6 +45,11 @@ impl Mappings {
             .filter(|mapping| address < mapping.end)
     }
 
+    /// Where the first mapping that starts after this address does.
+    pub fn next_after(&self, address: u64) -> Option<u64> {
+        self.by_start.range(address.checked_add(1)?..).next().map(|entry| *entry.0)
+    }
+
     /// What the new mapping covers of older ones is gone; the rest of them stays.
     pub fn insert(&mut self, new: Mapping) {
         for old in self.remove(new.start, new.end) {

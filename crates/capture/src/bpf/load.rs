@@ -83,7 +83,7 @@ pub fn may_trace() -> bool {
 }
 
 /// Before 5.11, maps had a field for their charge against the memlock limit.
-fn memlock_counts() -> bool {
+pub(crate) fn memlock_counts() -> bool {
     getrlimit(Resource::Memlock).current.is_some() && has_field("bpf_map", "memory")
 }
 

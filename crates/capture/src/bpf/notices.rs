@@ -69,7 +69,7 @@ pub fn so_far(shortfalls: &Shortfalls) -> Vec<Notice> {
                     them again";
         warn("bpf-lines-dropped", text.to_owned());
     }
-    if shortfalls.gaps > 0 {
+    if shortfalls.has_gaps {
         let text = "some records of BPF loads and unloads were lost, so samples from those moments \
                     are [unknown]; load fewer programs at once, or record as root on an idler machine";
         warn("bpf-records-lost", text.to_owned());

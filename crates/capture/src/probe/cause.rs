@@ -157,7 +157,7 @@ pub fn bpf_failure(errno: i32) -> Cause {
 fn privileged_bpf_failure(errno: i32) -> Cause {
     let memlock = rustix::process::getrlimit(Resource::Memlock).current;
     match (errno, memlock) {
-        (libc::EPERM, Some(limit)) if bpf_maps_count_as_locked_memory() => Cause::new(
+        (libc::EPERM, Some(limit)) if crate::bpf::load::memlock_counts() => Cause::new(
             format!("this kernel counts BPF maps as locked memory, limited to {} KiB", limit >> 10),
             "run `ulimit -l unlimited`",
         ),
@@ -176,14 +176,6 @@ fn privileged_bpf_failure(errno: i32) -> Cause {
         }
         _ => Cause::without_fix(io::Error::from_raw_os_error(errno).to_string()),
     }
-}
-
-/// Linux 5.11 moved the charge to the memory cgroup, in the release that added this helper.
-fn bpf_maps_count_as_locked_memory() -> bool {
-    use libbpf_rs::libbpf_sys::BPF_FUNC_ktime_get_coarse_ns;
-    let probed =
-        libbpf_rs::ProgramType::SocketFilter.is_helper_supported(BPF_FUNC_ktime_get_coarse_ns);
-    !probed.unwrap_or(false) && !has_seccomp_filter()
 }
 
 fn locked_down() -> Option<Cause> {

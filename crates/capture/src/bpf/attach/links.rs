@@ -51,7 +51,10 @@ fn open_each() -> io::Result<impl Iterator<Item = (OwnedFd, Info)>> {
 
 /// Each such link has a trampoline. The answer is yes if links cannot be listed.
 pub fn has_tracing_links() -> bool {
-    let is_tracing = |(_, info): (OwnedFd, Info)| info.kind == raw::BPF_LINK_TYPE_TRACING;
+    // A kind that is newer than this code may have one too.
+    let is_tracing = |(_, info): (OwnedFd, Info)| {
+        info.kind == raw::BPF_LINK_TYPE_TRACING || info.kind > raw::BPF_LINK_TYPE_SOCKMAP
+    };
     open_each().map_or(true, |mut links| links.any(is_tracing))
 }
 

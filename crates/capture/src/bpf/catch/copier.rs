@@ -190,6 +190,7 @@ impl Parts {
         let maps: Vec<copied_map> = self.list(part::PART_MAPS);
         let places: Vec<_> = maps.iter().map(place).collect();
         let mut translated = self.take(part::PART_INSTRUCTIONS);
+        translate::number_calls(&mut translated, infos.iter().map(|&[start, _]| start).collect());
         translate::as_dumped(&mut translated, &places);
         let program = BpfProgram {
             id,

@@ -13,6 +13,7 @@ mod store;
 mod timeline;
 mod translate;
 
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
@@ -63,8 +64,8 @@ pub struct Shortfalls {
     pub interpreted: bool,
     pub hardened: bool,
     pub lines_dropped: bool,
-    /// How often load and unload records may have been lost.
-    pub gaps: u64,
+    /// Load and unload records may have been lost.
+    pub has_gaps: bool,
     pub addresses_hidden: bool,
     /// Not even the names of the programs that were loaded at the start could be read.
     pub older_unnamed: bool,
@@ -86,8 +87,7 @@ pub struct Catcher {
     read_until: u64,
     /// Records after this time may be missing, and the timeline is yet to be repaired.
     unrepaired: Option<u64>,
-    /// Kept only during a repair.
-    ended: Option<reconcile::Ended>,
+    repair: Option<reconcile::Repair>,
     /// The id and the loader's pid of each program since the last `catch_up`.
     loads: Vec<(u32, u32)>,
     /// `/proc` numbers processes as the records do.
@@ -106,7 +106,7 @@ impl Catcher {
             unassigned: FxHashMap::default(),
             read_until: 0,
             unrepaired: None,
-            ended: None,
+            repair: None,
             loads: Vec::new(),
             proc_is_ours: crate::target::proc_is_ours(),
             shortfalls: Shortfalls { hardened: notices::is_hardened(), ..Shortfalls::default() },
@@ -124,7 +124,7 @@ impl Catcher {
     pub fn catch_up(&mut self) -> Vec<(u32, u32)> {
         self.read(None);
         if let Some(since) = self.unrepaired.take() {
-            self.shortfalls.gaps += 1;
+            self.shortfalls.has_gaps = true;
             self.reconcile(Some(since));
         }
         std::mem::take(&mut self.loads)
@@ -146,28 +146,32 @@ impl Catcher {
         }
         // The CPU ran for a moment before its event did.
         if self.reconcile(Some(self.read_until)) {
-            self.shortfalls.gaps += 1;
+            self.shortfalls.has_gaps = true;
         }
     }
 
-    fn read(&mut self, unsure_since: Option<u64>) {
+    /// Records from `gap` are known to be incomplete.
+    fn read(&mut self, gap: Option<Range<u64>>) {
         let now = now(self.clockid);
         let reading = self.feeds.sideband.read(now);
         self.take_copies();
         self.unrepaired = self.unrepaired.or(reading.full_since);
-        let unsure_since = unsure_since.into_iter().chain(self.unrepaired).min().unwrap_or(now);
+        let mut unsure = gap.unwrap_or(now..now);
+        if let Some(full_since) = self.unrepaired {
+            unsure = unsure.start.min(full_since)..u64::MAX;
+        }
         for notification in &reading.notifications {
             let when = notification.at;
             match Record::parse(notification.raw()) {
-                Ok(Record::Ksymbol(symbol)) => self.symbol_changed(&symbol, when, unsure_since),
+                Ok(Record::Ksymbol(symbol)) => self.symbol_changed(&symbol, when, &unsure),
                 Ok(Record::BpfEvent(event)) if event.unload => {
                     self.timeline.program_event(&event, when);
                     self.store.unloaded(event.id);
-                    if let Some(ended) = &mut self.ended {
-                        ended.programs.insert(event.id);
+                    if let Some(repair) = &mut self.repair {
+                        repair.ended_programs.insert(event.id);
                     }
                 }
-                Ok(Record::BpfEvent(event)) => self.program_loaded(&event, when, unsure_since),
+                Ok(Record::BpfEvent(event)) => self.program_loaded(&event, when, &unsure),
                 Ok(Record::Lost { count, .. }) => self.shortfalls.lost_records += count,
                 _ => {}
             }
@@ -181,7 +185,7 @@ impl Catcher {
         }
     }
 
-    fn symbol_changed(&mut self, symbol: &Ksymbol<'_>, when: SampleId, unsure_since: u64) {
+    fn symbol_changed(&mut self, symbol: &Ksymbol<'_>, when: SampleId, unsure: &Range<u64>) {
         let Ksymbol { address, len, kind, unregister, name } = *symbol;
         // An interpreted program has the interpreter's address, and no length.
         if len == 0 {
@@ -189,21 +193,37 @@ impl Catcher {
             return;
         }
         if unregister {
-            if let Some(ended) = &mut self.ended {
-                ended.addresses.insert(address);
+            if let Some(repair) = &mut self.repair {
+                repair.ended_addresses.insert(address);
             }
-            return self.timeline.unregister(address, when, unsure_since);
+            self.shortfalls.has_gaps |= self.timeline.unregister(address, when, unsure);
+            return;
         }
         // The kernel gives no name to the program of a user without CAP_BPF.
         let name = if name.is_empty() { b"bpf_prog_unnamed" } else { name };
+        let mut symbol = Symbol { address, len, kind, name: name.to_vec(), ..Symbol::default() };
         if name.starts_with(PROGRAM_PREFIX) {
             self.unassigned.entry(task(when)).or_default().push((address, when.cpu));
+        } else if kind == Ksymbol::BPF {
+            (symbol.len, symbol.guessed) = (len.min(self.room_at(address)), true);
         }
-        let symbol = Symbol { address, len, kind, name: name.to_vec(), ..Symbol::default() };
-        self.timeline.register(symbol, when, unsure_since);
+        self.timeline.register(symbol, when, unsure.start);
     }
 
-    fn program_loaded(&mut self, event: &BpfEvent, when: SampleId, unsure_since: u64) {
+    /// How long a trampoline can be. Its record always says a page, but since Linux 6.8 it is
+    /// packed among programs.
+    fn room_at(&self, address: u64) -> u32 {
+        const SMALLEST: u32 = 64;
+        if self.shortfalls.addresses_hidden || self.shortfalls.older_unnamed {
+            // Its neighbours may be programs of which nothing is known.
+            return SMALLEST;
+        }
+        let listed = self.repair.as_ref().and_then(|repair| repair.listed_after(address));
+        let next = listed.into_iter().chain(self.timeline.next_after(address)).min();
+        next.and_then(|next| (next - address).try_into().ok()).unwrap_or(u32::MAX)
+    }
+
+    fn program_loaded(&mut self, event: &BpfEvent, when: SampleId, unsure: &Range<u64>) {
         let id = event.id;
         if !self.store.has(id)
             && let Some(caught) = self.fetch(id)
@@ -213,7 +233,7 @@ impl Catcher {
         let mut outline = BpfProgram { id, tag: event.tag, ..BpfProgram::default() };
         for (address, cpu) in self.unassigned.remove(&task(when)).unwrap_or_default() {
             // The other CPU's ring may have dropped the record that this one was waiting for.
-            if cpu != when.cpu && when.time > unsure_since {
+            if cpu != when.cpu && unsure.contains(&when.time) {
                 continue;
             }
             let Some(symbol) = self.timeline.assign(address, id) else { continue };

@@ -1,5 +1,7 @@
 //! Bringing the timeline in line with what is loaded: at the start, and after records were lost.
 
+use std::collections::BTreeSet;
+
 use libbpf_rs::libbpf_sys as raw;
 use perfdata::extension::BpfProgram;
 use perfdata::record::{BpfEvent, Ksymbol};
@@ -48,9 +50,13 @@ impl Catcher {
         let listed = needs_list.then(kallsyms::bpf_symbols).flatten();
         self.shortfalls.older_unnamed |= listed.is_none() && ids.is_none();
 
-        self.ended = Some(Default::default());
-        self.read(gap);
-        let ended = self.ended.take().unwrap_or_default();
+        let functions =
+            found.iter().flat_map(|program| &program.symbols).map(|symbol| symbol.address);
+        let starts =
+            functions.chain(listed.iter().flatten().map(|symbol| symbol.address)).collect();
+        self.repair = Some(Repair { starts, ..Repair::default() });
+        self.read(gap.map(|since| since..checked));
+        let repair = self.repair.take().unwrap_or_default();
         self.unassigned.retain(|_, _| gap.is_none());
 
         let (time, mut changed) = (gap.map_or(0, |_| self.read_until), false);
@@ -68,7 +74,7 @@ impl Catcher {
             changed = symbols > 0 || !programs.is_empty();
         }
         for Found { event, symbols, outline, .. } in found {
-            if !self.timeline.is_loaded(event.id) && !ended.programs.contains(&event.id) {
+            if !self.timeline.is_loaded(event.id) && !repair.ended_programs.contains(&event.id) {
                 for symbol in symbols {
                     self.timeline.register(symbol, at(time), gap.unwrap_or(0));
                 }
@@ -82,7 +88,7 @@ impl Catcher {
             }
         }
         let unknown = |symbol: &Listed| {
-            !ended.addresses.contains(&symbol.address)
+            !repair.ended_addresses.contains(&symbol.address)
                 && (ids.is_none() || !symbol.name.starts_with(PROGRAM_PREFIX))
         };
         for Listed { address, len, name } in listed.into_iter().flatten().filter(unknown) {
@@ -136,11 +142,19 @@ fn describe_hidden(id: u32) -> Option<Found> {
     Some(Found { event: BpfEvent { unload: false, id, tag }, symbols: Vec::new(), kind, outline })
 }
 
-/// What went away while the kernel's lists were being read.
+/// Kept while the records that came during the reading of the kernel's lists are handled.
 #[derive(Default)]
-pub struct Ended {
-    pub programs: FxHashSet<u32>,
-    pub addresses: FxHashSet<u64>,
+pub struct Repair {
+    pub ended_programs: FxHashSet<u32>,
+    pub ended_addresses: FxHashSet<u64>,
+    /// Of the code in those lists, which the timeline may not have yet.
+    starts: BTreeSet<u64>,
+}
+
+impl Repair {
+    pub fn listed_after(&self, address: u64) -> Option<u64> {
+        self.starts.range(address.saturating_add(1)..).next().copied()
+    }
 }
 
 fn is_listed(symbol: &Symbol, listed: Option<&[Listed]>) -> bool {

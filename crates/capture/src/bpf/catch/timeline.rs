@@ -2,6 +2,7 @@
 //! records describe ever overlap.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use perfdata::record::{BpfEvent, Ksymbol};
 use perfdata::{RecordBuf, SampleId};
@@ -85,12 +86,19 @@ impl Timeline {
         (old.end() > new.address).then_some(address)
     }
 
-    /// After `unsure_since`, the record may be about other code that took the place unseen.
-    pub fn unregister(&mut self, address: u64, when: SampleId, unsure_since: u64) {
-        if let Some((known, since)) = self.symbols.remove(&address) {
-            let time = unsure_since.max(since).min(when.time);
-            self.records.ksymbol(&known.record(true), SampleId { time, ..when });
-        }
+    /// Code that was there while records were `unsure` may have been replaced unseen, so it ends
+    /// when they became so. Returns whether that cut its life short.
+    pub fn unregister(&mut self, address: u64, when: SampleId, unsure: &Range<u64>) -> bool {
+        let Some((known, since)) = self.symbols.remove(&address) else { return false };
+        let time =
+            if since < unsure.end { unsure.start.max(since).min(when.time) } else { when.time };
+        self.records.ksymbol(&known.record(true), SampleId { time, ..when });
+        time < when.time
+    }
+
+    /// Where the next code after this address starts.
+    pub fn next_after(&self, address: u64) -> Option<u64> {
+        self.symbols.range(address.saturating_add(1)..).next().map(|(&start, _)| start)
     }
 
     /// Marks the symbol at this address as part of a program.

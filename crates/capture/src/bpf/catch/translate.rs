@@ -15,6 +15,7 @@ const MODE_MASK: u8 = 0xe0;
 const MODE_PROBE: u8 = 0x20;
 const MODE_MEMORY: u8 = 0x60;
 
+const SOURCE_OWN_FUNCTION: u8 = 1;
 const SOURCE_MAP: u8 = 1;
 const SOURCE_MAP_VALUE: u8 = 2;
 
@@ -45,6 +46,24 @@ pub fn as_dumped(instructions: &mut [u8], maps: &[MapPlace]) {
             }
             _ => {}
         }
+    }
+}
+
+/// `bpf()` shows a call of a sub-function with its distance and its index. Newer kernels keep only
+/// the distance. `starts` has the first instruction of each function, and is empty without BTF.
+pub fn number_calls(instructions: &mut [u8], mut starts: Vec<u32>) {
+    let calls = (1u32..).zip(instructions.as_chunks_mut::<8>().0).filter_map(|(next, call)| {
+        let [CALL, registers, 0, 0, distance @ ..] = *call else { return None };
+        let target = next.wrapping_add(u32::from_le_bytes(distance));
+        (registers >> 4 == SOURCE_OWN_FUNCTION).then_some((target, call))
+    });
+    let calls: Vec<_> = calls.collect();
+    starts.extend(calls.iter().map(|(target, _)| *target).chain([0]));
+    starts.sort_unstable();
+    starts.dedup();
+    for (target, call) in calls {
+        call.copy_within(4..6, 2);
+        set_immediate(call, starts.partition_point(|&start| start < target) as u32);
     }
 }
 

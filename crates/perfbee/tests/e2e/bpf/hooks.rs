@@ -150,6 +150,24 @@ fn fentry_and_freplace_have_lines_and_named_trampolines() {
     }
 }
 
+/// The kernel puts them side by side, and says that a trampoline takes a whole page.
+#[test]
+fn a_new_trampoline_takes_no_samples_from_the_programs_after_it() {
+    guest_only!();
+    let scratch = Scratch::new();
+    let mut fillers = Talker::workload("bpf_run", &["-l", "-f", "16", "one_line", "0"]);
+    fillers.hear("loaded");
+    let mut target = Talker::workload("bpf_run", &["-l", "one_line", "200"]);
+    let id = target.id("id");
+    // They leave a hole before the target, for the recorder's own trampoline and for another.
+    fillers.finish();
+    let recorder = Recorder::start(&scratch, &["-p", &target.process.pid()]);
+    let _traced = attach(bpf_hook(), "0", ["fentry"]);
+    target.finish();
+    recorder.command.finish();
+    assert_hot_line(&hits(&scratch), id, "the work of one_line");
+}
+
 #[test]
 fn a_congestion_control_has_its_lines_and_its_place() {
     guest_only!();
@@ -199,7 +217,7 @@ fn a_scheduler_that_sampling_cannot_see_has_statistics() {
 fn a_load_on_a_cpu_that_has_returned_is_seen() {
     guest_only!();
     let scratch = Scratch::new();
-    let mut target = Talker::workload("bpf_run", &["-w", "one_line", "200"]);
+    let mut target = Talker::workload("bpf_run", &["-w", "-l", "one_line", "200"]);
     target.hear("waiting");
     let pid = target.process.pid();
     let recorder = Recorder::start(&scratch, &["--bpf-capture", "user", "-p", &pid]);
@@ -210,6 +228,7 @@ fn a_load_on_a_cpu_that_has_returned_is_seen() {
     succeed(Command::new("taskset").args(["-p", "4", &pid]));
     target.say("");
     let id = target.id("id");
+    Recorded::wait(&scratch, "it is saved", |recorded| recorded.programs.contains_key(&id));
     target.finish();
     recorder.command.finish();
     assert_hot_line(&hits(&scratch), id, "the work of one_line");

@@ -217,7 +217,13 @@ fn fetched_and_copied(args: &[&str]) -> (Scratch, BpfProgram) {
         // Filling a tail call's slot rewrites the jump to it.
         (BpfProgram { code: vec![0; program.code.len()], ..program.clone() }, parts)
     };
-    assert!(described(&fetched) == described(&copied), "the copy of {args:?} differs");
+    let ((by_id, its_parts), (copy, parts)) = (described(&fetched), described(&copied));
+    assert_eq!((&copy.functions, &copy.lines), (&by_id.functions, &by_id.lines));
+    for (copied, fetched) in copy.translated.chunks(8).zip(by_id.translated.chunks(8)) {
+        assert_eq!(copied, fetched);
+    }
+    assert!(copy == by_id, "the copy of {args:?} differs");
+    assert!(parts == its_parts, "the BTF or the maps of {args:?} differ");
     (by_copy, copied.programs[&id].clone())
 }
 
