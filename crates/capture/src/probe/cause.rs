@@ -237,7 +237,7 @@ pub fn hidden_kernel_addresses() -> Cause {
         ),
         _ if !Capabilities::current().syslog => Cause::new(
             "the kernel shows its addresses only with CAP_SYSLOG",
-            "add it, or run `sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1`",
+            "run as root, or run `sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1`",
         ),
         _ => Cause::new("/proc/kallsyms lists no addresses", "do not mask the file"),
     }
