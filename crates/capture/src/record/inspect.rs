@@ -45,6 +45,9 @@ pub struct Inspector {
     pub hides_outsiders: bool,
     pub events: Vec<Event>,
     pub tally: Tally,
+    /// Records were dropped as unreadable. When two events sample one hit of a software event,
+    /// kernels from 6.3 on may give the second sample the id, time and size of the first.
+    pub garbled: bool,
 }
 
 impl Inspector {
@@ -55,6 +58,7 @@ impl Inspector {
         index_of: &FxHashMap<u64, usize>,
         out: &mut RecordBuf,
     ) {
+        let mut previous = None;
         while let Ok(Some(raw)) = RawRecord::first(records) {
             let (kind, size) = (raw.kind, raw.size());
             let record;
@@ -62,21 +66,39 @@ impl Inspector {
             let id_at = if kind == kind::SAMPLE { HEADER_SIZE } else { size - 8 };
             let Some(id_bytes) = record[id_at..].first_chunk_mut() else { continue };
             let id = u64::from_le_bytes(*id_bytes);
-            let Some(&event) = index_of.get(&id) else { continue };
+            let Some(&event) = index_of.get(&id) else {
+                self.garbled = true;
+                continue;
+            };
             *id_bytes = recorded_id(event).to_le_bytes();
 
             let Ok(Some(raw)) = RawRecord::first(record) else { continue };
             let attr = self.events[event].attr;
             if kind != kind::SAMPLE {
                 self.side_band(raw, &attr, event, id, out);
-            } else if let Ok(sample) = Sample::parse(raw.body, &attr) {
-                let overlap = self.overlap.as_mut();
-                if overlap.is_none_or(|overlap| overlap.admits(sample.tid, sample.cpu, event, id)) {
-                    self.sample(&sample, raw.misc, &attr);
-                    out.append(record);
-                }
+                continue;
+            }
+            let sample = Sample::parse(raw.body, &attr).ok().filter(|sample| {
+                let stamp = (id, sample.time);
+                previous.replace(stamp) != Some(stamp) || !self.has_twin(&attr)
+            });
+            let Some(sample) = sample else {
+                self.garbled = true;
+                continue;
+            };
+            let overlap = self.overlap.as_mut();
+            if overlap.is_none_or(|overlap| overlap.admits(sample.tid, sample.cpu, event, id)) {
+                self.sample(&sample, raw.misc, &attr);
+                out.append(record);
             }
         }
+        self.garbled |= !records.is_empty();
+    }
+
+    /// Whether another event of ours samples the same hits, and may pass for this one.
+    fn has_twin(&self, attr: &Attr) -> bool {
+        let same = self.events.iter().filter(|event| event.attr.is_software(attr.config));
+        attr.is_software(attr.config) && !attr.is_clock() && same.count() > 1
     }
 
     fn side_band(

@@ -24,6 +24,12 @@ pub fn privilege(privilege: Privilege, user_only: bool) -> Option<Notice> {
     Some(Notice::note("privilege", text))
 }
 
+pub fn garbled() -> Notice {
+    let text = "samples are missing: this kernel garbles them when one software event is sampled \
+                twice at once; name it only once, and stop any other recorder of it";
+    Notice::warning("samples-garbled", text)
+}
+
 pub fn losses(tally: Tally, ring_bytes: usize) -> impl Iterator<Item = Notice> {
     let Tally { samples, lost, throttles, .. } = tally;
     let share = 100.0 * lost as f64 / (lost + samples).max(1) as f64;

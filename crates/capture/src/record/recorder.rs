@@ -91,6 +91,7 @@ impl Recorder {
                 hides_outsiders: !probe::in_first_pid_namespace(),
                 events: all,
                 tally: Tally::default(),
+                garbled: false,
             },
             sink: Sink {
                 records: empty.clone(),
@@ -325,6 +326,9 @@ impl Recorder {
 
     /// Writes all that has been gathered. Returns whether everything in it has its name by now.
     fn write(&mut self, wait_for_names: bool) -> Result<bool, Error> {
+        if self.inspector.garbled {
+            self.notify(notices::garbled());
+        }
         self.inspector.source_records(self.sink.records.as_bytes());
         for pid in self.sink.other_processes.drain(..) {
             existing::process(pid, &mut self.inspector.binaries, &mut self.names);

@@ -24,7 +24,9 @@ fn a_cpu_that_leaves_and_returns_is_sampled_again() {
     let steps = "taskset 4 touch_pages before 100; echo ready; read line; \
                  taskset 4 touch_pages returned 200; taskset 8 touch_pages new 300";
     let mut machine = shell.start_recording("machine.data", &format!("{FAULTS} -a"));
-    let mut task = shell.start_recording("task.data", &format!("{FAULTS} -- sh -c '{steps}'"));
+    // Not every kernel can serve two recorders of one event.
+    let flags = FAULTS.replace("page-faults", "minor-faults");
+    let mut task = shell.start_recording("task.data", &format!("{flags} -- sh -c '{steps}'"));
     task.expect("ready");
     drop(Setting::cpu_offline(2));
     drop(late);

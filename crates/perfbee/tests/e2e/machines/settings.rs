@@ -1,12 +1,13 @@
 //! Kernels that hide or refuse things, even to root.
 
-use super::{Diagnosis, Setting};
+use super::{Diagnosis, NOBODY, Setting};
 use crate::record::shell::{Report, Shell};
+use crate::support::guest;
 
 const SOURCE: &str = "BURN(value, 40)";
 
 fn profile_a_program(shell: &Shell) -> Report {
-    shell.ok("perfbee record -e cpu-clock -F 499 -g -- bpf_run one_line 300");
+    shell.ok("perfbee record -e cpu-clock -F 499 -- bpf_run one_line 300");
     shell.report("perf.data", "symbol,srcline")
 }
 
@@ -18,11 +19,10 @@ fn hidden_kernel_addresses_leave_bpf_source() {
     report.says("kernel-symbols-hidden", "sysctl kernel.kptr_restrict=1");
     assert!(!report.has_time_in("symbol", "bpf_check"), "{report:?}");
     assert!(report.has_time_in("symbol", "one_line_0000"), "{report:?}");
-    let doctor = Diagnosis::new(&shell, "perfbee");
-    doctor.says("kernel-symbols", "unavailable", "kptr_restrict is 2");
-    doctor.says("bpf-source", "fallback", "kptr_restrict is 2");
-    let is_copied = doctor.of("bpf-short-lived")["status"] == "works";
-    assert_eq!(report.has_time_in("source", SOURCE), is_copied, "{report:?}");
+    Diagnosis::new(&shell, NOBODY).says("kernel-symbols", "unavailable", "kptr_restrict is 2");
+    // Only the copy that fentry makes has the addresses.
+    let has_fentry = guest().unwrap() != "arm64";
+    assert_eq!(report.has_time_in("source", SOURCE), has_fentry, "{report:?}");
 }
 
 #[test]

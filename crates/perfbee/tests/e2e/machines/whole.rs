@@ -26,15 +26,19 @@ fn the_whole_machine_has_old_tasks_new_tasks_and_the_kernel() {
     let shell = Shell::new();
     let mut old = shell.start("touch_pages -w old 100");
     old.expect("ready");
+    // It is stopped, rather than timed: a slow guest may spend any budget on starting it.
+    let busy = shell.start("spin 600000");
     let flags = format!("-a -g {FAULTS_AND_TIME} --bpf-capture user");
     let mut recorder = shell.start_recording("perf.data", &flags);
     old.proceed();
     old.succeeds();
-    shell.ok("touch_pages new 200; spin 100");
+    shell.ok("touch_pages new 200");
+    recorder.wait_until("time is sampled", |_| {
+        shell.report("perf.data", "symbol").has_time_in("symbol", "heavy")
+    });
+    drop(busy);
     recorder.interrupt();
-    let report = shell.report("perf.data", "comm,symbol");
-    assert_eq!(report.touches("comm"), counts(&[("old", 100), ("new", 200)]));
-    assert!(report.has_time_in("symbol", "heavy"), "{report:?}");
+    assert_eq!(shell.touches("perf.data"), counts(&[("old", 100), ("new", 200)]));
     let samples = shell.samples("perf.data");
     let mut idle = samples.iter().filter(|sample| sample["comm"] == "swapper");
     assert!(idle.any(|sample| symbols(sample).contains(&"do_idle")));

@@ -40,7 +40,7 @@ fn the_default_event_is_cycles_or_else_cpu_clock_with_a_note() {
 fn groups_terms_and_levels_choose_the_samples() {
     host_only!();
     let shell = Shell::new();
-    let events = "{page-faults:u,page-faults:k},software/config=2,period=1,name=mine/u";
+    let events = "{page-faults:u,page-faults:k},software/config=5,period=1,name=mine/u";
     shell.ok(&format!("perfbee record -c 1 -e '{events}' -- touch_pages a 200"));
     let report = shell.report("perf.data", "symbol");
     let in_touch = |event| {

@@ -165,7 +165,7 @@ impl Report {
     /// The page faults in `touch`, by `key`. It must be sorted by that and by symbol.
     pub fn touches(&self, key: &str) -> Counts {
         let mut counts = Counts::new();
-        for row in self.rows("page-faults").into_iter().filter(|row| row["symbol"] == "touch") {
+        for row in self.rows("-faults").into_iter().filter(|row| row["symbol"] == "touch") {
             let name = row[key].as_str().map_or_else(|| row[key].to_string(), str::to_owned);
             *counts.entry(name).or_default() += row["samples"].as_u64().unwrap();
         }

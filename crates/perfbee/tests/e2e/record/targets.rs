@@ -17,20 +17,41 @@ fn a_command_is_followed_through_threads_forks_and_execs() {
 
 #[test]
 fn a_running_process_or_thread_is_sampled_until_it_ends() {
+    for (flags, expected) in [
+        ("-p", family(100)),
+        ("-t", counts(&[("early", 100)])),
+        ("-i -p", counts(&[("main", 100), ("early", 100)])),
+    ] {
+        let shell = Shell::new();
+        let mut target = shell.start("touch_pages -w -f main 100");
+        let early = target.expect("ready");
+        let id = if flags == "-t" { early } else { target.process.pid() };
+        let mut recorder = shell.start_recording("perf.data", &format!("{FAULTS} {flags} {id}"));
+        target.proceed();
+        target.succeeds();
+        recorder.succeeds();
+        assert_eq!(shell.touches("perf.data"), expected, "{flags}");
+    }
+}
+
+/// Some kernels give the second sample of one fault the id of the first.
+#[test]
+fn an_event_that_is_sampled_twice_is_right_or_has_a_warning() {
     let shell = Shell::new();
-    let mut target = shell.start("touch_pages -w -f main 100");
-    let (early, pid) = (target.expect("ready"), target.process.pid());
-    let mut recorders = [
-        shell.start_recording("process.data", &format!("{FAULTS} -p {pid}")),
-        shell.start_recording("thread.data", &format!("{FAULTS} -t {early}")),
-        shell.start_recording("alone.data", &format!("{FAULTS} -i -p {pid}")),
-    ];
+    let mut target = shell.start("touch_pages -w main 100");
+    target.expect("ready");
+    let flags = format!("{FAULTS} -p {}", target.process.pid());
+    let mut recorders = ["first", "second"].map(|file| shell.start_recording(file, &flags));
     target.proceed();
-    target.succeeds();
     recorders.iter_mut().for_each(|recorder| recorder.succeeds());
-    assert_eq!(shell.touches("process.data"), family(100));
-    assert_eq!(shell.touches("thread.data"), counts(&[("early", 100)]));
-    assert_eq!(shell.touches("alone.data"), counts(&[("main", 100), ("early", 100)]));
+    let twin = "-e page-faults/name=more-faults/u";
+    shell.ok(&format!("perfbee record {FAULTS} {twin} -o twins -- touch_pages main 100"));
+    for (file, events) in [("first", 1), ("second", 1), ("twins", 2)] {
+        let report = shell.report(file, "symbol");
+        let touches = report.rows("").into_iter().filter(|row| row["symbol"] == "touch");
+        let is_right = touches.filter(|row| row["samples"] == 100).count() == events;
+        assert_eq!(is_right, report.notice("samples-garbled").is_none(), "{file}: {report:?}");
+    }
 }
 
 #[test]
