@@ -47,6 +47,7 @@ fn three_lines_have_their_known_shares() {
 
 #[test]
 fn a_program_that_another_process_loads_has_its_lines() {
+    host_only!();
     let scratch = Scratch::new();
     let mut target = Talker::workload("bpf_run", &["-", FOR_EVER]);
     target.hear("waiting");

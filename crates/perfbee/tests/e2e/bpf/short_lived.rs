@@ -90,6 +90,7 @@ fn no_sample_is_misplaced(mode: &str) -> BTreeSet<u32> {
 
 #[test]
 fn auto_misplaces_no_sample() {
+    host_only!();
     no_sample_is_misplaced("auto");
 }
 

@@ -2,7 +2,7 @@
 
 mod beside_perf;
 mod corpus;
-mod crafted;
+pub mod crafted;
 mod damage;
 mod report;
 mod script;
