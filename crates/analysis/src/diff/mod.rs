@@ -26,6 +26,8 @@ pub struct LinePair {
     pub owner: Owner,
     /// `None` on the side that lacks it.
     pub lines: [Option<Line>; 2],
+    /// The binary changed, so the two may not be the same line.
+    pub is_guess: bool,
 }
 
 /// Each list has the changes beyond noise first, and then the largest first.
@@ -43,15 +45,8 @@ impl Diff {
     pub fn new(old: Tally, new: Tally, is_absolute: bool) -> Self {
         let totals = [old.total, new.total];
         let programs = side_by_side([old.programs, new.programs]);
-        let (mut functions, mut lines, mut rebuilt) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut functions, mut lines) = (Vec::new(), Vec::new());
         for (owner, [old, new]) in side_by_side([old.functions, new.functions]) {
-            if owner.program.is_none()
-                && !old.lines.is_empty()
-                && !new.lines.is_empty()
-                && old.build_id != new.build_id
-            {
-                rebuilt.push(owner.dso.clone());
-            }
             lines.extend(pair_lines(&owner, &old, &new));
             functions.push((owner, [old.own, new.own]));
         }
@@ -59,7 +54,7 @@ impl Diff {
         lines.retain(|(_, costs)| has_cost(costs));
 
         let judge = Judge::new(totals, is_absolute);
-        let notices = [rebuilt_notice(rebuilt), total_notice(totals).filter(|_| !is_absolute)];
+        let notices = [rebuilt_notice(&lines), total_notice(totals).filter(|_| !is_absolute)];
         let judge_of_all = judge.among(programs.len() + functions.len() + lines.len());
         Self {
             judge,
@@ -93,6 +88,11 @@ fn pair_lines(
     old: &FunctionTally,
     new: &FunctionTally,
 ) -> Vec<(LinePair, [Cost; 2])> {
+    // If one side ran the function but lacks its lines, all the other's would look new.
+    if [old, new].iter().any(|side| side.own.period > 0 && side.lines.is_empty()) {
+        return Vec::new();
+    }
+    let is_guess = !old.lines.is_empty() && !new.lines.is_empty() && old.build_id != new.build_id;
     let partners = if owner.program.is_some() {
         align::align(&old.texts(), &new.texts())
     } else {
@@ -111,7 +111,7 @@ fn pair_lines(
     let described = pairs.into_iter().map(|pair| {
         let lines = pair.map(|side| side.map(|(line, _)| line.clone()));
         let costs = pair.map(|side| side.map(|(_, cost)| *cost).unwrap_or_default());
-        (LinePair { owner: owner.clone(), lines }, costs)
+        (LinePair { owner: owner.clone(), lines, is_guess }, costs)
     });
     described.collect()
 }
@@ -132,7 +132,9 @@ fn judged<What>(
     entries
 }
 
-fn rebuilt_notice(mut binaries: Vec<Arc<str>>) -> Option<Notice> {
+fn rebuilt_notice(lines: &[(LinePair, [Cost; 2])]) -> Option<Notice> {
+    let guesses = lines.iter().filter(|(pair, _)| pair.is_guess);
+    let mut binaries: Vec<&str> = guesses.map(|(pair, _)| &*pair.owner.dso).collect();
     binaries.sort();
     binaries.dedup();
     let text = format!(
@@ -150,4 +152,35 @@ fn total_notice(totals: [Cost; 2]) -> Option<Notice> {
         change.delta
     );
     (!change.is_noise()).then(|| Notice::note("diff-total-changed", text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Total;
+
+    /// One native function, with all its cost on one line if it has debug information.
+    fn tally(build: u8, line: Option<u32>) -> Tally {
+        let cost = Cost::from(Total { samples: 1000, period: 1000 });
+        let mut function = FunctionTally::default();
+        (function.own, function.build_id) = (cost, Some(vec![build]));
+        let line = line.map(|number| Line { file: "a.c".into(), number, text: None });
+        function.lines.extend(line.map(|line| (line, cost)));
+        let owner = Owner { dso: "a".into(), program: None, symbol: "f".into() };
+        Tally { total: cost, functions: [(owner, function)].into(), ..Tally::default() }
+    }
+
+    #[test]
+    fn lines_that_only_one_side_knows_did_not_grow() {
+        assert!(Diff::new(tally(1, None), tally(1, Some(5)), false).lines.is_empty());
+    }
+
+    #[test]
+    fn lines_of_a_rebuilt_binary_are_guesses() {
+        for (build, is_guess) in [(1, false), (2, true)] {
+            let diff = Diff::new(tally(1, Some(5)), tally(build, Some(6)), false);
+            assert_eq!(diff.lines[0].what.is_guess, is_guess);
+            assert_eq!(diff.notices.len(), usize::from(is_guess));
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use crate::Row;
+use crate::{Row, Total};
 
 /// The most often that chance may mark any row at all of a comparison.
 const FALSE_ALARM: f64 = 0.001;
@@ -20,8 +20,14 @@ pub struct Cost {
 
 impl Cost {
     pub fn of(row: &Row) -> Self {
-        let squares = (row.period as f64).powi(2) / row.samples.max(1) as f64;
-        Self { samples: row.samples, period: row.period, squares }
+        Total { samples: row.samples, period: row.period }.into()
+    }
+}
+
+/// The samples are taken to weigh the same.
+impl From<Total> for Cost {
+    fn from(Total { samples, period }: Total) -> Self {
+        Self { samples, period, squares: (period as f64).powi(2) / samples.max(1) as f64 }
     }
 }
 
@@ -104,7 +110,7 @@ mod tests {
     use super::*;
 
     fn samples(count: u64, period: u64) -> Cost {
-        Cost { samples: count, period: count * period, squares: (count * period * period) as f64 }
+        Total { samples: count, period: count * period }.into()
     }
 
     #[test]

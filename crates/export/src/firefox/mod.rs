@@ -47,8 +47,10 @@ struct Point {
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
     Sample,
-    /// One wait, which took all of its period.
-    WholeWait,
+    /// One wait. `--time` may have left only a part of it in the period.
+    WholeWait {
+        start: u64,
+    },
     /// Running time that no sample fell into.
     NotSampled,
 }
@@ -78,7 +80,9 @@ impl Timeline {
         let wait =
             Kind::of_wait(recording, row.event).and_then(|_| recording.waits.interval(sample));
         match wait {
-            Some(wait) => self.push(recording, row, wait.end, Origin::WholeWait),
+            Some(wait) => {
+                self.push(recording, row, wait.end, Origin::WholeWait { start: wait.start })
+            }
             None => self.push(recording, row, sample.time, Origin::Sample),
         }
     }
@@ -170,15 +174,15 @@ impl ThreadSamples {
                 Origin::NotSampled => 1.0,
                 _ => scales[usize::from(point.event)],
             };
-            if scale == 0.0 && point.origin != Origin::WholeWait {
+            if scale == 0.0 && !matches!(point.origin, Origin::WholeWait { .. }) {
                 continue;
             }
             let mut stack = stacks.add(&mut track, recording, source.profile, point.stack);
             let end = source.since_start(point.time);
             let mut start = None;
             if let Some(kind) = Kind::of_wait(recording, point.event) {
-                if point.origin == Origin::WholeWait {
-                    let began = source.since_start(point.time.saturating_sub(point.period));
+                if let Origin::WholeWait { start: began } = point.origin {
+                    let began = source.since_start(began);
                     let data = MarkerData::Wait { cause: Cause { stack } };
                     track.add_marker(kind.label(), kind as u8, (began, end), data);
                     start = Some(began);

@@ -163,12 +163,13 @@ fn gate(diff: &Diff, limit: f64) -> Option<Notice> {
     })
 }
 
-/// Lines come last, so that they win a tie: they say the most.
+/// What the gate looks at. Lines come last, so that they win a tie: they say the most.
 fn changes(diff: &Diff) -> impl Iterator<Item = (String, Change)> {
     let total = ("the total".to_owned(), diff.judge.change(diff.totals[0], diff.totals[1]));
     let programs = diff.programs.iter().map(|entry| (entry.what.to_string(), entry.change));
     let functions = diff.functions.iter().map(|entry| (entry.what.symbol.clone(), entry.change));
-    let lines = diff.lines.iter().map(|entry| (text::place(&entry.what), entry.change));
+    let lines = diff.lines.iter().filter(|entry| !entry.what.is_guess);
+    let lines = lines.map(|entry| (text::place(&entry.what), entry.change));
     [total].into_iter().chain(programs).chain(functions).chain(lines)
 }
 

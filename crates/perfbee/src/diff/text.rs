@@ -29,7 +29,9 @@ pub fn write(
     table(out, "BPF program, with its helpers", &diff.programs, limit, |name| name.to_string())?;
     table(out, "Function", &diff.functions, limit, function)?;
     table(out, "Source line (for BPF, with its helpers)", &diff.lines, limit, line)?;
-    if super::changes(diff).all(|(_, change)| change.is_noise()) {
+    if super::changes(diff).all(|(_, change)| change.is_noise())
+        && diff.lines.iter().all(|line| line.change.is_noise())
+    {
         writeln!(out, "\nNothing changed beyond noise.")?;
     }
     Ok(())

@@ -48,7 +48,7 @@ fn totals_equal_the_reports_with_and_without_filters() {
 #[test]
 fn totals_equal_the_reports_in_each_view_and_the_timeline_has_the_waits() {
     host_only!();
-    let script = format!("{} 100; sleep 0.2", workload("spin"));
+    let script = format!("{} 100; sleep 0.4", workload("spin"));
     let (scratch, mut browser) =
         (record(&["--off-cpu"], &["sh", "-c", &script]), Chromium::start());
     for view in ["cpu", "off-cpu", "wall"] {
@@ -64,7 +64,7 @@ fn totals_equal_the_reports_in_each_view_and_the_timeline_has_the_waits() {
     let (starts, ends) = (numbers(&markers["startTime"]), numbers(&markers["endTime"]));
     let is_the_sleep = |&at: &usize| {
         let name = &sleep["stringArray"][markers["name"][at].as_u64().unwrap() as usize];
-        name == "Blocked" && ends[at] - starts[at] > 150.0
+        name == "Blocked" && ends[at] - starts[at] > 200.0
     };
     let found = (0..starts.len()).find(is_the_sleep).unwrap_or_else(|| panic!("{markers}"));
     assert!(markers["data"][found]["cause"]["stack"].is_u64());
