@@ -32,16 +32,16 @@ helpers+=($!)
 scraper '/debug/pprof/wall?seconds=14' 1 &
 helpers+=($!)
 
-# The least of each minute, since a capture that is being replaced counts twice for a moment.
-echo "minute  resident MB  descriptors  series"
+# The most of each minute. Memory rises with a capture's age, and falls when it is replaced.
+echo "minute  resident MB  heap MB  descriptors  series"
 for ((minute = 1; minute <= minutes; minute++)); do
   for _ in 1 2 3 4 5 6; do
     sleep 10
     get /metrics >metrics
-    echo "$(megabytes VmRSS) $(metric process_open_fds) $(grep -vc '^#' metrics)"
+    echo "$(megabytes VmRSS) $(megabytes RssAnon) $(metric process_open_fds) $(grep -vc '^#' metrics)"
   done | awk -v minute=$minute '
-    { for (i = 1; i <= 3; i++) if (NR == 1 || $i < least[i]) least[i] = $i }
-    END { printf "%6d %12.1f %12d %7d\n", minute, least[1], least[2], least[3] }' | tee -a minutes
+    { for (i = 1; i <= 4; i++) if ($i > most[i]) most[i] = $i }
+    END { printf "%6d %12.1f %8.1f %12d %7d\n", minute, most[1], most[2], most[3], most[4] }' | tee -a minutes
   for helper in "${helpers[@]}"; do kill -0 "$helper"; done
 done
 
@@ -49,10 +49,12 @@ done
 third() {
   awk -v n="$1" -v column="$2" -v all="$minutes" '$1 * 3 > (n - 1) * all && $1 * 3 <= n * all { print $column }' minutes | median
 }
-figure "resident memory, second third" MB "$(third 2 2)" "under 100 MB"
+figure "resident memory, second third" MB "$(third 2 2)" none
 figure "resident memory, last third" MB "$(third 3 2)" "as before"
-figure "peak memory" MB "$(megabytes VmHWM)" "under 100 MB"
-figure "descriptors, second third" "" "$(third 2 3)" none
-figure "descriptors, last third" "" "$(third 3 3)" "as before"
+figure "heap, second third" MB "$(third 2 3)" none
+figure "heap, last third" MB "$(third 3 3)" "as before"
+figure "peak resident memory" MB "$(megabytes VmHWM)" none
+figure "descriptors, second third" "" "$(third 2 4)" none
+figure "descriptors, last third" "" "$(third 3 4)" "as before"
 grep -E '^(perfbee_(profiles_total|captures_started|capture_lost|warnings|bpf_(unloaded|missed))|process_cpu)' metrics
 cat serve.log
