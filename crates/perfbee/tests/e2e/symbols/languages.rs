@@ -87,7 +87,7 @@ fn cpp_names() {
 }
 
 #[test]
-fn rust_names_in_the_form_that_every_release_writes() {
+fn rust_names() {
     host_only!();
     let scratch = with_source("hive.rs", RUST);
     // rustup finds its toolchain by the real home folder.
