@@ -75,8 +75,9 @@ static __always_inline struct cpu *this_cpu(void)
 static __always_inline struct thread *followed(struct task_struct *task)
 {
 	u64 key = (u64)task;
+	struct thread *thread = bpf_map_lookup_elem(&threads, &key);
 
-	return bpf_map_lookup_elem(&threads, &key);
+	return thread && !thread->is_retiring ? thread : 0;
 }
 
 static __noinline void identify(struct task_struct *task, struct identity *who)
@@ -109,8 +110,9 @@ static __always_inline void describe(struct totals_message *message, struct task
 	message->kind = MESSAGE_TOTALS;
 	message->cpu = bpf_get_smp_processor_id();
 	message->task = (u64)task;
-	bpf_probe_read_kernel(&message->thread, sizeof(*thread), thread);
+	// The time comes first, so that being held up here cannot stretch the thread's state.
 	message->time = bpf_ktime_get_ns();
+	bpf_probe_read_kernel(&message->thread, sizeof(*thread), thread);
 	identify(task, &message->who);
 }
 
@@ -119,6 +121,7 @@ static __noinline void retire(struct task_struct *task, struct thread *thread)
 	struct totals_message message;
 	u64 key = (u64)task;
 
+	thread->is_retiring = true;
 	describe(&message, task, thread);
 	if (bpf_map_delete_elem(&threads, &key) || send(&message, sizeof(message), true))
 		return;

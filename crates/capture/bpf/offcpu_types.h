@@ -57,6 +57,8 @@ struct thread {
 	// The scheduler's clock when it was last queued or given the CPU.
 	u64 queue_clock;
 	struct sampler sampler[2];
+	// Its last totals are being sent. Newer kernels may preempt that, and the wait must not count.
+	u64 is_retiring;
 	u32 pid;
 	u32 tid;
 	u32 state;

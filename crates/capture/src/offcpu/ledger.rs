@@ -73,13 +73,15 @@ impl Ledger {
         }
         let present = if to_now { totals.present() } else { 0 };
         let start = written.until;
-        if advance(&mut written.until, thread.since + present) == 0 {
-            return;
-        }
-        let mut more = |state: usize| {
+        let elapsed = advance(&mut written.until, thread.since + present);
+        let more = |state: usize| {
             let present = if state == thread.state as usize { present } else { 0 };
             advance(&mut written.total[state], thread.total[state] + present)
         };
+        let [running, blocked, runnable] = [RUNNING, BLOCKED, RUNNABLE].map(more);
+        if elapsed | running | blocked | runnable == 0 {
+            return;
+        }
         self.times.push(ThreadTime {
             pid: thread.pid,
             tid: thread.tid,
@@ -87,9 +89,9 @@ impl Ledger {
             cgroup: totals.who.cgroup,
             first_seen: thread.start,
             start,
-            running: more(RUNNING),
-            blocked: more(BLOCKED),
-            runnable: more(RUNNABLE),
+            running,
+            blocked,
+            runnable,
             end: written.until,
         });
         if self.times.len() >= TIMES_AT_ONCE {
