@@ -66,17 +66,19 @@ fn sheet(args: &Args, layout: &Layout, scope: &mut Scope<'_>) -> Sheet {
     };
     let columns = text::columns(args, layout, &section);
     let mut sheet = Sheet { notices, ..Sheet::default() };
-    for column in &columns {
+    // These would crowd out the program's name. They show while its row is selected.
+    let has_room = |column: &&text::Column| !["Type", "Note"].contains(&column.heading);
+    for column in columns.iter().filter(has_room) {
         let is_name = ["Symbol", "Source", "Program", "Map"].contains(&column.heading);
         let role = if is_name { Role::Name } else { Role::Text };
         let role = if column.is_number { Role::Number } else { role };
         sheet.columns.push(Column { heading: column.heading.trim(), role });
     }
     for (row, entry) in section.entries.iter().enumerate() {
-        let cells: Vec<_> = columns.iter().map(|it| it.cell(row).trim().to_owned()).collect();
-        let texts =
-            columns.iter().zip(&cells).filter(|(it, cell)| !it.is_number && !cell.is_empty());
-        let key = texts.map(|(_, cell)| cell.as_str()).collect::<Vec<_>>().join("  ");
+        let cell = |column: &text::Column| column.cell(row).trim().to_owned();
+        let cells = columns.iter().filter(has_room).map(cell).collect();
+        let texts = columns.iter().filter(|column| !column.is_number).map(cell);
+        let key = texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("  ");
         let mut line = Line {
             detail: key.clone(),
             key,
