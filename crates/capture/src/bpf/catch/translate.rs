@@ -49,13 +49,16 @@ pub fn as_dumped(instructions: &mut [u8], maps: &[MapPlace]) {
     }
 }
 
-/// `bpf()` shows a call of a sub-function with its distance and its index. Newer kernels keep only
-/// the distance. `starts` has the first instruction of each function, and is empty without BTF.
+/// `bpf()` shows a call of a sub-function with its distance and then its index. Newer kernels keep
+/// the distance second, after the index or a 0. `starts` has the first instruction of each
+/// function, and is empty without BTF.
 pub fn number_calls(instructions: &mut [u8], mut starts: Vec<u32>) {
     let calls = (1u32..).zip(instructions.as_chunks_mut::<8>().0).filter_map(|(next, call)| {
-        let [CALL, registers, 0, 0, distance @ ..] = *call else { return None };
+        let [CALL, registers, low, high, distance @ ..] = *call else { return None };
         let target = next.wrapping_add(u32::from_le_bytes(distance));
-        (registers >> 4 == SOURCE_OWN_FUNCTION).then_some((target, call))
+        let index = usize::from(u16::from_le_bytes([low, high]));
+        let is_reversed = index == 0 || starts.get(index) == Some(&target);
+        (registers >> 4 == SOURCE_OWN_FUNCTION && is_reversed).then_some((target, call))
     });
     let calls: Vec<_> = calls.collect();
     starts.extend(calls.iter().map(|(target, _)| *target).chain([0]));
@@ -85,4 +88,18 @@ fn name_map(low: &mut [u8; 8], high: &mut [u8; 8], maps: &[MapPlace]) {
 
 fn set_immediate(instruction: &mut [u8; 8], value: u32) {
     instruction[4..].copy_from_slice(&value.to_le_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kernels_form_of_a_call_becomes_the_one_that_bpf_shows() {
+        let call = |offset, immediate| [CALL, 0x10, offset, 0, immediate, 0, 0, 0];
+        for mut kept in [call(11, 1), call(1, 11), call(0, 11)] {
+            number_calls(&mut kept, vec![0, 12]);
+            assert_eq!(kept, call(11, 1));
+        }
+    }
 }
