@@ -150,9 +150,7 @@ impl View {
         let is_cpu = |row: &Row| events.contains(&usize::from(row.event));
         let is_idle = |row: &Row| is_cpu(row) && recording.thread(row.thread).tid == 0;
         let drops_idle = self == Self::Wall && profile.rows.iter().any(is_idle);
-        for row in profile.rows.iter_mut().filter(|row| is_cpu(row)) {
-            row.period = (row.period as f64 * scale(row.thread)).round() as u64;
-        }
+        rescale(profile.rows.iter_mut().filter(|row| is_cpu(row)), scale);
         profile.retain_rows(|row| row.period > 0 || !is_cpu(row));
         let tallies =
             profile.waits.tallies.iter().zip(0..).filter(|(tally, _)| tally.covered_period > 0);
@@ -206,6 +204,20 @@ impl View {
     }
 }
 
+/// Rounds each thread's running sum, so that its total is the same however its samples are split
+/// into rows.
+fn rescale<'a>(rows: impl Iterator<Item = &'a mut Row>, scale: impl Fn(crate::ThreadId) -> f64) {
+    let mut sums: Vec<u64> = Vec::new();
+    for row in rows {
+        let (sum, scale) =
+            (crate::location::slot(&mut sums, row.thread.index()), scale(row.thread));
+        let scaled = |period: u64| (period as f64 * scale).round() as u64;
+        let before = scaled(*sum);
+        *sum = sum.saturating_add(row.period);
+        row.period = scaled(*sum) - before;
+    }
+}
+
 fn not_sampled(recording: &mut Recording, profile: &mut Profile) -> StackId {
     let module = Arc::new(Module {
         kind: CodeKind::Kernel,
@@ -240,9 +252,7 @@ fn estimate_running_time(
         let nanoseconds = total.samples as f64 * 1e9 / attr.sample_period as f64;
         let scale = nanoseconds / total.period.max(1) as f64;
         total.period = nanoseconds as u64;
-        for row in profile.rows.iter_mut().filter(|row| usize::from(row.event) == event) {
-            row.period = (row.period as f64 * scale).round() as u64;
-        }
+        rescale(profile.rows.iter_mut().filter(|row| usize::from(row.event) == event), |_| scale);
     }
     let text = "time on the CPU is estimated from the number of samples and their frequency";
     recording.add_notice(Notice::note("running-time-estimated", text));
