@@ -193,8 +193,14 @@ impl Catcher {
             return;
         }
         if unregister {
+            let mut unsure = unsure;
             if let Some(repair) = &mut self.repair {
                 repair.ended_addresses.insert(address);
+                // A program that was still loaded after the gap has not been replaced in it.
+                let outlived = self.timeline.program_at(address).is_some_and(|id| repair.has(id));
+                if outlived && self.unrepaired.is_none() {
+                    unsure = &(0..0);
+                }
             }
             self.shortfalls.has_gaps |= self.timeline.unregister(address, when, unsure);
             return;

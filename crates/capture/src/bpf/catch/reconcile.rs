@@ -54,7 +54,8 @@ impl Catcher {
             found.iter().flat_map(|program| &program.symbols).map(|symbol| symbol.address);
         let starts =
             functions.chain(listed.iter().flatten().map(|symbol| symbol.address)).collect();
-        self.repair = Some(Repair { starts, ..Repair::default() });
+        let programs = ids.clone().unwrap_or_default();
+        self.repair = Some(Repair { starts, programs, ..Repair::default() });
         self.read(gap.map(|since| since..checked));
         let repair = self.repair.take().unwrap_or_default();
         self.unassigned.retain(|_, _| gap.is_none());
@@ -149,9 +150,15 @@ pub struct Repair {
     pub ended_addresses: FxHashSet<u64>,
     /// Of the code in those lists, which the timeline may not have yet.
     starts: BTreeSet<u64>,
+    /// Those in the lists, in ascending order.
+    programs: Vec<u32>,
 }
 
 impl Repair {
+    pub fn has(&self, program: u32) -> bool {
+        self.programs.binary_search(&program).is_ok()
+    }
+
     pub fn listed_after(&self, address: u64) -> Option<u64> {
         self.starts.range(address.saturating_add(1)..).next().copied()
     }

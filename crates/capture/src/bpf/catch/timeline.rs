@@ -96,6 +96,10 @@ impl Timeline {
         time < when.time
     }
 
+    pub fn program_at(&self, address: u64) -> Option<u32> {
+        self.symbols.get(&address).map(|(symbol, _)| symbol.program)
+    }
+
     /// Where the next code after this address starts.
     pub fn next_after(&self, address: u64) -> Option<u64> {
         self.symbols.range(address.saturating_add(1)..).next().map(|(&start, _)| start)
