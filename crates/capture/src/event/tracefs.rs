@@ -26,6 +26,11 @@ impl Tracefs {
         {
             return Ok(Self(events));
         }
+        // A kernel that booted locked down holds no mount of its own, and Linux 7.3 crashes when
+        // the last one ends.
+        if crate::probe::lockdown().as_deref() == Some("confidentiality") {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         let context = mount::fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;
         mount::fsconfig_create(&context)?;
         let flags = (FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_RDONLY);

@@ -3,8 +3,12 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use perfdata::Attr;
+use perfdata::attr::{field, flag};
 use perfdata::extension::Privilege;
 use rustix::thread::CapabilitySet;
+
+use crate::event::{PerfEvent, Watch};
 
 /// The kernel gives its first namespaces fixed inode numbers.
 const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
@@ -62,11 +66,24 @@ pub fn sysctl(name: &str) -> Option<i64> {
     fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()?.trim().parse().ok()
 }
 
-/// `integrity` or `confidentiality`, if the kernel is locked down and securityfs says so.
+/// `integrity` or `confidentiality`, if the kernel is locked down. Only securityfs tells the first.
 pub fn lockdown() -> Option<String> {
-    let modes = fs::read_to_string("/sys/kernel/security/lockdown").ok()?;
+    let Ok(modes) = fs::read_to_string("/sys/kernel/security/lockdown") else {
+        return hides_registers().then(|| "confidentiality".to_owned());
+    };
     let mode = modes.split_once('[')?.1.split_once(']')?.0;
     (mode != "none").then(|| mode.to_owned())
+}
+
+/// Lockdown refuses an event that samples the interrupted registers, and no other.
+fn hides_registers() -> bool {
+    let open = |sample_type, sample_regs_intr| {
+        let plain = crate::record::ring::quiet_attr(flag::DISABLED, libc::CLOCK_MONOTONIC);
+        let attr = Attr { sample_type, sample_regs_intr, ..plain };
+        PerfEvent::open(&attr, Watch::Thread { tid: 0, cpu: None }, None)
+    };
+    open(field::REGS_INTR, 1).is_err_and(|error| error.raw_os_error() == Some(libc::EPERM))
+        && open(0, 0).is_ok()
 }
 
 /// Whether a seccomp filter stands between us and the kernel, as in most containers.

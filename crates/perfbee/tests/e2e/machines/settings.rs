@@ -70,4 +70,6 @@ fn variant_lockdown_is_explained() {
     let shell = Shell::new();
     let doctor = only_tracing_programs_are_refused(&shell, "locked down");
     doctor.explains("tracepoints", "locked down", "record -e sched:sched_switch -- true");
+    let without_securityfs = "confine -t /sys/kernel/security $PERFBEE";
+    shell.refuses(&format!("{without_securityfs} record -e sched:sched_switch -- true"), "locked");
 }
