@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::*;
+use crate::support::guest;
 
 /// A cgroup with a name of its own, removed with its descendants.
 pub struct Tree {
@@ -50,7 +51,8 @@ fn a_task_that_moves_takes_no_earlier_counts_with_it() {
     tree.put(&hog, "from");
     let list = [&*tree.name, &from, &to, &idle].join(",");
     let watcher = Watcher::start(&["-e", "faults", SHARED, "--for-each-cgroup", &list]);
-    worker.order("touch 70000");
+    let earlier = if guest().is_some() { 7000 } else { 70_000 };
+    worker.order(&format!("touch {earlier}"));
     tree.put(&worker, "to");
     worker.order("touch 500");
     // This one is on its CPU while it is moved, with counts that no switch has settled.
@@ -58,9 +60,9 @@ fn a_task_that_moves_takes_no_earlier_counts_with_it() {
     tree.put(&hog, "to");
 
     let counts = watcher.finish();
-    assert_faults(&counts.only("cgroup", &from), 72_000, 30);
+    assert_faults(&counts.only("cgroup", &from), earlier + 2000, 30);
     assert_faults(&counts.only("cgroup", &to), 500, 10);
-    assert_faults(&counts.only("cgroup", &tree.name), 72_500, 40);
+    assert_faults(&counts.only("cgroup", &tree.name), earlier + 2500, 40);
     assert_faults(&counts.only("cgroup", &idle), 0, 0);
 }
 

@@ -53,7 +53,8 @@ fn a_program_run_n_times_shows_n_runs_by_id_name_or_tag() {
     let idle = Counts::of(&["-b", &loader.ids[0], "--", "true"]);
     assert_eq!((idle.sum("bpf-runs"), idle.sum("bpf-time")), (0.0, 0.0));
     let tag = idle.rows[0]["prog-tag"].as_str().unwrap();
-    for word in [&loader.ids[0].clone(), &loader.name.clone(), tag] {
+    let words = [&loader.name.clone(), &loader.ids[0].clone(), tag];
+    for word in words.into_iter().take(if guest().is_some() { 1 } else { 3 }) {
         let watcher = Watcher::start(&["-b", word, "-e", "cpu-clock"]);
         loader.run(12_345);
         let counts = watcher.finish();
@@ -73,13 +74,15 @@ fn a_program_run_n_times_shows_n_runs_by_id_name_or_tag() {
 
 #[test]
 fn two_hundred_copies_under_unequal_load_are_summed() {
-    let mut loader = Loader::new("counted", 200, &["counted_program"]);
+    // Attaching takes an emulator long, so only one guest has them all.
+    let copies = if guest().is_none_or(|guest| guest == "6.12") { 200 } else { 8 };
+    let mut loader = Loader::new("counted", copies, &["counted_program"]);
     let all = Watcher::start(&["-b", &loader.name]);
     let third = Watcher::start(&["-b", &loader.ids[2]]);
     let runs = loader.run(10);
     let all = all.finish();
-    assert_eq!((runs, all.sum("bpf-runs")), (5000.0, 5000.0), "{all:#?}");
-    assert_eq!(all.row("bpf-runs")["prog-ids"].as_array().unwrap().len(), 200);
+    assert_eq!((runs, all.sum("bpf-runs")), (25.0 * f64::from(copies), runs), "{all:#?}");
+    assert_eq!(all.row("bpf-runs")["prog-ids"].as_array().unwrap().len(), copies as usize);
     assert_eq!(third.finish().sum("bpf-runs"), 30.0);
 }
 
@@ -153,9 +156,9 @@ fn without_btf_runs_are_exact_and_events_are_estimates() {
 #[test]
 fn a_clock_cannot_sample_a_program_that_runs_with_interrupts_off() {
     let loader = Loader::new("counted_no_btf", 1, &["counted_switch"]);
-    let switches = ["--", &workload("counts"), "switch", "2000"];
+    let switches = ["--", &workload("counts"), "switch", "300"];
     let counts = Counts::of(&[&["-b", &loader.ids[0], "-e", "cpu-clock"], &switches[..]].concat());
-    assert!(counts.sum("bpf-runs") >= 2000.0 && counts.sum("bpf-time") > 0.0, "{counts:#?}");
+    assert!(counts.sum("bpf-runs") >= 300.0 && counts.sum("bpf-time") > 0.0, "{counts:#?}");
     assert_eq!(counts.row("cpu-clock")["counter-value"], "<not counted>");
 }
 

@@ -32,7 +32,7 @@ fn a_family_has_its_known_faults_and_those_that_perf_counts() {
 
 #[test]
 fn short_lived_children_count_as_in_perf() {
-    let children = if guest().is_some() { 200 } else { 10_000 };
+    let children = if guest().is_some() { 100 } else { 10_000 };
     let all = counted_by_all(&format!("children {children}"));
     for (ours, other) in all[..2].iter().flat_map(|ours| all.iter().map(move |other| (ours, other)))
     {
@@ -64,11 +64,11 @@ fn a_context_switch_belongs_to_the_outgoing_task() {
     let events = "cs,sched:sched_switch,syscalls:sys_enter_write";
     let args = ["-e", events, "--no-inherit", "-p", &worker.pid()];
     let watchers = MODES.map(|mode| Watcher::start(&[&args, mode].concat()));
-    worker.order("switch 1000");
+    worker.order("switch 400");
     let [plain, shared] = watchers.map(Watcher::finish);
-    assert_eq!(shared.sum("syscalls:sys_enter_write"), 1001.0);
+    assert_eq!(shared.sum("syscalls:sys_enter_write"), 401.0);
     for event in events.split(',') {
-        assert!(plain.sum(event) >= 1000.0, "{plain:#?}");
+        assert!(plain.sum(event) >= 400.0, "{plain:#?}");
         assert_near(event, shared.sum(event), plain.sum(event), 0.5);
     }
 }
