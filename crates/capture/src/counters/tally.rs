@@ -126,6 +126,8 @@ impl Sheet {
             let value = match sum {
                 Sum { supported: false, .. } => Value::Unsupported,
                 Sum { enabled: 0, scaled, .. } if idle == Idle::Zero => Value::Counted(scaled),
+                // A task can wake and count between the kernel's reading of the times and the value.
+                Sum { running: 0, scaled, .. } if scaled > 0.0 => Value::Counted(scaled),
                 Sum { running: 0, .. } => Value::NotCounted,
                 Sum { scaled, blind, .. } => {
                     Value::Counted(scaled * (enabled / (enabled - blind as f64)))
@@ -161,6 +163,11 @@ mod tests {
     #[test]
     fn a_counter_that_never_had_the_hardware_is_taken_to_be_like_the_rest() {
         assert_eq!(total(&[[7, 100, 100], [0, 100, 0]], Idle::Zero), (Value::Counted(14.0), 0.5));
+    }
+
+    #[test]
+    fn a_value_that_is_ahead_of_its_times_is_kept() {
+        assert_eq!(total(&[[9, 0, 0]], Idle::NotCounted).0, Value::Counted(9.0));
     }
 
     #[test]

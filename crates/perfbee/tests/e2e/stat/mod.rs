@@ -180,5 +180,6 @@ fn assert_near(what: &str, got: f64, expected: f64, percent: f64) {
 #[track_caller]
 fn assert_faults(counts: &Counts, ordered: u32, extra: u32) {
     let range = f64::from(ordered)..=f64::from(ordered + extra);
-    assert!(range.contains(&counts.sum("faults")), "not in {range:?}: {counts:#?}");
+    let faults = counts.sum("faults");
+    assert!(range.contains(&faults), "{faults} is not in {range:?}: {counts:#?}");
 }
