@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// Three lines that cost 50, 30 and 20 turns, in two sub-functions and a tail call. In the variant,
-// the second line costs 80, and the first two have moved.
+// Three lines that cost 5:3:2, in two sub-functions and a tail call, and far more than the calls do
+// in an emulator. In the variant, the second line costs 8, and the first two have moved.
 // variant three_lines_slower: -DSLOWER
 #include "burn.h"
 
-#define FIRST_COST 50
-#define THIRD_COST 20
+#define FIRST_COST 400
+#define THIRD_COST 160
 
 #ifndef SLOWER
-#define SECOND_COST 30
+#define SECOND_COST 240
 
 static __noinline u64 first_sub_function_of_three(u64 value)
 {
@@ -22,7 +22,7 @@ static __noinline u64 second_sub_function_of_three(u64 value)
 	return value;
 }
 #else
-#define SECOND_COST 80
+#define SECOND_COST 640
 
 static __noinline u64 first_sub_function_of_three(u64 value)
 {
