@@ -32,7 +32,9 @@ fn three_lines_have_their_known_shares() {
     let rows = report["events"][0]["rows"].as_array().unwrap().iter();
     let rows: Vec<_> =
         rows.filter(|row| row["srcline"].to_string().contains("three_lines.bpf.c")).collect();
-    let total: f64 = rows.iter().map(|row| row["samples"].as_f64().unwrap()).sum();
+    // An emulator takes long over calls and returns, whose cost is not known by construction.
+    let known = rows.iter().filter(|row| guest().is_none() || row.to_string().contains("BURN("));
+    let total: f64 = known.map(|row| row["samples"].as_f64().unwrap()).sum();
     for (function, text, share) in [
         ("_first_sub_function_of_three", "BURN(value, FIRST_COST);", 50.0),
         ("_second_sub_function_of_three", "BURN(value, SECOND_COST);", 30.0),
