@@ -1,7 +1,5 @@
 //! What every end-to-end test needs: the binaries, a scratch folder and a way to skip.
 
-#![allow(dead_code, unused_macros)]
-
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -6,3 +6,4 @@ pub mod crafted;
 mod damage;
 mod report;
 mod script;
+mod versions;
