@@ -27,6 +27,16 @@ int counted_switch(void *ctx)
 }
 
 #ifndef NO_BTF
+// It can be preempted. A test run of a network program cannot, since that holds off softirqs.
+SEC("syscall")
+int counted_sleepable(void *ctx)
+{
+	u64 value = bpf_get_prandom_u32();
+
+	BURN(value, 400);
+	return value & 1;
+}
+
 struct {
 	__uint(type, BPF_MAP_TYPE_PROG_ARRAY);
 	__uint(max_entries, 1);

@@ -10,6 +10,7 @@
 
 static char image[1 << 17];
 static size_t size;
+static bool is_sleepable;
 
 static void replace(const void *old, const void *new, size_t length)
 {
@@ -53,12 +54,23 @@ static struct bpf_program *load_one(const char *prefix, int first, struct bpf_ob
 	if (bpf_program__type(chosen) == BPF_PROG_TYPE_SCHED_CLS) {
 		if (*from)
 			set_tail_call(*from, chosen);
+	} else if (bpf_program__type(chosen) == BPF_PROG_TYPE_SYSCALL) {
+		is_sleepable = true;
 	} else if (!bpf_program__attach(chosen)) {
 		err(1, "cannot attach %s", prefix);
 	}
 	*from = object;
 	printf("%u ", program_id(bpf_program__fd(chosen)));
 	return chosen;
+}
+
+static void run_times(int program, int times)
+{
+	if (!is_sleepable)
+		run(program, times);
+	while (is_sleepable && times--)
+		if (bpf_prog_test_run_opts(program, NULL))
+			err(1, "cannot run the program");
 }
 
 int main(int argc, char **argv)
@@ -86,7 +98,7 @@ int main(int argc, char **argv)
 		if (!strcmp(order, "pin") && bpf_obj_pin(programs[0], argument))
 			err(1, "cannot pin %s", argument);
 		for (int i = 0; i < copies && !strcmp(order, "run"); i++) {
-			run(programs[i], atoi(argument) * (i % 4 + 1));
+			run_times(programs[i], atoi(argument) * (i % 4 + 1));
 			runs += atoi(argument) * (i % 4 + 1);
 		}
 		printf("%ld\n", runs);

@@ -207,7 +207,7 @@ fn a_run_that_holds_another_counted_program_is_dropped() {
 #[test]
 fn variant_preempt_a_preempted_run_is_dropped_and_not_charged_the_wait() {
     guest_only!();
-    let mut loader = Loader::new("counted", 1, &["counted_program"]);
+    let mut loader = Loader::new("counted", 1, &["counted_sleepable"]);
     pin(Some(&loader.worker), 1);
     let _hogs = [(); 3].map(|()| {
         let mut hog = Worker::counts();
@@ -217,9 +217,9 @@ fn variant_preempt_a_preempted_run_is_dropped_and_not_charged_the_wait() {
     });
     let cpu_time = Watcher::start(&["-e", "task-clock", "-p", &loader.worker.pid()]);
     let watcher = Watcher::start(&["-b", &loader.ids[0], "-e", "cs"]);
-    loader.run(40_000);
+    loader.run(10_000);
     let (counts, cpu_time) = (watcher.finish(), cpu_time.finish().sum("task-clock"));
-    assert_eq!((counts.sum("bpf-runs"), counts.sum("cs")), (40_000.0, 0.0), "{counts:#?}");
+    assert_eq!((counts.sum("bpf-runs"), counts.sum("cs")), (10_000.0, 0.0), "{counts:#?}");
     assert!(counts.row("bpf-time")["dropped"].as_u64() > Some(0), "{counts:#?}");
     assert!(counts.sum("bpf-time") < cpu_time * 1.2e6, "{cpu_time}: {counts:#?}");
 }
