@@ -167,6 +167,8 @@ pub fn summarize(
             _ if summary.cost.samples > 0 => None,
             (Some(0), _) => None,
             (_, Exposure::InterruptsOff) if maskable => Some(NotSampled::InterruptsOff),
+            // A filter may have dropped its samples.
+            _ if !profile.filter.is_empty() => None,
             (Some(_), _) => Some(NotSampled::Ran),
             (None, Exposure::Uncertain) if maskable => Some(NotSampled::Uncertain),
             (None, _) => None,

@@ -201,7 +201,7 @@ fn hottest(recording: &mut Recording, costs: &[Costs]) -> Result<Choice> {
         return Ok(subject.clone().into());
     }
     Err(obstacle.map_or_else(
-        || anyhow!("no sample is in a function that has a name; `perfbee report` says why"),
+        || anyhow!("no sample passes the filters and is in a function that has a name; `perfbee report` shows them"),
         |obstacle| anyhow!(obstacle.text),
     ))
 }

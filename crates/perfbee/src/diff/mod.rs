@@ -56,7 +56,7 @@ pub struct Args {
     #[arg(long)]
     absolute: bool,
     /// Exit with 3 if anything grew beyond noise, by more than this percentage of the profile
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
     fail_above: Option<f64>,
     /// In text, leave out rows within noise that cost less than this
     #[arg(long, value_name = "PERCENT", value_parser = percentage, default_value = "1")]

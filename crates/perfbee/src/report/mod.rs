@@ -231,8 +231,11 @@ fn sum(
     }
     if sections.is_empty() {
         let text =
-            "there are no samples in the chosen time; record for longer, or with a higher -F";
+            "no sample is in the chosen view, time and CPUs; widen them, or record for longer";
         recording.add_notice(analysis::Notice::note("no-samples", text));
+    } else if sections.iter().all(|section| section.entries.is_empty()) {
+        let text = "no row passes the filters and --percent-limit";
+        recording.add_notice(analysis::Notice::note("no-rows", text));
     }
     Ok(sections)
 }
@@ -250,5 +253,7 @@ fn section(
     let section = table.finish(layout, recording, profile, rows(), &shown.name, shown.total);
     let is_wait = |&event: &usize| Kind::is_wait(&recording.events()[event]);
     let is_time = shown.view.is_some() || shown.events.iter().any(is_wait);
-    Section { view: shown.view, is_time, threads: profile.waits.threads.clone(), ..section }
+    // A thread's totals cannot be divided by CPU.
+    let threads = Some(profile.waits.threads.clone()).filter(|_| profile.filter.cpus.is_empty());
+    Section { view: shown.view, is_time, threads: threads.unwrap_or_default(), ..section }
 }

@@ -2,6 +2,7 @@
 
 use super::{Diagnosis, Setting};
 use crate::record::shell::{FAULTS, FAULTS_AND_TIME, Shell, counts};
+use crate::support::guest;
 
 #[test]
 fn a_target_in_a_container_keeps_its_symbols_after_it() {
@@ -18,7 +19,13 @@ fn a_target_in_a_container_keeps_its_symbols_after_it() {
     container.succeeds();
     recorder.succeeds();
     let report = shell.report("perf.data", "pid,comm,symbol");
-    assert_eq!(report.touches("comm").into_values().collect::<Vec<_>>(), [100; 5]);
+    let mut touches = report.touches("comm");
+    // Before 5.12 a mapping has no build id, and this task may end before its file is opened.
+    let is_warned_of = || {
+        guest().as_deref() == Some("5.10") && report.0["notices"].to_string().contains("box/hidden")
+    };
+    assert!(touches.remove("execed").map_or_else(is_warned_of, |count| count == 100), "{report:?}");
+    assert_eq!(touches.into_values().collect::<Vec<_>>(), [100; 4]);
     assert_eq!(report.touches("pid")[&pid], 300);
 }
 

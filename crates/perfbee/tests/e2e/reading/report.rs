@@ -77,7 +77,19 @@ fn filters_keep_shares_of_the_whole() {
     assert_eq!(flat("-S lookup --percentage relative"), ["100.00%,[k] lookup"]);
     assert_eq!(flat("--dsos [kernel.kallsyms]").len(), 3);
     assert!(flat("--dsos libc.so.6").is_empty());
+    assert!(Crafted::example().save().ok(&["report", "-c", "none"]).stderr.contains("no row"));
     assert_eq!(flat("--time 66,85"), ["50.00%,[k] lookup", "25.00%,[k] hash", "25.00%,[k] walk"]);
+}
+
+#[test]
+fn a_filter_leaves_out_what_it_would_make_wrong() {
+    host_only!();
+    let scratch = super::versions::format_1();
+    assert!(scratch.refused(&["report", "--time", "0%-100%"]).contains("give seconds"));
+    assert!(scratch.ok(&["report"]).stdout.contains("Unaccounted"));
+    assert!(!scratch.ok(&["report", "-C", "0-3"]).stdout.contains("Unaccounted"));
+    let programs = scratch.ok(&["report", "--json", "-s", "prog", "-c", "sleep"]).stdout;
+    assert!(!programs.contains(r#""not_sampled":"ran""#), "{programs}");
 }
 
 #[test]

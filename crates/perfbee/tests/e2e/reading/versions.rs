@@ -10,12 +10,17 @@ use crate::support::Scratch;
 /// sh -c 'sleep 0.1; bpf_run three_lines 300'`, with the build folder's name replaced.
 const FORMAT_1: &[u8] = include_bytes!("../../fixtures/format-1.data.gz");
 
-#[test]
-fn format_1_opens_whole() {
-    host_only!();
+pub fn format_1() -> Scratch {
     let scratch = Scratch::new();
     let mut file = File::create(scratch.path("perf.data")).unwrap();
     std::io::copy(&mut flate2::read::GzDecoder::new(FORMAT_1), &mut file).unwrap();
+    scratch
+}
+
+#[test]
+fn format_1_opens_whole() {
+    host_only!();
+    let scratch = format_1();
     // With no user binaries to find, everything comes from the file.
     let report = |flags: &str| -> Value {
         let line = format!("report --json --no-children --symfs . {flags}");
