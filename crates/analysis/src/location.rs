@@ -62,7 +62,9 @@ pub struct Location {
 impl Location {
     /// An offset inside the instruction that the cost belongs to.
     pub fn instruction(&self) -> u64 {
-        self.offset.saturating_sub(self.is_return.into())
+        // A retpoline enters a program by returning to its first byte.
+        let first = self.module.function.as_ref().map_or(0, |function| function.address);
+        self.offset.saturating_sub((self.is_return && self.offset != first).into())
     }
 }
 
@@ -112,4 +114,18 @@ pub(crate) fn slot<T: Default>(slots: &mut Vec<T>, index: usize) -> &mut T {
         slots.resize_with(index + 1, T::default);
     }
     &mut slots[index]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_return_to_a_programs_first_byte_stays_in_the_program() {
+        let function = Some(BpfFunction { address: 0x1000, len: 64, program: OnceLock::new() });
+        let (name, path) = ("bpf_prog".into(), "bpf_prog".into());
+        let module = Arc::new(Module { kind: CodeKind::Bpf, name, path, image: None, function });
+        let returned_to = |offset| Location { module: module.clone(), offset, is_return: true };
+        assert_eq!([0x1000, 0x1005].map(|at| returned_to(at).instruction()), [0x1000, 0x1004]);
+    }
 }
