@@ -54,7 +54,12 @@ fn xdp_filter_has_its_maps_devices_and_inlined_functions() {
     let in_map: Vec<_> = in_map.cloned().collect();
     assert!(in_map.iter().all(|line| line["inlined"] == "lookup_verdict_ethernet"), "{in_map:?}");
     let called: u64 = in_map.iter().map(|line| line["called_samples"].as_u64().unwrap()).sum();
-    assert_eq!(called, samples([with(&maps, "map", "filter_ethernet")]));
+    // The map's row also has the program's own samples, at the call and in an inlined lookup.
+    let (by_function, _) = rows(&scratch, "map,symbol", &[]);
+    let in_helpers = by_function.iter().filter(|row| {
+        row["map"] == "filter_ethernet" && !row["symbol"].to_string().contains("bpf_prog_")
+    });
+    assert_eq!(called, samples(in_helpers));
     let made_up = with(&lines, "line", 0)["source"].to_string();
     assert!(made_up.contains("compiler-generated, near line "), "{made_up}");
 }

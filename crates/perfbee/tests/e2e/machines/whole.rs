@@ -34,7 +34,8 @@ fn the_whole_machine_has_old_tasks_new_tasks_and_the_kernel() {
     old.succeeds();
     shell.ok("touch_pages new 200");
     recorder.wait_until("time is sampled", |_| {
-        shell.report("perf.data", "symbol").has_time_in("symbol", "heavy")
+        shell.has_samples("perf.data")
+            && shell.report("perf.data", "symbol").has_time_in("symbol", "heavy")
     });
     drop(busy);
     recorder.interrupt();

@@ -59,6 +59,7 @@ fn a_killed_recorder_leaves_its_samples_and_its_workload() {
     let mut recorder =
         shell.start_recording("perf.data", &format!("{FAULTS_AND_TIME} -- {command}"));
     recorder.expect("done");
+    recorder.wait_until("a sample is written", |_| shell.has_samples("perf.data"));
     let is_all_there = || {
         let report = shell.report("perf.data", "comm,symbol,srcline");
         report.touches("comm") == counts(&[("before", 300)])
@@ -86,7 +87,7 @@ fn a_full_disk_stops_the_recording_and_not_the_workload() {
     let disk = format!("/proc/{}/cwd/disk", recorder.process.pid());
     let file = format!("{disk}/perf.data");
     recorder.wait_until("the samples are written", |_| {
-        fs::metadata(&file).is_ok() && shell.touches(&file) == counts(&[("before", 300)])
+        shell.has_samples(&file) && shell.touches(&file) == counts(&[("before", 300)])
     });
     let held = File::open(&file).unwrap();
     assert!(fs::write(format!("{disk}/filler"), vec![1; 64 << 20]).is_err());

@@ -72,6 +72,11 @@ impl Shell {
         job
     }
 
+    /// A file that is still being written is refused until it has a sample.
+    pub fn has_samples(&self, file: &str) -> bool {
+        self.run(&format!("perfbee report -i {file} --stats")).code == Some(0)
+    }
+
     #[track_caller]
     pub fn report(&self, file: &str, keys: &str) -> Report {
         Report(self.ok(&format!("perfbee report -i {file} --no-children --json -s {keys}")).json())
