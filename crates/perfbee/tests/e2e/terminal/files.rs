@@ -80,5 +80,7 @@ fn native_code_opens_at_its_line_and_names_stay_text() {
     terminal.press(&["4"]).selects(r"\x1b[2J\x1b]0;x\x07\ny");
     terminal.press(&["Enter"]).sees(r"%: \x1b[2J\x1b]0;x\x07\ny[");
     let line = line_of("c/spin.c", "\t\theavy();");
-    terminal.press(&["/", "work", "Enter", "Enter"]).selects(&format!("{line}  heavy();"));
+    // A search for `work` could find a function of the kernel first.
+    terminal.press(&["/", "heavy", "Enter", "c"]).selects("work");
+    terminal.press(&["Enter"]).selects(&format!("{line}  heavy();"));
 }
