@@ -2,7 +2,7 @@
 //! while interrupts are off, and that time lands on whatever runs next.
 
 use perfdata::Event;
-use perfdata::attr::{flag, kind, software};
+use perfdata::attr::{flag, kind};
 use perfdata::extension::{BpfAttachment, BpfProgram};
 use symbols::disassemble::Architecture;
 
@@ -80,13 +80,7 @@ fn exposure_at(attachment: &BpfAttachment) -> Exposure {
 pub(super) fn is_maskable(recording: &Recording, event: &Event) -> bool {
     let is_counter = matches!(event.attr.kind, kind::HARDWARE | kind::CACHE | kind::RAW);
     let on_arm = architecture(recording) == Some(Architecture::Arm64);
-    (is_clock(event) || is_counter && on_arm) && !event.attr.has(flag::EXCLUDE_KERNEL)
-}
-
-/// Whether an event's period is nanoseconds on a CPU.
-pub(super) fn is_clock(event: &Event) -> bool {
-    event.attr.kind == kind::SOFTWARE
-        && matches!(event.attr.config, software::CPU_CLOCK | software::TASK_CLOCK)
+    (event.attr.is_clock() || is_counter && on_arm) && !event.attr.has(flag::EXCLUDE_KERNEL)
 }
 
 /// The programs that a profiler loads for its own use are not what its user is asking about.

@@ -218,7 +218,7 @@ impl Clock {
         // The kernel's figures cannot be filtered, so nothing could be set beside them.
         if attr.has(flag::EXCLUDE_KERNEL) || total.samples == 0 || !profile.filter.is_empty() {
             None
-        } else if blind_spots::is_clock(event) {
+        } else if event.attr.is_clock() {
             Some(Self {
                 interval: total.period as f64 / total.samples as f64,
                 period_is_time: true,
