@@ -23,7 +23,7 @@ pub use cgroup::Container;
 pub use context::Context;
 pub use filter::{Filter, TimeRanges};
 pub use frame::Frame;
-pub use location::{BpfFunction, CodeKind, Location, LocationId, Module};
+pub use location::{BpfFunction, CodeKind, Location, LocationId, Module, slot};
 pub use perfdata::extension::Notice;
 pub use perfdata::{Event, text};
 pub use profile::{Profile, Row, StackId, Total};

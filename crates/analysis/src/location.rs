@@ -109,7 +109,7 @@ impl Locations {
 
 /// The slot for `index`, in a vector that grows as ids appear.
 #[inline]
-pub(crate) fn slot<T: Default>(slots: &mut Vec<T>, index: usize) -> &mut T {
+pub fn slot<T: Default>(slots: &mut Vec<T>, index: usize) -> &mut T {
     if index >= slots.len() {
         slots.resize_with(index + 1, T::default);
     }
