@@ -56,6 +56,12 @@ impl Fields {
     pub fn has(self, field: Field) -> bool {
         self.0 >> field as u32 & 1 != 0
     }
+
+    /// Whether anything is printed of the sampled address and its callers.
+    #[inline]
+    pub fn has_frames(self) -> bool {
+        self.0 & Self::of(&[Field::Ip, Field::Sym, Field::Dso, Field::Srcline]).0 != 0
+    }
 }
 
 /// What the user asked for.
@@ -90,11 +96,14 @@ impl Choice {
         Ok(choice)
     }
 
+    fn asked(&self) -> Fields {
+        Fields(self.exactly.unwrap_or_default().0 | self.added.0)
+    }
+
     /// Refuses a field that was asked for and that no event has.
     pub fn check(&self, events: &[Event]) -> Result<()> {
-        let asked = Fields(self.exactly.unwrap_or_default().0 | self.added.0);
         for (field, name, needs, advice) in FIELDS {
-            if asked.has(field)
+            if self.asked().has(field)
                 && needs != 0
                 && !events.iter().any(|event| event.attr.samples(needs))
             {
@@ -118,6 +127,10 @@ impl Choice {
             Fields(Fields::of(&[Comm, Tid, Cpu, Time, Event]).0 | rest)
         });
         fields.0 = (fields.0 | self.added.0) & !self.removed.0;
+        // As in perf, `-F -ip` takes the default's frames away whole.
+        if !fields.has(Ip) {
+            fields.0 &= self.asked().0 | !Fields::of(&[Sym, Symoff, Dso]).0;
+        }
         for (field, _, needs, _) in FIELDS {
             if needs != 0 && !event.attr.samples(needs) {
                 fields.0 &= !Fields::of(&[field]).0;

@@ -64,7 +64,7 @@ impl Frames {
             let digits = out.len() + 1;
             out.extend_from_slice(&self.text[line.clone()]);
             // The same code has another address in another process.
-            if known.address != address {
+            if known.address != address && fields.has(Field::Ip) {
                 out[digits..][..ADDRESS_WIDTH].copy_from_slice(&hexadecimal(address));
             }
         };
@@ -87,8 +87,16 @@ impl Frames {
         for frame in frames.iter() {
             let start = text.len();
             text.push(if shape.in_stack { b'\t' } else { b' ' });
-            text.extend(hexadecimal(entry.address));
+            if shape.fields.has(Field::Ip) {
+                text.extend(hexadecimal(entry.address));
+            }
             let _ = write_frame(&mut text, frame, offset, shape, self.full_paths);
+            if !shape.fields.has(Field::Ip) {
+                // The first field has nothing to be set apart from.
+                let gaps = [&b"\n  "[..], b" "];
+                let gap = gaps.into_iter().find(|gap| text[start + 1..].starts_with(gap));
+                text.drain(start + 1..start + 1 + gap.map_or(0, <[u8]>::len));
+            }
             lines.push(start..text.len());
         }
 

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use analysis::{Context, Recording, Sample, StackEntry};
+use analysis::{Context, Recording, Sample, StackEntry, slot};
 use perfdata::sample::ABSENT;
 use serde_json::{Value, json};
 
@@ -53,10 +53,7 @@ impl Printer {
         let leaf = [StackEntry { address: sample.ip, location: sample.leaf, unwound: false }];
         let stack = if sample.stack.is_empty() { &leaf } else { sample.stack };
         for entry in stack.iter().take(self.max_stack) {
-            if self.frames.len() <= entry.location.index() {
-                self.frames.resize(entry.location.index() + 1, None);
-            }
-            for frame in self.frames[entry.location.index()]
+            for frame in slot(&mut self.frames, entry.location.index())
                 .get_or_insert_with(|| describe(recording, entry, self.inline))
             {
                 // A string, since JavaScript and jq would round a kernel address.

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use analysis::text::printable;
 use analysis::tracepoint::Format;
-use analysis::{Recording, Sample, StackEntry};
+use analysis::{Recording, Sample, StackEntry, slot};
 use perfdata::attr::{field, kind};
 
 use super::Args;
@@ -50,7 +50,7 @@ impl Printer {
         }
         self.print_head(recording, sample, out);
         let layout = &self.layouts[sample.event];
-        if layout.fields.has(Field::Ip) {
+        if layout.fields.has_frames() {
             let (fields, in_stack) = (layout.fields, layout.with_callers);
             let leaf = [StackEntry { address: sample.ip, location: sample.leaf, unwound: false }];
             let stack = if in_stack && !sample.stack.is_empty() { sample.stack } else { &leaf };
@@ -83,10 +83,7 @@ impl Printer {
     fn print_head(&mut self, recording: &mut Recording, sample: &Sample<'_>, out: &mut Vec<u8>) {
         let layout = &self.layouts[sample.event];
         let fields = layout.fields;
-        if self.threads.len() <= sample.thread.index() {
-            self.threads.resize(sample.thread.index() + 1, None);
-        }
-        match &mut self.threads[sample.thread.index()] {
+        match slot(&mut self.threads, sample.thread.index()) {
             Some((event, text)) if *event == sample.event => out.extend_from_slice(text),
             other => out.extend_from_slice(
                 &other.insert((sample.event, thread_text(recording, sample, layout))).1,
@@ -139,7 +136,7 @@ fn thread_text(recording: &Recording, sample: &Sample<'_>, layout: &Layout) -> B
     let (comm, pid, tid) = (printable(&thread.comm), thread.pid as i32, thread.tid as i32);
     let mut text = Vec::new();
     if layout.fields.has(Field::Comm) {
-        let width = if layout.with_callers && layout.fields.has(Field::Ip) { 0 } else { 16_usize };
+        let width = if layout.with_callers && layout.fields.has_frames() { 0 } else { 16_usize };
         let _ = write!(text, "{:pad$}{comm} ", "", pad = width.saturating_sub(comm.len()));
     }
     let _ = match (layout.fields.has(Field::Pid), layout.fields.has(Field::Tid)) {

@@ -29,6 +29,17 @@ fn fields_have_perfs_layout() {
 }
 
 #[test]
+fn a_symbol_is_printed_without_its_address() {
+    host_only!();
+    let scratch = Crafted::example().save();
+    let first = |flags: &[&str]| scratch.ok(&[&["script", "--time", "1,1"], flags].concat()).stdout;
+    assert_eq!(first(&["-F", "sym"]), "\n\thash\n\tlookup\n\tmain\n\n");
+    assert_eq!(first(&["-G", "-F", "sym,symoff,dso"]), " hash+0x10 ([kernel.kallsyms])\n");
+    let without_frames = "          worker      11 [001]     1.000000:       1000 cpu-clock: \n";
+    assert_eq!(first(&["-F", "-ip"]), without_frames);
+}
+
+#[test]
 fn json_has_one_sample_a_line() {
     host_only!();
     let samples = Crafted::example().save().ok(&["script", "--json"]).json_lines();
