@@ -237,12 +237,14 @@ fn sentence(text: &str, room: usize) -> Line<'static> {
     Line::from(format!(" {}", fit(&printable(text), room.saturating_sub(1), false)))
 }
 
-/// Pads or cuts text to exactly `room` cells.
+/// Pads or cuts text to exactly `room` cells. A number at the cut goes whole, since its first
+/// digits would read as another number.
 fn fit(text: &str, room: usize, to_the_right: bool) -> String {
     let mut text = text.to_owned();
     if width(&text) > room {
         text = text.chars().take(room).collect();
         while width(&text) >= room && text.pop().is_some() {}
+        text.truncate(text.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.').len());
         text.extend((room > 0).then_some('…'));
     }
     let padding = " ".repeat(room - width(&text).min(room));
@@ -273,6 +275,13 @@ mod tests {
     fn text_takes_exactly_its_room() {
         assert_eq!([fit("abcdef", 4, false), fit("7", 3, true)], ["abc…", "  7"]);
         assert_eq!([fit("名前です", 6, false), fit("abc", 0, false)], ["名前… ", ""]);
+    }
+
+    #[test]
+    fn a_number_is_shown_whole_or_not_at_all() {
+        let cut = |room| fit("agent[12345] (holder)", room, false);
+        assert_eq!([10, 12, 13].map(cut), ["agent[…   ", "agent[…     ", "agent[12345]…"]);
+        assert_eq!(fit("took 12.50 ms", 9, false), "took …   ");
     }
 
     #[test]

@@ -96,7 +96,8 @@ fn facts(summary: &Summary) -> Vec<String> {
     facts.extend(own_runs(summary).filter(|kernel| kernel.runs > 0).map(|kernel| {
         let cpu = 100.0 * kernel.nanoseconds as f64 / kernel.span.max(1) as f64;
         let (runs, time) = (kernel.runs, export::duration(kernel.nanoseconds));
-        format!("the kernel timed {runs} runs at {time}, {cpu:.1}% of a CPU")
+        let span = export::duration(kernel.span);
+        format!("the kernel timed {runs} runs at {time}, {cpu:.1}% of a CPU over {span}")
     }));
     let unless_empty = |label, list: String| (!list.is_empty()).then(|| format!("{label} {list}"));
     facts.extend(unless_empty("attached to", list(&summary.attachments)));

@@ -72,6 +72,9 @@ fn enter_goes_from_program_to_function_to_source() {
         let to_program = ["2", "/", "three_lines_entry", "Enter", "Enter"];
         let to_function = [&to_program[..], &["/", "second_sub", "Enter"]].concat();
         terminal.goes_to(&to_function, "second_sub_function_of_three");
+        terminal.wait("the span of its run time", |screen| {
+            screen.split_whitespace().collect::<Vec<_>>().join(" ").contains("% of a CPU over ")
+        });
         terminal.goes_to(&[&to_function[..], &["Enter"]].concat(), &burning_line("SECOND"));
         wait_until("statistics are off", || !has_statistics_on(terminal.pid()));
 
