@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 
+use perfdata::extension::Notice;
 use perfdata::text::{is_obeyed, printable};
 
 /// Something that makes a figure doubtful or incomplete.
@@ -41,6 +42,12 @@ fn say(label: &str, message: &str) {
 /// Standard output without the buffer that flushes at every line.
 pub fn stdout() -> io::Result<File> {
     io::stdout().as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// Writes the warnings among `notices` as comments, so that text which is saved keeps them.
+pub fn write_warnings(out: &mut impl Write, notices: &[Notice]) -> io::Result<()> {
+    let mut warnings = notices.iter().filter(|notice| notice.warning);
+    warnings.try_for_each(|notice| writeln!(out, "# Warning: {}", printable(&notice.text)))
 }
 
 /// Writes JSON on one line. It also escapes the controls that JSON allows and terminals obey.

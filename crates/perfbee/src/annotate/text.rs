@@ -14,9 +14,9 @@ pub fn write(
     sections: &[Section],
     notices: &[Notice],
 ) -> io::Result<()> {
-    // A saved annotation keeps its warnings. A terminal has just shown them.
-    for notice in notices.iter().filter(|notice| notice.warning && !io::stdout().is_terminal()) {
-        writeln!(out, "# Warning: {}", printable(&notice.text))?;
+    // A terminal has just shown them.
+    if !io::stdout().is_terminal() {
+        crate::output::write_warnings(out, notices)?;
     }
     let style = Style {
         counts: args.show_nr_samples,

@@ -122,7 +122,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     diff.notices.sort_by_key(|notice| !notice.warning);
 
     let written = destination.write(|out| match format {
-        Format::Text => text::write(&diff, &args, [&old.table, &new.table], out),
+        Format::Text => {
+            // A terminal shows them after the tables.
+            if !destination.is_terminal() {
+                output::write_warnings(out, &diff.notices)?;
+            }
+            text::write(&diff, &args, [&old.table, &new.table], out)
+        }
         Format::Json => json::write(&diff, &args, &new.table, out),
         Format::Svg => {
             let title = format!("{} → {}", args.old.display(), args.new.display());

@@ -179,9 +179,7 @@ fn write_snapshot(
         }
     }
     let notices = browser::merge_notices(recording.notices(), notices);
-    for notice in notices.iter().filter(|notice| notice.warning) {
-        writeln!(out, "# Warning: {}", printable(&notice.text))?;
-    }
+    output::write_warnings(out, &notices)?;
     writeln!(out)?;
     out.flush().map(|()| notices)
 }

@@ -84,6 +84,8 @@ fn a_growth_within_noise_passes_the_gate_with_a_warning() {
     let diff = scratch.ok(&["diff", "--json", "--fail-above", "5"]).json();
     assert_eq!(with_verdict(&diff, "functions", "noise").len(), 2);
     assert_eq!(diff["notices"][0]["code"], "diff-inconclusive");
+    let saved = scratch.ok(&["diff", "--fail-above", "5"]).stdout;
+    assert!(saved.starts_with("# Warning: ") && saved.contains("within the noise"), "{saved}");
 }
 
 #[test]
