@@ -1,15 +1,8 @@
-//! The flags of `stat`, and the counters that they ask for.
+//! The flags of `stat`.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
-use capture::cgroup::Hierarchy;
-use capture::counters::{Cgroups, Counters, Own, Programs, Request, Selection, Shared, Split};
-use capture::event::{self, Spec};
-use capture::target::Scope;
 use clap::value_parser;
-use regex_lite::Regex;
 
 use crate::record::target;
 
@@ -19,23 +12,17 @@ Examples:
   perfbee stat -b xdp_filter -e cycles -- sleep 5
   perfbee stat --bpf-counters --for-each-cgroup '^system.slice/' -I 1000";
 
-const DETAIL: [&str; 3] = [
-    "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
-    "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
-    "L1-dcache-prefetches,L1-dcache-prefetch-misses",
-];
-
 /// Count events for a command, tasks, CPUs, cgroups or BPF programs
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
     /// The events to count, such as cycles,sched:sched_switch
     #[arg(short, long, value_name = "EVENT,...")]
-    event: Vec<String>,
+    pub event: Vec<String>,
 
     /// Add cache events. Repeat for more
     #[arg(short, long, action = clap::ArgAction::Count)]
-    detailed: u8,
+    pub detailed: u8,
 
     /// Count only while these BPF programs run: ids, names, tags, pinned paths, or `all`
     #[arg(short, long, value_name = "PROG,...", value_delimiter = ',')]
@@ -45,11 +32,11 @@ pub struct Args {
 
     /// Share one counter a CPU with every other perfbee, so that none has to take turns
     #[arg(long)]
-    bpf_counters: bool,
+    pub bpf_counters: bool,
 
     /// Count every event in each of these cgroups: names or regular expressions
     #[arg(long, value_name = "NAME,...", conflicts_with_all = ["pid", "tid", "cgroup"])]
-    for_each_cgroup: Option<String>,
+    pub for_each_cgroup: Option<String>,
 
     /// Show each CPU
     #[arg(short = 'A', long, conflicts_with_all = ["pid", "tid"])]
@@ -57,11 +44,11 @@ pub struct Args {
 
     /// Show each thread
     #[arg(long, conflicts_with_all = ["no_aggr", "cpu", "cgroup", "for_each_cgroup"])]
-    per_thread: bool,
+    pub per_thread: bool,
 
     /// Leave out the threads and children that the target starts
     #[arg(short = 'i', long)]
-    no_inherit: bool,
+    pub no_inherit: bool,
 
     /// Run the command this often, and show the mean and its standard error
     #[arg(short, long, value_name = "N", default_value_t = 1, hide_default_value = true)]
@@ -120,158 +107,4 @@ fn separator(text: &str) -> Result<String, &'static str> {
         "\\t" => Ok("\t".to_owned()),
         _ => Ok(text.to_owned()),
     }
-}
-
-/// What the flags ask for, checked before any command is forked.
-pub struct Plan {
-    /// `None` if the command is the target.
-    pub scope: Option<Scope>,
-    pub programs: Option<Selection>,
-    /// The name of each cgroup that was given by name, and how it was written.
-    pub spellings: Vec<(String, String)>,
-    pub each_cgroup: bool,
-    specs: Vec<Spec>,
-    cgroups: Cgroups,
-    split: Split,
-    inherit: bool,
-    shared: bool,
-}
-
-impl Plan {
-    pub fn new(args: &Args) -> anyhow::Result<Self> {
-        let programs = match &args.bpf_prog[..] {
-            [] => None,
-            [word] if word == "all" => Some(Selection::All),
-            words if words.iter().any(|word| word == "all") => {
-                bail!("-b all takes no other program")
-            }
-            words => Some(Selection::Named(words.to_vec())),
-        };
-        let each_cgroup = args.for_each_cgroup.is_some();
-        let is_whole = programs.is_some() || each_cgroup || args.target.command.is_empty();
-        let machine = Scope::Machine { cpus: None, cgroups: Vec::new() };
-        let scope = args.target.scope()?.or(is_whole.then_some(machine));
-        let on_cpus = matches!(scope, Some(Scope::Machine { .. }));
-        ensure!(on_cpus || !args.no_aggr, "-A needs -a or -C");
-        ensure!(scope.is_some() || !args.per_thread, "--per-thread needs -p, -t or -a");
-
-        let defaults = match programs {
-            Some(Selection::All) => Vec::new(),
-            Some(Selection::Named(_)) => vec!["cycles,instructions"],
-            None => default_events(on_cpus && !args.per_thread),
-        };
-        let chosen = if args.event.is_empty() {
-            defaults
-        } else {
-            args.event.iter().map(|e| &**e).collect()
-        };
-        let lists = chosen.into_iter().chain(DETAIL.into_iter().take(args.detailed.into()));
-        let specs = lists.map(event::parse).collect::<Result<Vec<_>, _>>()?.concat();
-
-        let mut spellings = Vec::new();
-        let cgroups = match &args.for_each_cgroup {
-            Some(list) => each_of(list, &mut spellings)?,
-            None => by_event(args, specs.len(), &mut spellings)?,
-        };
-        let split = match (args.no_aggr, args.per_thread) {
-            (true, _) => Split::ByCpu,
-            (_, true) => Split::ByThread,
-            _ => Split::Total,
-        };
-        let (inherit, shared) = (!args.no_inherit, args.bpf_counters);
-        Ok(Self { scope, programs, spellings, each_cgroup, specs, cgroups, split, inherit, shared })
-    }
-
-    pub fn open(&self, scope: &Scope) -> anyhow::Result<Box<dyn Counters>> {
-        if let Some(selection) = &self.programs {
-            return Ok(Box::new(Programs::open(selection, &self.specs)?));
-        }
-        let (cgroups, split, inherit) = (self.cgroups.clone(), self.split, self.inherit);
-        let request =
-            Request { specs: self.specs.clone(), scope: scope.clone(), cgroups, split, inherit };
-        if self.shared {
-            return Ok(Box::new(Shared::open(&request).context("--bpf-counters")?));
-        }
-        if let Cgroups::Matching(passes) = &self.cgroups {
-            let fits = Hierarchy::find()?.walk().iter().any(|cgroup| passes(&cgroup.name));
-            ensure!(
-                fits,
-                "no cgroup fits --for-each-cgroup; with --bpf-counters, later ones count too"
-            );
-        }
-        Ok(Box::new(Own::open(&request)?))
-    }
-}
-
-fn default_events(on_cpus: bool) -> Vec<&'static str> {
-    let clock = if on_cpus { "cpu-clock" } else { "task-clock" };
-    let events = Path::new("/sys/bus/event_source/devices/cpu/events");
-    let stalls = ["stalled-cycles-frontend", "stalled-cycles-backend"];
-    let stalls = stalls.into_iter().filter(|name| events.join(name).exists());
-    let first = [clock, "context-switches,cpu-migrations,page-faults,cycles"];
-    first.into_iter().chain(stalls).chain(["instructions,branches,branch-misses"]).collect()
-}
-
-/// As in perf, one cgroup goes with every event, and several go with the events in turn.
-fn by_event(
-    args: &Args,
-    events: usize,
-    spellings: &mut Vec<(String, String)>,
-) -> anyhow::Result<Cgroups> {
-    let words = &args.target.cgroup;
-    ensure!(
-        words.len() <= 1 || !args.event.is_empty() && words.len() <= events,
-        "-G pairs each cgroup with one event of -e; --for-each-cgroup counts every event in each"
-    );
-    let mut names = Vec::new();
-    for word in words {
-        let name = (!word.is_empty()).then(|| Hierarchy::find()?.resolve(word)).transpose()?;
-        let name = name.map(|cgroup| cgroup.name);
-        spellings.extend(name.clone().map(|name| (name, word.clone())));
-        names.push(name);
-    }
-    Ok(match &names[..] {
-        [] => Cgroups::Ignored,
-        [only] => Cgroups::ByEvent(vec![only.clone(); events]),
-        _ => Cgroups::ByEvent(names),
-    })
-}
-
-fn each_of(list: &str, spellings: &mut Vec<(String, String)>) -> anyhow::Result<Cgroups> {
-    let hierarchy = Hierarchy::find()?;
-    let mut patterns = Vec::new();
-    for word in split_outside_brackets(list) {
-        ensure!(!word.is_empty(), "--for-each-cgroup has an empty name; the root is `/`");
-        match hierarchy.resolve(word) {
-            Ok(cgroup) => spellings.push((cgroup.name, word.to_owned())),
-            Err(_) if word.contains(|character| "{}[]()|*+?^$".contains(character)) => {
-                let context = || format!("`{word}` is no cgroup and no regular expression");
-                patterns.push(Regex::new(word).with_context(context)?);
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-    let names: Vec<String> = spellings.iter().map(|(name, _)| name.clone()).collect();
-    Ok(Cgroups::Matching(Arc::new(move |name| {
-        let fits = |pattern: &Regex| pattern.is_match(without_root(name)) || pattern.is_match(name);
-        names.iter().any(|named| named == name) || patterns.iter().any(fits)
-    })))
-}
-
-/// How perf writes a cgroup's name.
-pub fn without_root(name: &str) -> &str {
-    name.strip_prefix('/').filter(|rest| !rest.is_empty()).unwrap_or(name)
-}
-
-/// The comma in `a{1,2}` belongs to its pattern.
-fn split_outside_brackets(list: &str) -> impl Iterator<Item = &str> {
-    let mut depth = 0_u32;
-    list.split(move |character| {
-        match character {
-            '{' | '[' | '(' => depth += 1,
-            '}' | ']' | ')' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        character == ',' && depth == 0
-    })
 }

@@ -3,6 +3,7 @@
 mod args;
 mod fields;
 mod metrics;
+mod plan;
 mod printer;
 mod rows;
 mod text;
@@ -11,11 +12,11 @@ use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
 pub use args::Args;
-use args::Plan;
 use capture::counters::{Counters, TEND_EVERY, children_times};
 use capture::record::Control;
 use capture::target::{Stdout, Target, exit_code};
 use perfdata::extension::Notice;
+use plan::Plan;
 use printer::Printer;
 use rows::Run;
 

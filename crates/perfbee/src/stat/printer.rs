@@ -12,8 +12,9 @@ use perfdata::extension::Notice;
 use perfdata::text::printable;
 use serde_json::json;
 
-use super::args::{Args, Plan};
+use super::args::Args;
 use super::fields;
+use super::plan::Plan;
 use super::rows::{Row, Run};
 use super::text::{self, Text};
 use crate::output;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use capture::counters::{Basis, Place, Tally, Value};
 use capture::event::Spec;
 
-use super::args::{Plan, without_root};
 use super::metrics::{self, Metric};
+use super::plan::{Plan, without_root};
 
 /// One run of the command, or one interval.
 pub struct Run {
