@@ -35,6 +35,13 @@ function showFunctions(profile, view, costs, onChoose) {
   fillTable(byId("functions"), ["Own", "Total", "Own cost"], ["Function", "Module"], rows);
 }
 
+function kernelCount({ runs, nanoseconds, partial, disagrees }, cost) {
+  // The kernel counts a tail call for the program that began the chain.
+  if (runs === 0 && cost > 0) return "no runs of its own";
+  const doubts = [partial && "its last runs are not counted", disagrees && "disagrees with the samples"].filter(Boolean).join("; ");
+  return `${runs.toLocaleString("en")} runs, ${duration(nanoseconds)}${doubts && ` (${doubts})`}`;
+}
+
 function showPrograms(view, onChoose) {
   const whole = view.value.reduce((sum, value) => sum + value, 0);
   const columns = Object.entries({
@@ -43,8 +50,7 @@ function showPrograms(view, onChoose) {
     "Attached to": ({ attachments: all }) =>
       all.slice(0, ATTACHMENTS_LISTED).join(", ") + (all.length > ATTACHMENTS_LISTED ? ` and ${all.length - ATTACHMENTS_LISTED} more` : ""),
     "Why not sampled": ({ notSampled }) => notSampled,
-    "Kernel's own count": ({ kernel }) => kernel &&
-      `${kernel.runs.toLocaleString("en")} runs, ${duration(kernel.nanoseconds)}${kernel.disagrees ? " (disagrees with the samples)" : ""}`,
+    "Kernel's own count": ({ kernel, cost }) => kernel && kernelCount(kernel, cost),
   }).filter(([, text]) => view.programs.some(text));
 
   const rows = view.programs.map(program => {

@@ -37,6 +37,11 @@ pub fn describe(
             costliest_first.push((subject.name.clone(), index));
         }
     }
+    if let Some(notice) = programs::helpers_uncounted(recording, &events)
+        && !listings.is_empty()
+    {
+        recording.add_notice(notice);
+    }
     let summaries = programs::summarize(recording, profile, &events, Grouping::ByName);
     let shown = summaries.iter().filter(|it| it.cost.samples > 0 || it.not_sampled.is_some());
     let rows = shown.map(|summary| {
@@ -56,9 +61,12 @@ fn row(summary: &Summary, listing: Option<u32>) -> Value {
         "own": summary.own.period,
         "attachments": attachments,
         "notSampled": summary.not_sampled.map(|why| why.reason()),
-        "kernel": summary.kernel.map(|kernel| {
-            json!({"runs": kernel.runs, "nanoseconds": kernel.nanoseconds, "disagrees": kernel.disagrees})
-        }),
+        "kernel": summary.kernel.map(|kernel| json!({
+            "runs": kernel.runs,
+            "nanoseconds": kernel.nanoseconds,
+            "partial": kernel.partial,
+            "disagrees": kernel.disagrees,
+        })),
         "listing": listing,
     })
 }

@@ -86,6 +86,15 @@ fn a_click_on_a_bpf_frame_zooms_and_opens_its_hot_line() {
 }
 
 #[test]
+fn without_stacks_the_page_warns_that_helpers_are_not_counted() {
+    host_only!();
+    let scratch = Scratch::new();
+    scratch.ok(&["record", "-e", "cpu-clock", "--", &workload("bpf_run"), "three_lines", "400"]);
+    let notices = open(&scratch).text("#notices");
+    assert!(notices.contains("not charged for the helpers"), "{notices}");
+}
+
+#[test]
 fn the_keyboard_zooms_searches_inverts_filters_and_changes_the_theme() {
     host_only!();
     let scratch = known_tree();
