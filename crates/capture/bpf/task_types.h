@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// The parts of the kernel's structures that the shared counters read.
+// The parts of the kernel's tasks and cgroups that the off-CPU programs and the shared counters
+// read. A kernel needs to have a field only where a program uses it.
 #pragma once
-
 #include "base.h"
 
-#define PF_EXITING 4
+#define TASK_DEAD 0x80
+#define PF_EXITING 0x4
+#define PF_KTHREAD 0x200000
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct upid {
 	int nr;
+	void *ns;
 };
 struct pid {
 	unsigned int level;
@@ -19,6 +22,7 @@ struct kernfs_node {
 	u64 id;
 };
 struct cgroup_subsys_state {
+	struct cgroup *cgroup;
 	struct cgroup_subsys_state *parent;
 };
 struct cgroup_root {
@@ -32,11 +36,36 @@ struct cgroup {
 struct css_set {
 	struct cgroup *dfl_cgrp;
 };
+struct rq {
+	struct task_struct *curr;
+	u64 clock;
+};
+struct cfs_rq {
+	struct rq *rq;
+	int throttle_count;
+	u64 throttled_clock_pelt_time;
+	u64 throttled_clock_task_time;
+};
+struct sched_entity {
+	struct cfs_rq *cfs_rq;
+};
 struct task_struct {
+	unsigned int __state;
+	long state;
+	void *stack;
 	unsigned int flags;
+	// Unsigned, so that libbpf can narrow the read where the field is one byte.
+	unsigned int on_cpu;
+	struct sched_entity se;
+	unsigned in_iowait : 1;
+	int pid;
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
+	char comm[16];
 	struct css_set *cgroups;
+};
+struct pt_regs___size {
+	int unused;
 };
 struct seq_file;
 struct bpf_iter_meta {
