@@ -6,7 +6,6 @@ mod catch;
 mod doctor;
 mod kernel_btf;
 pub mod load;
-mod netlink;
 mod notices;
 pub mod programs;
 mod source;

@@ -12,7 +12,8 @@ use rustix::event::{EventfdFlags, epoll, eventfd};
 
 use super::catch::Catcher;
 use super::survey::Message;
-use super::{netlink, sys};
+use super::sys;
+use crate::uevents::Uevents;
 
 pub struct Watcher {
     shared: Arc<Shared>,
@@ -22,8 +23,7 @@ pub struct Watcher {
 struct Shared {
     catcher: Mutex<Catcher>,
     survey: Option<Sender<Message>>,
-    /// The kernel's news of devices. A user namespace gets none.
-    uevents: Option<OwnedFd>,
+    uevents: Option<Uevents>,
     stop: AtomicBool,
     wake: OwnedFd,
 }
@@ -32,8 +32,8 @@ impl Watcher {
     pub fn spawn(catcher: Catcher, survey: Option<Sender<Message>>) -> io::Result<Self> {
         let epoll = catcher.epoll();
         let wake = eventfd(0, EventfdFlags::CLOEXEC)?;
-        let uevents = netlink::socket(libc::NETLINK_KOBJECT_UEVENT, libc::SOCK_NONBLOCK, 1).ok();
-        for fd in uevents.iter().chain([&wake]) {
+        let uevents = Uevents::listen();
+        for fd in uevents.iter().map(AsFd::as_fd).chain([wake.as_fd()]) {
             sys::wake_on(epoll.as_fd(), fd)?;
         }
         let (catcher, stop) = (Mutex::new(catcher), AtomicBool::new(false));
@@ -59,7 +59,8 @@ impl Shared {
     /// `online` is asked under the lock, so that it is no older than the rings.
     fn catch_up(&self, online: fn() -> Option<Vec<u32>>) -> MutexGuard<'_, Catcher> {
         let mut catcher = self.catcher.lock().unwrap_or_else(PoisonError::into_inner);
-        catcher.follow_cpus(&self.new_cpus(), online().as_deref());
+        let new = self.uevents.as_ref().map(Uevents::onlined_cpus).unwrap_or_default();
+        catcher.follow_cpus(&new, online().as_deref());
         for (program, loader) in catcher.catch_up() {
             if let Some(survey) = &self.survey {
                 let _ = survey.send(Message::Loaded { program, loader });
@@ -67,28 +68,6 @@ impl Shared {
         }
         catcher
     }
-
-    /// A CPU that leaves and returns has lost its events, although the list of CPUs is the same.
-    fn new_cpus(&self) -> Vec<u32> {
-        let (mut cpus, mut message) = (Vec::new(), [0; 64]);
-        while let Some(socket) = &self.uevents {
-            match rustix::io::read(socket, &mut message) {
-                Ok(len) => cpus.extend(onlined_cpu(&message[..len])),
-                // The socket overflowed, so any CPU may be new.
-                Err(rustix::io::Errno::NOBUFS) => {
-                    cpus.extend(crate::cpus::online().unwrap_or_default())
-                }
-                Err(_) => break,
-            }
-        }
-        cpus
-    }
-}
-
-fn onlined_cpu(message: &[u8]) -> Option<u32> {
-    let number =
-        message.strip_prefix(b"online@/devices/system/cpu/cpu")?.split(|&c| c == 0).next()?;
-    std::str::from_utf8(number).ok()?.parse().ok()
 }
 
 /// Takes the lowest real-time priority, where that is allowed. An ordinary thread may wait for

@@ -11,7 +11,7 @@ use libbpf_rs::libbpf_sys as raw;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::{Found, query, text};
-use crate::bpf::netlink::{self, attribute, number};
+use crate::netlink::{self, attribute, number};
 
 const LINK_HEADER: usize = 16;
 const FILTER_HEADER: usize = 20;

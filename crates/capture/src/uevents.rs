@@ -1,0 +1,47 @@
+//! The kernel's announcements of CPUs that come online.
+//!
+//! A CPU that leaves and returns has lost its events, although the list of CPUs is the same.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use crate::{cpus, netlink};
+
+const KERNEL_GROUP: u32 = 1;
+
+/// Readable when the kernel has news of any device.
+pub struct Uevents(OwnedFd);
+
+impl Uevents {
+    /// A sandbox may refuse this, and a user namespace gets no announcements.
+    pub fn listen() -> Option<Self> {
+        let protocol = libc::NETLINK_KOBJECT_UEVENT;
+        netlink::socket(protocol, libc::SOCK_NONBLOCK, KERNEL_GROUP).ok().map(Self)
+    }
+
+    /// The CPUs that may have come online since the last call.
+    pub fn onlined_cpus(&self) -> Vec<u32> {
+        let (mut onlined, mut message) = (Vec::new(), [0; 64]);
+        loop {
+            match rustix::io::read(&self.0, &mut message) {
+                Ok(len) => onlined.extend(onlined_cpu(&message[..len])),
+                // The socket overflowed, so any CPU may be new.
+                Err(rustix::io::Errno::NOBUFS) => {
+                    onlined.extend(cpus::online().unwrap_or_default())
+                }
+                Err(_) => return onlined,
+            }
+        }
+    }
+}
+
+impl AsFd for Uevents {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn onlined_cpu(message: &[u8]) -> Option<u32> {
+    let number =
+        message.strip_prefix(b"online@/devices/system/cpu/cpu")?.split(|&c| c == 0).next()?;
+    std::str::from_utf8(number).ok()?.parse().ok()
+}
