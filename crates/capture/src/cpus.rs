@@ -19,6 +19,16 @@ pub fn possible() -> io::Result<Vec<u32>> {
     read("/sys/devices/system/cpu/possible")
 }
 
+/// One more than the highest number that a CPU may ever have.
+pub(crate) fn number_limit() -> io::Result<u32> {
+    Ok(possible()?.last().map_or(1, |last| last + 1))
+}
+
+/// The CPUs that are plugged in, online or not.
+pub(crate) fn present() -> io::Result<Vec<u32>> {
+    read("/sys/devices/system/cpu/present")
+}
+
 fn read(path: &str) -> io::Result<Vec<u32>> {
     let text = fs::read_to_string(path)
         .map_err(|error| io::Error::new(error.kind(), format!("cannot read {path}: {error}")))?;

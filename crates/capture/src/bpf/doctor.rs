@@ -66,10 +66,7 @@ pub fn probe() -> Vec<Finding> {
 }
 
 fn finding(feature: &'static str, result: Result<(), Error>, how: &str) -> Finding {
-    match result {
-        Ok(()) => Finding::works(feature, how),
-        Err(error) => Finding::unavailable(feature, error.into()),
-    }
+    Finding::of(feature, result.map_err(Cause::from), how)
 }
 
 /// Fails if a new program would be interpreted.
@@ -77,7 +74,7 @@ fn compile() -> Result<(), Error> {
     let info = load::load_empty(None).and_then(|program| super::sys::program_info(program.as_fd()));
     match info {
         Ok(info) if info.jited_prog_len == 0 && info.xlated_prog_len > 0 => {
-            Err(notices::jit_is_off().into())
+            Err(probe::jit_is_off().into())
         }
         _ => Ok(()),
     }

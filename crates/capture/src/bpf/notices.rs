@@ -14,10 +14,6 @@ pub fn unwatched(error: &Error) -> Option<Notice> {
     sees_kernel.then(|| Notice::note("bpf-unwatched", text))
 }
 
-pub fn jit_is_off() -> Cause {
-    Cause::new("the BPF JIT is off", "run `sysctl net.core.bpf_jit_enable=1`")
-}
-
 pub fn is_hardened() -> bool {
     probe::sysctl("net.core.bpf_jit_harden").is_some_and(|level| level > 0)
 }

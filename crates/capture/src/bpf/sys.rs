@@ -108,10 +108,15 @@ pub fn btf_data(fd: BorrowedFd<'_>) -> io::Result<Vec<u8>> {
     unsafe { fill(fd, &mut info) }.map(|()| data)
 }
 
-/// A name in a fixed field, which ends at its first zero.
+/// Text that the kernel wrote into a buffer.
+pub fn text(buffer: &[u8]) -> String {
+    let bytes = buffer.split(|&byte| byte == 0).next().unwrap_or_default();
+    perfdata::text::from_bytes(bytes).into_owned()
+}
+
+/// A name in a fixed field.
 pub fn name(field: &[c_char]) -> String {
-    let bytes: Vec<u8> = field.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&c| c != 0).collect();
-    perfdata::text::from_bytes(&bytes).into_owned()
+    text(&field.iter().map(|c| c.to_ne_bytes()[0]).collect::<Vec<_>>())
 }
 
 pub fn may_open_by_id() -> bool {

@@ -19,13 +19,7 @@ pub fn probe() -> Vec<Finding> {
 fn finding(feature: &'static str, works: &str, opened: Result<impl Counters, Error>) -> Finding {
     match opened.map(|mut counters| counters.notices().pop()) {
         Ok(None) => Finding::works(feature, works),
-        Ok(Some(notice)) => Finding::fallback(
-            feature,
-            match notice.text.split_once("; ") {
-                Some((detail, fix)) => Cause::new(detail, fix),
-                None => Cause::without_fix(notice.text),
-            },
-        ),
+        Ok(Some(notice)) => Finding::fallback(feature, Cause::from_line(notice.text)),
         Err(error) => Finding::unavailable(feature, cause(error)),
     }
 }
@@ -50,7 +44,7 @@ fn programs() -> Finding {
 fn cause(error: Error) -> Cause {
     match error {
         Error::Event { cause, .. } | Error::Refused(cause) => cause,
-        Error::Bpf(error) => Cause { detail: error.cause, fix: error.fix },
+        Error::Bpf(error) => error.into(),
         other => Cause::without_fix(other.to_string()),
     }
 }

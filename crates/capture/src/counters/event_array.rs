@@ -23,7 +23,7 @@ pub struct EventArray {
 
 impl EventArray {
     pub fn size() -> io::Result<u32> {
-        Ok(cpus::possible()?.last().map_or(1, |last| last + 1) * MAX_EVENTS as u32)
+        Ok(cpus::number_limit()? * MAX_EVENTS as u32)
     }
 
     pub fn kernel_reads_times() -> bool {

@@ -82,17 +82,12 @@ impl PerfEvent {
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) })
     }
 
-    /// The first `N` words that its `read_format` gives; `N` must cover them all. All are zero
-    /// for a pinned event that lost its counter.
-    pub fn read_words<const N: usize>(&self) -> io::Result<[u64; N]> {
-        let mut words = [[0; 8]; N];
-        rustix::io::read(&self.0, words.as_flattened_mut())?;
-        Ok(words.map(u64::from_ne_bytes))
-    }
-
-    /// Its `read_format` must be `TOTAL_TIME_ENABLED | TOTAL_TIME_RUNNING`.
+    /// Its `read_format` must be `TOTAL_TIME_ENABLED | TOTAL_TIME_RUNNING`. All is zero for a
+    /// pinned event that lost its counter.
     pub fn read(&self) -> io::Result<Count> {
-        let [value, enabled, running] = self.read_words()?;
+        let mut words = [[0; 8]; 3];
+        rustix::io::read(&self.0, words.as_flattened_mut())?;
+        let [value, enabled, running] = words.map(u64::from_ne_bytes);
         Ok(Count { value, enabled, running })
     }
 }

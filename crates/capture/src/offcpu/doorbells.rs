@@ -32,10 +32,7 @@ pub fn install(map: &impl MapCore) -> Result<Vec<Doorbell>, Error> {
         let event = match PerfEvent::open(&attr, Watch::Cpu(cpu), None) {
             Ok(event) => event,
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
-            Err(error) => {
-                let cause = crate::probe::perf_open_failure(&error, &attr, None);
-                return Err(Error { cause: cause.detail, fix: cause.fix });
-            }
+            Err(error) => return Err(crate::probe::perf_open_failure(&error, &attr, None).into()),
         };
         doorbells.push(Doorbell::map(&event)?);
         map.update(&cpu.to_ne_bytes(), &event.as_fd().as_raw_fd().to_ne_bytes(), MapFlags::ANY)?;

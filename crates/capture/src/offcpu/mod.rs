@@ -65,13 +65,13 @@ pub fn probe() -> Vec<Finding> {
     let attached = programs::Programs::load(&settings, &Options::default())
         .and_then(|mut programs| programs.attach());
     vec![match attached {
-        Err(error) => Finding::unavailable(FEATURE, Cause { detail: error.cause, fix: error.fix }),
+        Err(error) => Finding::unavailable(FEATURE, error.into()),
         Ok(()) if Method::best() == Method::Tracepoint => {
             Finding::works(FEATURE, "stacks are taken as a thread resumes, from sched_exit_tp")
         }
         Ok(()) => {
             let detail = "this kernel lacks sched_exit_tp, so each sampled wait costs an interrupt";
-            Finding::fallback(FEATURE, Cause { detail: detail.into(), fix: None })
+            Finding::fallback(FEATURE, Cause::without_fix(detail))
         }
     }]
 }

@@ -14,7 +14,7 @@ use super::messages::{ParkedStack, RUNNING, StackMessage, Thread, Totals};
 use super::skeleton::types::{losses, pass as Pass};
 use super::skeleton::{OffcpuSkel, OffcpuSkelBuilder};
 use super::{Method, Settings, tasks};
-use crate::bpf::{Error, load};
+use crate::bpf::{Error, load, sys};
 use crate::plain::Plain;
 use crate::record::{CallGraph, Options};
 use crate::target::Scope;
@@ -52,7 +52,7 @@ impl Programs {
             let fix = Some("--off-cpu-capture auto");
             return Err(Error::new("this kernel has no sched_exit_tp tracepoint", fix));
         }
-        let cpus = crate::cpus::possible()?.last().map_or(1, |last| last + 1);
+        let cpus = crate::cpus::number_limit()?;
         let dwarf = matches!(call_graph, CallGraph::Dwarf { .. });
         let stack_limit = stack_limit(call_graph);
         let ring_megabytes = (cpus / 2).next_power_of_two().clamp(16, 32) << u32::from(dwarf);
@@ -94,9 +94,7 @@ impl Programs {
         })?;
         let ring = ring.build()?;
         let filling = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(io::Error::from)?;
-        let on_wake_up = epoll::EventFlags::IN | epoll::EventFlags::ET;
-        epoll::add(&filling, &skeleton.maps.ring, epoll::EventData::new_u64(0), on_wake_up)
-            .map_err(io::Error::from)?;
+        sys::wake_on(filling.as_fd(), &skeleton.maps.ring)?;
         let doorbells = Vec::new();
         Ok(Self {
             skeleton,

@@ -28,6 +28,15 @@ impl Cause {
     pub fn without_fix(detail: impl Into<String>) -> Self {
         Self { detail: detail.into(), fix: None }
     }
+
+    /// Takes apart a message that ends with its way out, if there is one.
+    pub(crate) fn from_line(line: impl ToString) -> Self {
+        let line = line.to_string();
+        match line.split_once("; ") {
+            Some((detail, fix)) => Self::new(detail, fix),
+            None => Self::without_fix(line),
+        }
+    }
 }
 
 impl fmt::Display for Cause {
@@ -166,7 +175,7 @@ fn privileged_bpf_failure(errno: i32) -> Cause {
         (ENOTSUPP | libc::EOPNOTSUPP | libc::EINVAL, _)
             if sysctl("net.core.bpf_jit_enable") == Some(0) =>
         {
-            Cause::new("the BPF JIT is off", "run `sysctl net.core.bpf_jit_enable=1`")
+            jit_is_off()
         }
         (ENOTSUPP | libc::EOPNOTSUPP | libc::ENOENT | libc::ESRCH, _) => {
             Cause::new("this kernel lacks a hook that the BPF program needs", "use a newer kernel")
@@ -176,6 +185,10 @@ fn privileged_bpf_failure(errno: i32) -> Cause {
         }
         _ => Cause::without_fix(io::Error::from_raw_os_error(errno).to_string()),
     }
+}
+
+pub(crate) fn jit_is_off() -> Cause {
+    Cause::new("the BPF JIT is off", "run `sysctl net.core.bpf_jit_enable=1`")
 }
 
 fn locked_down() -> Option<Cause> {
@@ -195,7 +208,7 @@ fn policy(what: &str) -> Cause {
     Cause::without_fix(format!("the kernel's security policy refuses {what}"))
 }
 
-fn file_limit() -> Cause {
+pub(crate) fn file_limit() -> Cause {
     let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     Cause::new(
         format!("more descriptors are needed than the limit of {limit} open files"),

@@ -6,6 +6,7 @@ mod settings;
 pub use cause::{
     Cause, bpf_failure, has_pmu, hidden_kernel_addresses, perf_open_failure, tracefs_failure,
 };
+pub(crate) use cause::{file_limit, jit_is_off};
 use serde::Serialize;
 pub use settings::{Capabilities, in_first_pid_namespace, lockdown, privilege, sysctl};
 

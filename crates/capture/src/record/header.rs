@@ -19,10 +19,7 @@ pub fn features(options: &Options, plan: &Plan) -> Result<Features, Error> {
         os_release: text(system.release()),
         version: Some(format!("perfbee {}", env!("CARGO_PKG_VERSION"))),
         arch: text(system.machine()),
-        cpus: Some(Cpus {
-            available: cpus::possible()?.last().map_or(0, |last| last + 1),
-            online: cpus::online()?.len() as u32,
-        }),
+        cpus: Some(Cpus { available: cpus::number_limit()?, online: cpus::online()?.len() as u32 }),
         cpu_description: first_value("/proc/cpuinfo", "model name"),
         total_memory_kb: memory.and_then(|value| value.trim_end_matches(" kB").parse().ok()),
         command_line: std::env::args_os().map(|word| word.to_string_lossy().into()).collect(),

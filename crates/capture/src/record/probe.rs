@@ -87,13 +87,14 @@ fn whole_cpu() -> Result<(), Cause> {
 fn cgroup() -> Result<(), Cause> {
     whole_cpu()?;
     cgroups::invisible().map_or(Ok(()), Err)?;
-    let root = File::open(Hierarchy::find().map_err(plain)?.mount()).map_err(plain)?;
+    let root = File::open(Hierarchy::find().map_err(Cause::from_line)?.mount())
+        .map_err(Cause::from_line)?;
     let watch = Watch::Cgroup { folder: root.as_fd(), cpu: first_cpu()? };
     open("cpu-clock:u", watch, |attr| attr.sample_type |= field::CGROUP)
 }
 
 fn first_cpu() -> Result<u32, Cause> {
-    cpus::online().map(|online| online[0]).map_err(plain)
+    cpus::online().map(|online| online[0]).map_err(Cause::from_line)
 }
 
 fn on_ourselves(name: &str, change: impl FnOnce(&mut Attr)) -> Result<(), Cause> {
@@ -101,8 +102,8 @@ fn on_ourselves(name: &str, change: impl FnOnce(&mut Attr)) -> Result<(), Cause>
 }
 
 fn open(name: &str, watch: Watch<'_>, change: impl FnOnce(&mut Attr)) -> Result<(), Cause> {
-    let specs = event::parse(name).map_err(plain)?;
-    let mut attr = specs.first().ok_or_else(|| plain(io::ErrorKind::NotFound))?.attr;
+    let specs = event::parse(name).map_err(Cause::from_line)?;
+    let mut attr = specs.first().ok_or_else(|| Cause::from_line(io::ErrorKind::NotFound))?.attr;
     join_recording(&mut attr, libc::CLOCK_MONOTONIC);
     attr.sample_period = 1_000_000;
     attr.set(flag::DISABLED, true);
@@ -110,12 +111,4 @@ fn open(name: &str, watch: Watch<'_>, change: impl FnOnce(&mut Attr)) -> Result<
     let tid = if let Watch::Thread { tid, .. } = watch { Some(tid) } else { None };
     let opened = PerfEvent::open(&attr, watch, None);
     opened.map(drop).map_err(|error| perf_open_failure(&error, &attr, tid))
-}
-
-/// These errors end with their way out, if there is one.
-fn plain(error: impl ToString) -> Cause {
-    match error.to_string().split_once("; ") {
-        Some((detail, fix)) => Cause::new(detail, fix),
-        None => Cause::without_fix(error.to_string()),
-    }
 }

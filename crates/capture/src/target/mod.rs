@@ -14,6 +14,7 @@ pub use command::{Command, Stdout, exit_code, is_ignored};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Rlimit;
 use tasks::Watch;
+pub(crate) use tasks::descriptors_of;
 pub use tasks::{proc_is_ours, process_of, processes, threads_of};
 
 /// How often to look at a task whose end no descriptor announces.

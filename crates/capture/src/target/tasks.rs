@@ -24,6 +24,10 @@ pub fn threads_of(pid: u32) -> io::Result<Vec<u32>> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }
 
+pub(crate) fn descriptors_of(pid: u32) -> io::Result<Vec<u32>> {
+    numbered_entries(&format!("/proc/{pid}/fd"))
+}
+
 /// The process that a thread belongs to.
 pub fn process_of(tid: u32) -> Option<u32> {
     let status = fs::read(format!("/proc/{tid}/status")).ok()?;

@@ -15,7 +15,7 @@ use perfdata::extension::BpfAttachment;
 pub use processes::comm;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::sys::{self, Object};
+use super::sys::{self, Object, text};
 
 pub struct Scan {
     /// Sorted by program.
@@ -93,10 +93,4 @@ fn query(target: i32, hook: u32) -> Vec<u32> {
     // SAFETY: the one pointer is to `ids`, with its length.
     unsafe { raw::bpf_prog_query_opts(target, hook, &mut options) };
     ids.into_iter().take_while(|&id| id != 0).collect()
-}
-
-/// Text that the kernel wrote into a buffer.
-fn text(buffer: &[u8]) -> String {
-    let bytes = buffer.split(|&byte| byte == 0).next().unwrap_or_default();
-    perfdata::text::from_bytes(bytes).into_owned()
 }

@@ -12,16 +12,11 @@ pub fn comm(pid: u32) -> Option<String> {
     Some(text(line.strip_suffix(b"\n")?))
 }
 
-fn numbered(folder: &str) -> impl Iterator<Item = u32> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
 /// Returns a holder for each program that has one.
 pub fn scan(pids: &[u32], found: &mut Found) -> FxHashMap<u32, u32> {
     let mut holders = FxHashMap::default();
     for &pid in pids {
-        for fd in numbered(&format!("/proc/{pid}/fd")) {
+        for fd in crate::target::descriptors_of(pid).unwrap_or_default() {
             let Ok(file) = fs::read_link(format!("/proc/{pid}/fd/{fd}")) else { continue };
             let program = match file.to_str().and_then(|name| name.strip_prefix("anon_inode:")) {
                 Some("[perf_event]") => perf_event(pid, fd, found),

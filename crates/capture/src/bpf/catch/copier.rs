@@ -8,11 +8,10 @@ use std::sync::mpsc::{self, Receiver};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, RingBuffer, RingBufferBuilder};
 use perfdata::extension::{BpfFunction, BpfMap, BpfProgram};
-use perfdata::text;
 
 use self::skeleton::types::{copied_function, copied_map, copied_program, part, piece};
 use super::{Caught, CaughtMap, translate};
-use crate::bpf::{Error, load};
+use crate::bpf::{Error, load, sys};
 use crate::plain::Plain;
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
@@ -195,7 +194,7 @@ impl Parts {
         let program = BpfProgram {
             id,
             kind: begin.kind,
-            name: name(&begin.name),
+            name: sys::text(&begin.name),
             tag: begin.tag,
             btf_id: begin.btf_id,
             functions: functions.collect(),
@@ -212,10 +211,6 @@ impl Parts {
     }
 }
 
-fn name(field: &[u8]) -> String {
-    text::from_bytes(field.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
-}
-
 fn place(map: &copied_map) -> translate::MapPlace {
     let is_one_value =
         map.kind == libbpf_rs::libbpf_sys::BPF_MAP_TYPE_ARRAY && map.max_entries == 1;
@@ -230,7 +225,7 @@ fn place(map: &copied_map) -> translate::MapPlace {
 fn describe(map: &copied_map) -> CaughtMap {
     let copied_map { id, kind, key_size, value_size, max_entries, .. } = *map;
     CaughtMap {
-        map: BpfMap { id, kind, name: name(&map.name), key_size, value_size, max_entries },
+        map: BpfMap { id, kind, name: sys::text(&map.name), key_size, value_size, max_entries },
         btf_id: map.btf_id,
         types: [map.key_type, map.value_type],
     }
