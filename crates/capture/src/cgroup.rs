@@ -8,7 +8,11 @@ use std::{fs, io};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("no cgroup2 file system is mounted; try `mount -t cgroup2 none /sys/fs/cgroup`")]
+    // A mount on /sys/fs/cgroup would hide the v1 hierarchies that may be there.
+    #[error(
+        "no cgroup2 file system is mounted; run `mkdir -p /run/cgroup2 && mount -t cgroup2 none \
+         /run/cgroup2`"
+    )]
     NotMounted,
     #[error("there is no cgroup `{name}` under {}", mount.display())]
     Missing { name: String, mount: PathBuf },

@@ -1,6 +1,7 @@
 //! Names the cgroups that samples give only by id.
 
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use perfdata::attr::flag;
@@ -110,15 +111,30 @@ fn dormant_controller() -> Option<Cause> {
     let error =
         PerfEvent::open(&quiet_attr(flag::DISABLED, libc::CLOCK_MONOTONIC), watch, None).err()?;
     (error.raw_os_error() == Some(libc::ENOENT) && child.exists()).then(|| {
-        Cause::new(
-            "perf events see no cgroup but the root until a cgroup controller is enabled",
-            format!("run `echo +pids >{}/cgroup.subtree_control`", hierarchy.mount().display()),
-        )
+        let offered = std::fs::read_to_string(hierarchy.mount().join("cgroup.controllers"));
+        no_controller(hierarchy.mount(), &offered.unwrap_or_default())
     })
 }
 
+/// Only a controller that the v2 hierarchy is `offered` can be enabled: v1 may hold the others.
+fn no_controller(mount: &Path, offered: &str) -> Cause {
+    let detail = "perf events see no cgroup but the root until a cgroup controller is enabled";
+    let mut offered = offered.split_whitespace();
+    // `pids` only counts, whereas `cpu` or `io` would change how the machine is shared.
+    match offered.clone().find(|&name| name == "pids").or(offered.next_back()) {
+        Some(name) => Cause::new(
+            detail,
+            format!("run `echo +{name} >{}/cgroup.subtree_control`", mount.display()),
+        ),
+        None => Cause::new(
+            format!("{detail}, and cgroup v2 has none to enable"),
+            "boot with `systemd.unified_cgroup_hierarchy=1`, or `cgroup_no_v1=all` without systemd",
+        ),
+    }
+}
+
 /// Perf events follow the hierarchy that has the `perf_event` controller, which may be a v1 one.
-fn legacy_controller() -> Option<Cause> {
+pub fn legacy_controller() -> Option<Cause> {
     let own = std::fs::read_to_string("/proc/self/cgroup").ok()?;
     let mut controllers = own.lines().filter_map(|line| line.split(':').nth(1));
     controllers.any(|list| list.split(',').any(|name| name == "perf_event")).then(|| {
@@ -127,4 +143,17 @@ fn legacy_controller() -> Option<Cause> {
             "boot with `cgroup_no_v1=perf_event`",
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_way_out_names_a_controller_that_can_be_enabled() {
+        let fix = |offered| no_controller(Path::new("/v2"), offered).fix.unwrap();
+        assert_eq!(fix("cpu pids misc\n"), "run `echo +pids >/v2/cgroup.subtree_control`");
+        assert_eq!(fix("hugetlb\n"), "run `echo +hugetlb >/v2/cgroup.subtree_control`");
+        assert!(fix("\n").starts_with("boot with"));
+    }
 }
