@@ -13,10 +13,11 @@ use rustix::process::{Resource, Rlimit};
 use super::plan::Plan;
 use super::ring::{self, Ring};
 use super::sentinel::Sentinel;
+use super::siblings::{self, Siblings};
 use super::{CallGraph, Error, Options};
 use crate::cpus;
 use crate::event::{self, PerfEvent, Watch};
-use crate::probe::{Cause, has_pmu, perf_open_failure, sysctl};
+use crate::probe::{Cause, file_limit, has_pmu, perf_open_failure, sysctl};
 use crate::target::{self, Scope};
 
 /// A thread is missed only if this many generations of threads each start during one pass.
@@ -39,6 +40,8 @@ pub struct Events {
     pub index_of: FxHashMap<u64, usize>,
     /// A thread that started during the attach may have inherited events besides its own.
     pub may_overlap: bool,
+    /// With `-t`, which events are there only for the mappings of the other threads.
+    pub siblings: Option<Siblings>,
     descriptors: Vec<Descriptor>,
     /// For each event, the cgroups that it is opened on. With none, it sees every task.
     cgroups: Vec<Vec<File>>,
@@ -82,7 +85,7 @@ impl Events {
         let (cpus, cgroups) = match scope {
             Scope::Machine { cgroups, .. } => (online.clone(), &cgroups[..]),
             // A task's events outlast hotplug, so they are ready on the CPUs that may return.
-            _ => (present_cpus().unwrap_or_else(|| online.clone()), &[][..]),
+            _ => (cpus::present().unwrap_or_else(|_| online.clone()), &[][..]),
         };
         let task = (!matches!(scope, Scope::Machine { .. })).then(std::process::id);
         let explain = |error: &io::Error| perf_open_failure(error, &plan.specs[0].attr, task);
@@ -93,6 +96,7 @@ impl Events {
             ring_bytes,
             index_of: FxHashMap::default(),
             may_overlap: false,
+            siblings: None,
             descriptors: Vec::new(),
             cgroups: open_cgroups(cgroups, &plan)?,
             sentinels: FxHashMap::default(),
@@ -108,20 +112,68 @@ impl Events {
             Scope::Threads(tids) => events.open_threads(tids, &online)?,
             Scope::Processes(pids) => events.open_processes(pids, &online)?,
         }
-        match events.settled.iter().position(|&settled| !settled) {
-            None => Ok(events),
-            Some(index) => Err(Error::Open {
+        if let Some(index) = events.settled.iter().position(|&settled| !settled) {
+            return Err(Error::Open {
                 event: events.plan.specs[index].name.clone(),
                 cause: Cause::without_fix("the target has exited, or its CPUs lack the event"),
-            }),
+            });
         }
+        if let Scope::Threads(tids) = scope
+            && let Err(cause) = events.open_siblings(Siblings::of(tids), &online)
+        {
+            events.plan.notices.push(siblings::unwatched(&cause));
+        }
+        Ok(events)
+    }
+
+    /// Opens them all or none, since a part would only use up the descriptors. Their records pass
+    /// for the tracking event's, whose attributes must be settled.
+    fn open_siblings(&mut self, mut siblings: Siblings, online: &[u32]) -> Result<(), Cause> {
+        let index = self.plan.tracking;
+        let attr = siblings::attr(&self.plan.specs[index].attr);
+        let (mut attached, mut opened) = (FxHashSet::default(), Vec::new());
+        for _ in 0..ATTACH_PASSES {
+            let new = new_threads(&siblings.pids, &mut attached);
+            if new.is_empty() {
+                break;
+            }
+            let wanted = opened.len() + new.len() * self.rings.len();
+            if wanted > siblings::MOST_EVENTS {
+                return Err(Cause::new("the process has too many threads to watch", "use -a"));
+            }
+            if !allow_descriptors((self.descriptors.len() + wanted) as u64 + SPARE_DESCRIPTORS) {
+                return Err(file_limit());
+            }
+            for tid in new {
+                for &Ring { cpu, ref owner, .. } in &self.rings {
+                    let open = || -> io::Result<_> {
+                        let watch = Watch::Thread { tid, cpu: Some(cpu) };
+                        let event = PerfEvent::open(&attr, watch, None)?;
+                        event.set_output(owner)?;
+                        Ok((event.id()?, Descriptor { event, index, cpu }))
+                    };
+                    match open() {
+                        Ok(one) => opened.push(one),
+                        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
+                        Err(_) if !online.contains(&cpu) => _ = self.unready.insert(cpu),
+                        Err(error) => return Err(perf_open_failure(&error, &attr, Some(tid))),
+                    }
+                }
+            }
+        }
+        for (id, descriptor) in opened {
+            siblings.ids.insert(id);
+            self.index_of.insert(id, index);
+            self.descriptors.push(descriptor);
+        }
+        self.siblings = Some(siblings);
+        Ok(())
     }
 
     fn open_processes(&mut self, pids: &[u32], online: &[u32]) -> Result<(), Error> {
         let mut attached = FxHashSet::default();
         for pass in 0..ATTACH_PASSES {
-            let threads = pids.iter().flat_map(|&pid| target::threads_of(pid).unwrap_or_default());
-            let new: Vec<u32> = threads.filter(|&tid| attached.insert(tid)).collect();
+            let new = new_threads(pids, &mut attached);
             if new.is_empty() {
                 break;
             }
@@ -282,18 +334,24 @@ impl Events {
     }
 }
 
-fn present_cpus() -> Option<Vec<u32>> {
-    cpus::parse(&std::fs::read_to_string("/sys/devices/system/cpu/present").ok()?).ok()
+/// The threads of these processes that were not `known` yet, and now are.
+fn new_threads(pids: &[u32], known: &mut FxHashSet<u32>) -> Vec<u32> {
+    let threads = pids.iter().flat_map(|&pid| target::threads_of(pid).unwrap_or_default());
+    threads.filter(|&tid| known.insert(tid)).collect()
 }
 
-/// Root may go past the hard limit, which a process with thousands of threads calls for.
-fn allow_descriptors(count: u64) {
-    if rustix::process::getrlimit(Resource::Nofile).current.is_some_and(|limit| limit < count) {
+/// Root may go past the hard limit, which a process with thousands of threads calls for. Returns
+/// whether so many are allowed now.
+fn allow_descriptors(count: u64) -> bool {
+    let is_allowed =
+        || rustix::process::getrlimit(Resource::Nofile).current.is_none_or(|limit| limit >= count);
+    if !is_allowed() {
         let most = sysctl("fs.nr_open").map(|most| most as u64);
         // If this is refused, the open that meets the limit names it.
         let _ =
             rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     }
+    is_allowed()
 }
 
 /// As in perf, the first cgroup goes with the first event and so on, and a lone cgroup with all.

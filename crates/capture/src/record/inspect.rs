@@ -11,6 +11,7 @@ use super::cgroups::Cgroups;
 use super::kernel::Kernel;
 use super::overlap::Overlap;
 use super::plan::recorded_id;
+use super::siblings::Siblings;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Tally {
@@ -41,6 +42,7 @@ pub struct Inspector {
     pub binaries: Binaries,
     pub cgroups: Option<Cgroups>,
     pub overlap: Option<Overlap>,
+    pub siblings: Option<Siblings>,
     /// Tasks outside our pid namespace all appear as pid 0, so what they map belongs to nobody.
     pub hides_outsiders: bool,
     pub events: Vec<Event>,
@@ -115,6 +117,9 @@ impl Inspector {
         if let Record::Lost { count, .. } = record {
             self.tally.lost += count;
             return out.lost(recorded_id(event), count, at);
+        }
+        if self.siblings.as_ref().is_some_and(|siblings| !siblings.admits(id, &record)) {
+            return;
         }
         if let Some(overlap) = &mut self.overlap {
             let admitted = overlap.admits(at.tid, at.cpu, event, id);

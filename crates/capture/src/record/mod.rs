@@ -23,9 +23,11 @@ mod probe;
 mod recorder;
 pub(crate) mod ring;
 mod sentinel;
+mod siblings;
 mod source;
 
 pub use cache::default_cache;
+pub use cgroups::legacy_controller;
 pub use clock::now;
 pub use control::Control;
 pub use history::Snapshot;

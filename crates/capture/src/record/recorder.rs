@@ -74,7 +74,7 @@ impl Recorder {
                 && (options.events.is_empty() || options.events.iter().any(sees_kernel)),
         );
         let cgroups = options.all_cgroups.then(Cgroups::new).transpose()?;
-        let events = Events::open(&options, &scope)?;
+        let mut events = Events::open(&options, &scope)?;
         let mut all = events.plan.events();
         all.extend(sources.iter().flat_map(|source| source.events()));
         let empty = RecordBuf::new(&all[events.plan.tracking]);
@@ -88,6 +88,7 @@ impl Recorder {
                 binaries: Binaries::new(&options),
                 cgroups,
                 overlap: events.may_overlap.then(Overlap::default),
+                siblings: events.siblings.take(),
                 hides_outsiders: !probe::in_first_pid_namespace(),
                 events: all,
                 tally: Tally::default(),

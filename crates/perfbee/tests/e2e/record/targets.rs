@@ -34,6 +34,21 @@ fn a_running_process_or_thread_is_sampled_until_it_ends() {
     }
 }
 
+#[test]
+fn a_thread_has_names_for_the_code_that_other_threads_map() {
+    let shell = Shell::new();
+    let mut target = shell.start("sibling_maps 100");
+    target.expect("ready");
+    let flags = format!("{FAULTS} -t {}", target.process.pid());
+    let mut recorder = shell.start_recording("perf.data", &flags);
+    target.proceed();
+    target.succeeds();
+    recorder.succeeds();
+    let report = shell.report("perf.data", "comm,symbol");
+    assert_eq!(report.touches("comm"), counts(&[("sibling_maps", 200)]));
+    assert_eq!(report.notice("threads-unwatched"), None);
+}
+
 /// Some kernels give the second sample of one fault the id of the first.
 #[test]
 fn an_event_that_is_sampled_twice_is_right_or_has_a_warning() {
