@@ -88,6 +88,12 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     capture::bpf::load::set_verbose(args.verbose > 0);
     let options = args.options()?;
+    // Before the names are looked up, since one from the v1 tree would only be called missing.
+    if args.target.cgroup.iter().any(|name| !name.is_empty())
+        && let Some(cause) = capture::record::legacy_controller()
+    {
+        anyhow::bail!("-G: {cause}");
+    }
     let to_stdout = destination::is_stdout(&args.output);
     let mut target =
         args.target.open(if to_stdout { Stdout::ToStderr } else { Stdout::Inherit })?;

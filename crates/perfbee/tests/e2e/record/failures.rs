@@ -53,6 +53,20 @@ fn bad_input_gets_one_clear_line_and_touches_nothing() {
 }
 
 #[test]
+fn cgroups_without_a_usable_hierarchy_are_refused_with_the_way_out() {
+    let shell = Shell::new();
+    let script =
+        "grep ' cgroup2 ' /proc/self/mounts | while read from at rest; do umount -l $at; done
+        exec $PERFBEE record -G jobs -- true";
+    fs::write(shell.path("script"), script).unwrap();
+    fs::create_dir(shell.path("private")).unwrap();
+    let is_on_v1 = fs::read_to_string("/proc/self/cgroup").unwrap().contains("perf_event");
+    let fix = if is_on_v1 { "cgroup_no_v1=perf_event" } else { "mount -t cgroup2" };
+    // With -t, the script has mounts of its own.
+    shell.refuses("confine -t private /bin/sh script", fix);
+}
+
+#[test]
 fn a_killed_recorder_leaves_its_samples_and_its_workload() {
     let shell = Shell::new();
     let command = "sh -c 'touch_pages before 300; bpf_run -e one_line 300; echo survived'";
