@@ -1,6 +1,6 @@
-//! The C expressions in a tracepoint's `print fmt`.
+//! Parses the C expressions in a tracepoint's `print fmt`.
 
-use super::{FieldFormat, Layout, hex};
+use super::{FieldFormat, Value};
 
 /// Real formats nest about twenty deep and have a few thousand tokens.
 const DEEPEST: usize = 200;
@@ -20,12 +20,6 @@ const OPERATORS: [&[&str]; 10] = [
     &["*", "/", "%"],
 ];
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Value {
-    Number(i64),
-    Bytes(Vec<u8>),
-}
-
 pub enum Expression {
     Constant(Value),
     Field(usize),
@@ -33,10 +27,18 @@ pub enum Expression {
     Unknown,
     Index(usize, Box<Expression>),
     Unary(char, Box<Expression>),
+    Cast(Narrow, Box<Expression>),
     Chain(Box<Expression>, Vec<(&'static str, Expression)>),
     Choice(Box<[Expression; 3]>),
     Call(String, Vec<Expression>),
     List(Vec<Expression>),
+}
+
+/// An integer type of less than 64 bits.
+#[derive(Clone, Copy)]
+pub struct Narrow {
+    pub bits: u32,
+    pub signed: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -196,8 +198,13 @@ impl Parser<'_> {
             Token::Mark("{") => Expression::List(self.list("}")?),
             Token::Mark("(") => match self.cast() {
                 Some(len) => {
+                    let to = narrow_type(&self.rest[..len - 1]);
                     self.rest = &self.rest[len..];
-                    self.deeper(Self::operand)?
+                    let operand = self.deeper(Self::operand)?;
+                    match to {
+                        Some(to) => Expression::Cast(to, Box::new(operand)),
+                        None => operand,
+                    }
                 }
                 None => self.list(")")?.pop()?,
             },
@@ -220,6 +227,24 @@ impl Parser<'_> {
     }
 }
 
+/// `None` for a wider type, a pointer, or a name whose width only the kernel's source has.
+fn narrow_type(tokens: &[Token<'_>]) -> Option<Narrow> {
+    let words = tokens.iter().map(|token| match token {
+        Token::Word(word) => Some(word.trim_start_matches('_')),
+        _ => None,
+    });
+    let (bits, signed) = match words.collect::<Option<Vec<_>>>()?[..] {
+        ["u8" | "uint8_t"] | ["unsigned", "char"] => (8, false),
+        ["s8" | "int8_t"] | ["signed", "char"] => (8, true),
+        ["u16" | "uint16_t"] | ["unsigned", "short"] => (16, false),
+        ["s16" | "int16_t" | "short"] => (16, true),
+        ["u32" | "uint32_t" | "unsigned"] | ["unsigned", "int"] => (32, false),
+        ["s32" | "int32_t" | "int"] => (32, true),
+        _ => return None,
+    };
+    Some(Narrow { bits, signed })
+}
+
 fn number(word: &str) -> Option<i64> {
     let digits = word.trim_end_matches(['u', 'U', 'l', 'L']);
     let (digits, radix) = match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
@@ -227,126 +252,4 @@ fn number(word: &str) -> Option<i64> {
         None => (digits, if digits.starts_with('0') { 8 } else { 10 }),
     };
     u64::from_str_radix(digits, radix).ok().map(|number| number as i64)
-}
-
-impl Expression {
-    pub(super) fn evaluate(&self, fields: &[FieldFormat], payload: &[u8]) -> Option<Value> {
-        let number = |expression: &Expression| expression.number(fields, payload);
-        Some(Value::Number(match self {
-            Self::Constant(value) => return Some(value.clone()),
-            Self::Field(field) => return fields[*field].value(payload),
-            Self::Unknown | Self::List(_) => return None,
-            Self::Choice(parts) => {
-                return parts[if number(&parts[0])? != 0 { 1 } else { 2 }]
-                    .evaluate(fields, payload);
-            }
-            Self::Call(name, arguments) => {
-                return call(name, arguments, fields, payload).map(Value::Bytes);
-            }
-            Self::Index(field, index) => {
-                let array = &fields[*field];
-                let size = array
-                    .size
-                    .checked_div(array.count)
-                    .filter(|_| array.layout == Layout::Array)?;
-                let index =
-                    usize::try_from(number(index)?).ok().filter(|&index| index < array.count)?;
-                let item = FieldFormat {
-                    name: String::new(),
-                    offset: array.offset + index * size,
-                    size,
-                    layout: Layout::Number,
-                    ..*array
-                };
-                return item.value(payload);
-            }
-            Self::Unary('-', operand) => number(operand)?.wrapping_neg(),
-            Self::Unary('~', operand) => !number(operand)?,
-            Self::Unary('!', operand) => (number(operand)? == 0).into(),
-            Self::Unary(_, operand) => number(operand)?,
-            Self::Chain(first, more) => {
-                more.iter().try_fold(number(first)?, |left, (operator, right)| {
-                    apply(operator, left, number(right)?)
-                })?
-            }
-        }))
-    }
-
-    fn number(&self, fields: &[FieldFormat], payload: &[u8]) -> Option<i64> {
-        match self.evaluate(fields, payload)? {
-            Value::Number(number) => Some(number),
-            Value::Bytes(_) => None,
-        }
-    }
-}
-
-fn apply(operator: &str, left: i64, right: i64) -> Option<i64> {
-    Some(match operator {
-        "||" => (left != 0 || right != 0).into(),
-        "&&" => (left != 0 && right != 0).into(),
-        "|" => left | right,
-        "^" => left ^ right,
-        "&" => left & right,
-        "==" => (left == right).into(),
-        "!=" => (left != right).into(),
-        "<" => (left < right).into(),
-        ">" => (left > right).into(),
-        "<=" => (left <= right).into(),
-        ">=" => (left >= right).into(),
-        "<<" => left.checked_shl(right.try_into().ok()?)?,
-        ">>" => (left as u64).checked_shr(right.try_into().ok()?)? as i64,
-        "+" => left.wrapping_add(right),
-        "-" => left.wrapping_sub(right),
-        "*" => left.wrapping_mul(right),
-        "/" => left.checked_div(right)?,
-        _ => left.checked_rem(right)?,
-    })
-}
-
-/// The kernel's helpers that turn a field into text.
-fn call(
-    name: &str,
-    arguments: &[Expression],
-    fields: &[FieldFormat],
-    payload: &[u8],
-) -> Option<Vec<u8>> {
-    let number = |expression: &Expression| expression.number(fields, payload);
-    let bytes = |expression: &Expression| match expression.evaluate(fields, payload)? {
-        Value::Bytes(bytes) => Some(bytes),
-        Value::Number(_) => None,
-    };
-    let named = |pair: &Expression| match pair {
-        Expression::List(pair) => Some((number(pair.first()?)?, bytes(pair.get(1)?)?)),
-        _ => None,
-    };
-    match (name, arguments) {
-        ("__get_str" | "__get_rel_str" | "__get_dynamic_array", [field]) => bytes(field),
-        ("__print_hex" | "__print_hex_str", [data, len]) => {
-            let data = bytes(data)?;
-            Some(
-                hex(
-                    data.get(..usize::try_from(number(len)?).ok()?)?,
-                    if name == "__print_hex" { " " } else { "" },
-                )
-                .into(),
-            )
-        }
-        ("__print_symbolic" | "__print_symbolic_u64", [value, pairs @ ..]) => {
-            let value = number(value)?;
-            let found = pairs.iter().filter_map(named).find(|pair| pair.0 == value);
-            Some(found.map_or_else(|| format!("{value:#x}").into(), |pair| pair.1))
-        }
-        ("__print_flags" | "__print_flags_u64", [value, separator, pairs @ ..]) => {
-            let (mut left, mut names) = (number(value)?, Vec::new());
-            for (bits, name) in pairs.iter().filter_map(named) {
-                if bits != 0 && left & bits == bits {
-                    left &= !bits;
-                    names.push(name);
-                }
-            }
-            names.extend((left != 0).then(|| format!("{left:#x}").into()));
-            Some(names.join(&bytes(separator)?[..]))
-        }
-        _ => None,
-    }
 }

@@ -1,10 +1,22 @@
 //! The payload of a tracepoint as text, by the `print fmt` of its recorded format.
 
+mod evaluate;
 mod expression;
 mod printf;
 
 use crate::{Recording, text};
-use expression::{Expression, Value};
+use expression::Expression;
+
+/// Real formats have a few dozen.
+const MOST_FIELDS: usize = 256;
+/// A format can repeat a field, and nest calls that each multiply their text.
+const LONGEST_TEXT: usize = 1 << 16;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Value {
+    Number(i64),
+    Bytes(Vec<u8>),
+}
 
 pub struct Format {
     fields: Vec<FieldFormat>,
@@ -34,7 +46,8 @@ enum Layout {
 
 impl Format {
     pub fn parse(text: &str) -> Self {
-        let fields: Vec<_> = text.lines().filter_map(FieldFormat::parse).collect();
+        let fields: Vec<_> =
+            text.lines().filter_map(FieldFormat::parse).take(MOST_FIELDS).collect();
         let print = text
             .split_once("\nprint fmt: ")
             .and_then(|(_, print)| expression::parse_print(print, &fields));

@@ -4,8 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::Recording;
 
-use super::expression::Value;
-use super::{c_string, hex};
+use super::{LONGEST_TEXT, Value, c_string, hex};
 
 const WIDEST: usize = 256;
 
@@ -58,6 +57,9 @@ pub fn format(
             _ => [&" ".repeat(padding), prefix, &text].concat(),
         };
         out.push_str(&parts);
+        if out.len() > LONGEST_TEXT {
+            return None;
+        }
     }
     Some(out + rest)
 }
