@@ -31,7 +31,8 @@ impl<'a> Btf<'a> {
     }
 
     pub fn string(&self, offset: u32) -> Option<&'a [u8]> {
-        self.strings.get(offset as usize..).map(until_nul)
+        let rest = self.strings.get(offset as usize..)?;
+        Some(until_nul(&rest[..rest.len().min(limits::BTF_STRING_BYTES)]))
     }
 
     /// The name of each type, from id 0 (`void`) on.
@@ -112,4 +113,17 @@ struct Type<'a> {
     /// The type that it refers to, or its size.
     target: u32,
     members: &'a [u8],
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_string_without_an_end_is_cut() {
+        let strings = [b"\0name\0".as_slice(), &[b'a'; 1 << 16]].concat();
+        let btf = Btf { types: &[], strings: &strings };
+        assert_eq!(btf.string(1).unwrap(), b"name");
+        assert_eq!(btf.string(6).unwrap().len(), limits::BTF_STRING_BYTES);
+    }
 }

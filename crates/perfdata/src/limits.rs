@@ -8,6 +8,8 @@ pub const SAMPLE_IDS: usize = 1 << 23;
 pub const SECTION_BYTES: usize = 256 << 20;
 /// Bytes of one BTF object. The kernel loads 16 MB at most.
 pub const BTF_BYTES: usize = 64 << 20;
+/// Bytes of one name or line of source in BTF. A longer one is cut.
+pub const BTF_STRING_BYTES: usize = 4096;
 /// Bytes that one compressed record of at most 64 KB may grow to.
 pub const DECOMPRESSED_BYTES: usize = 128 << 20;
 /// Bytes of records held back for sorting, in a file that does not mark its rounds.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use perfdata::btf::Btf;
-use perfdata::text;
+use perfdata::{limits, text};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(super) struct Names {
@@ -28,9 +28,10 @@ impl Names {
         Some(string)
     }
 
-    /// Every string, and whatever else in the BTF looks like one.
+    /// Every string as [`Names::string`] gives it, and whatever else in the BTF looks like one.
     pub fn all_strings(&self) -> FxHashSet<Cow<'_, str>> {
-        self.data.split(|&byte| byte == 0).map(text::from_bytes).collect()
+        let strings = self.data.split(|&byte| byte == 0);
+        strings.map(|it| text::from_bytes(&it[..it.len().min(limits::BTF_STRING_BYTES)])).collect()
     }
 
     pub fn of_type(&mut self, id: u32) -> Option<Arc<str>> {
