@@ -1,6 +1,7 @@
 //! Follows pointers to maps through registers, the stack and calls, to the places that use them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use perfdata::extension::BpfProgram;
 
@@ -11,6 +12,8 @@ const MOVE: u8 = 0xbf;
 const ADD_CONSTANT: u8 = 0x07;
 const LOAD_POINTER: u8 = 0x79;
 const STORE_POINTER: u8 = 0x7b;
+/// Four times what the verifier allows. Each block holds a copy of the slots, so they need a bound.
+const STACK: Range<i32> = -2048..0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Value {
@@ -105,7 +108,9 @@ impl State {
     fn store(&mut self, instruction: Instruction, slot: Option<i32>, value: Value) {
         let stores_map = instruction.code == STORE_POINTER && value.may_be_map();
         match slot {
-            Some(at) if stores_map => drop(self.slots.insert(at, value)),
+            Some(at) if stores_map && STACK.contains(&at) && at % 8 == 0 => {
+                self.slots.insert(at, value);
+            }
             Some(at) => drop(self.slots.remove(&(at & !7))),
             None if stores_map => self.slots.values_mut().for_each(|it| *it = Value::SeveralMaps),
             None => {}
@@ -248,6 +253,13 @@ mod tests {
     fn the_nearest_map_is_not_the_only_one_after_a_branch() {
         let code = [map(1, 7), op(0x15, 2, 0, 2, 0), map(1, 8), call()];
         assert_eq!(first_arguments(&code), [Value::SeveralMaps]);
+    }
+
+    #[test]
+    fn only_slots_that_a_stack_can_have_are_kept() {
+        let mut state = State::entry([Value::Map(7); 5]);
+        (i16::MIN..=i16::MAX).for_each(|at| state.step(op(STORE_POINTER, 10, 1, at, 0)[0]));
+        assert!(state.slots.len() <= STACK.len() / 8);
     }
 
     #[test]
