@@ -33,7 +33,6 @@ pub mod flag {
     pub const MMAP: u64 = 1 << 8;
     pub const COMM: u64 = 1 << 9;
     pub const FREQ: u64 = 1 << 10;
-    pub const INHERIT_STAT: u64 = 1 << 11;
     pub const ENABLE_ON_EXEC: u64 = 1 << 12;
     pub const TASK: u64 = 1 << 13;
     pub const WATERMARK: u64 = 1 << 14;
@@ -48,15 +47,10 @@ pub mod flag {
     pub const MMAP2: u64 = 1 << 23;
     pub const COMM_EXEC: u64 = 1 << 24;
     pub const USE_CLOCKID: u64 = 1 << 25;
-    pub const CONTEXT_SWITCH: u64 = 1 << 26;
-    pub const WRITE_BACKWARD: u64 = 1 << 27;
-    pub const NAMESPACES: u64 = 1 << 28;
     pub const KSYMBOL: u64 = 1 << 29;
     pub const BPF_EVENT: u64 = 1 << 30;
     pub const CGROUP: u64 = 1 << 32;
-    pub const TEXT_POKE: u64 = 1 << 33;
     pub const BUILD_ID: u64 = 1 << 34;
-    pub const DEFER_CALLCHAIN: u64 = 1 << 38;
 }
 
 /// Bits of [`Attr::sample_type`].

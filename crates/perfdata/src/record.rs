@@ -53,8 +53,6 @@ pub mod misc {
     pub const COMM_EXEC: u16 = 1 << 13;
     /// A fork record that only announces an existing task, whose mappings follow.
     pub const FORK_EXEC: u16 = 1 << 13;
-    pub const SWITCH_OUT: u16 = 1 << 13;
-    pub const SWITCH_OUT_PREEMPT: u16 = 1 << 14;
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
     pub const BUILD_ID_SIZE: u16 = 1 << 15;
     /// Samples that perf's own BPF filter dropped on purpose.

@@ -93,10 +93,6 @@ impl BpfLine {
     pub fn line(&self) -> u32 {
         self.line_and_column >> 10
     }
-
-    pub fn column(&self) -> u32 {
-        self.line_and_column & 0x3ff
-    }
 }
 
 type PackedLine = (u64, u32, u32, u32, u32);
