@@ -7,12 +7,13 @@ use perfdata::record::Mmap;
 use perfdata::{Attr, Features, Sample};
 use rustc_hash::FxHashMap;
 
+use crate::disassemble::Architecture;
 use crate::identity::{MappedFile, VDSO};
 use crate::jit::JitImage;
 use crate::kernel::{self, Kernel, Module};
 use crate::problems::Problem;
 use crate::search::Search;
-use crate::unwind::{self, Arch, Rule};
+use crate::unwind::{self, Rule};
 use crate::user::UserImage;
 use crate::{Error, ImageId, SearchOptions, SourceFrame, Symbol, Unwound, running};
 
@@ -40,7 +41,7 @@ enum Key {
 /// its modules, and what [`Symbolizer::jit_code`] gave for JIT-compiled code.
 pub struct Symbolizer {
     search: Search,
-    arch: Option<Arch>,
+    arch: Option<Architecture>,
     kernel: Kernel,
     images: Vec<Image>,
     ids: FxHashMap<Key, ImageId>,
@@ -57,7 +58,9 @@ impl Symbolizer {
         Ok(Self {
             kernel: Kernel::new(&options, features)?,
             search: Search::new(options, features),
-            arch: Arch::named(features.arch.as_deref().unwrap_or(std::env::consts::ARCH)),
+            arch: Architecture::from_name(
+                features.arch.as_deref().unwrap_or(std::env::consts::ARCH),
+            ),
             images: vec![Image::Kernel],
             ids: FxHashMap::default(),
             python: None,

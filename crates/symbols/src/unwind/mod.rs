@@ -8,25 +8,12 @@ use rules::{Failure, Frame, Stack};
 pub use rules::{KnownRules, Rule};
 pub use tables::Tables;
 
+use crate::disassemble::Architecture as Arch;
 use crate::{ImageId, Symbolizer, Unwound};
 
 const ABI_64: u64 = 2;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Arch {
-    X86_64,
-    Arm64,
-}
-
 impl Arch {
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
-            "x86_64" => Some(Self::X86_64),
-            "aarch64" | "arm64" => Some(Self::Arm64),
-            _ => None,
-        }
-    }
-
     // Registers have their DWARF numbers.
     fn frame_pointer(self) -> usize {
         if self == Self::X86_64 { 6 } else { 29 }
