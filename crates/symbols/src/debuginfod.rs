@@ -13,6 +13,7 @@ use ureq::Agent;
 use ureq::tls::{self, PemItem, RootCerts, TlsConfig};
 
 use crate::elf::Elf;
+use crate::files::path_in;
 use crate::identity::BuildId;
 use crate::problems::{Problem, Problems};
 
@@ -43,10 +44,9 @@ impl Debuginfod {
         // Words such as `ima:enforcing` set policy for elfutils.
         let urls = urls.split_whitespace().filter(|word| !word.starts_with("ima:"));
         let servers: Vec<_> = urls.map(|url| url.trim_end_matches('/').to_owned()).collect();
-        let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let caches = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
+        let caches = path_in("XDG_CACHE_HOME").or_else(|| Some(path_in("HOME")?.join(".cache")));
         let cache =
-            folder("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches?.join("debuginfod_client")));
+            path_in("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches?.join("debuginfod_client")));
         Self { cache: cache.filter(|_| !servers.is_empty()), servers, agent: None }
     }
 

@@ -3,28 +3,29 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read, Write};
+use std::io;
 use std::ops::Deref;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use memmap2::Mmap;
 use rustix::fs::{Mode, OFlags, fstatfs};
 
-/// What a compressed section or kernel module may grow to.
-const LARGEST_UNPACKED: usize = 2 << 30;
-/// Debug information shrinks to about a fifth. Far more than that is an attack or damage.
-const BEST_COMPRESSION: usize = 200;
 /// proc, sysfs, debugfs and tracefs, whose files look regular but may be a device's registers.
 const KERNEL_FILE_SYSTEMS: [u32; 4] = [0x9fa0, 0x6265_6572, 0x6462_6720, 0x7472_6163];
 const RECHECK_AFTER: Duration = Duration::from_millis(1);
 
 pub fn path_of(bytes: &[u8]) -> &Path {
     OsStr::from_bytes(bytes).as_ref()
+}
+
+/// The path in an environment variable, unless that is empty.
+pub fn path_in(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
 /// Opens a regular file. Merely opening a device can act on it, so the path is pinned and checked
@@ -102,75 +103,6 @@ impl Watch {
             self.checked = Instant::now();
         }
         self.overwritten
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum Packing {
-    Gzip,
-    Xz,
-    Zlib,
-    Zstd,
-}
-
-pub fn unpack(packing: Packing, mut packed: &[u8]) -> Option<Bytes> {
-    let room = packed.len().saturating_mul(BEST_COMPRESSION).clamp(1 << 20, LARGEST_UNPACKED);
-    let mut out = Bounded { bytes: Vec::new(), room };
-    let mut copy = |input: &mut dyn Read| io::copy(input, &mut out).ok().map(drop);
-    match packing {
-        Packing::Gzip => copy(&mut flate2::bufread::GzDecoder::new(packed)),
-        Packing::Zlib => copy(&mut flate2::bufread::ZlibDecoder::new(packed)),
-        Packing::Zstd => copy(&mut zstd::Decoder::with_buffer(packed).ok()?),
-        Packing::Xz => {
-            xz_unpacked_len(packed).filter(|len| *len <= room)?;
-            lzma_rs::xz_decompress(&mut packed, &mut out).ok()
-        }
-    }?;
-    out.bytes.shrink_to_fit();
-    Some(out.bytes.into())
-}
-
-/// Adds up what the chunks of an xz stream promise, since its decoder holds a whole block in
-/// memory before it writes any.
-fn xz_unpacked_len(packed: &[u8]) -> Option<usize> {
-    let byte = |at: usize| packed.get(at).map(|byte| usize::from(*byte));
-    let size = |at: usize| Some((byte(at)? << 8 | byte(at + 1)?) + 1);
-    let check_len = match byte(7)? & 15 {
-        0 => 0,
-        kind => 4 << ((kind - 1) / 3),
-    };
-    let (mut at, mut total) = (12, 0);
-    while byte(at)? != 0 {
-        at += (byte(at)? + 1) * 4;
-        while let control @ 1.. = byte(at)? {
-            let (unpacked, stored) = match control {
-                ..0x80 => (size(at + 1)?, 3 + size(at + 1)?),
-                _ => (
-                    ((control & 0x1f) << 16) + size(at + 1)?,
-                    5 + usize::from(control >= 0xc0) + size(at + 3)?,
-                ),
-            };
-            (total, at) = (total + unpacked, at + stored);
-        }
-        at = (at + 1).next_multiple_of(4) + check_len;
-    }
-    Some(total)
-}
-
-struct Bounded {
-    bytes: Vec<u8>,
-    room: usize,
-}
-
-impl Write for Bounded {
-    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
-        let fits = more.len().min(self.room - self.bytes.len());
-        self.bytes.try_reserve(fits)?;
-        self.bytes.write(&more[..fits])
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 

@@ -14,6 +14,7 @@ mod go;
 mod identity;
 mod jit;
 mod kernel;
+mod packing;
 mod problems;
 mod running;
 mod search;

@@ -1,6 +1,5 @@
 //! Finds the recorded build of a binary, and its debug information.
 
-use std::env;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -9,7 +8,7 @@ use perfdata::Features;
 
 use crate::debuginfod::{Artifact, Debuginfod};
 use crate::elf::Elf;
-use crate::files::{c_string, path_of, u32_at};
+use crate::files::{c_string, path_in, path_of, u32_at};
 use crate::identity::{BuildId, Identities, MappedFile, Proof, VDSO, has_stamp};
 use crate::problems::{Problem, Problems};
 use crate::stored::Stored;
@@ -25,7 +24,6 @@ pub struct Search {
     pub stored: Stored,
     /// The recording may have been made on this machine since it last started. perfbee names its boot.
     pub maybe_this_boot: bool,
-
     /// Sample times are on the clock that jitdump files use.
     pub monotonic_clock: bool,
     pub recording_end: Option<SystemTime>,
@@ -50,8 +48,6 @@ impl Search {
     pub fn new(options: SearchOptions, features: &Features) -> Self {
         let mut identities = Identities::default();
         features.build_ids.iter().for_each(|entry| identities.add_build_id(entry));
-        let variable =
-            |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let maybe_this_host = features.hostname.as_deref().is_none_or(running::is_host);
         Self {
             options,
@@ -59,7 +55,6 @@ impl Search {
             problems: Problems::default(),
             stored: Stored::new(features),
             maybe_this_boot: maybe_this_host,
-
             monotonic_clock: features
                 .clock
                 .is_some_and(|clock| clock.clockid == libc::CLOCK_MONOTONIC as u32),
@@ -67,7 +62,7 @@ impl Search {
             same_release: maybe_this_host
                 && features.os_release.as_deref().is_some_and(running::is_release),
             maybe_this_host,
-            cache: variable("PERF_BUILDID_DIR").or_else(|| Some(variable("HOME")?.join(".debug"))),
+            cache: path_in("PERF_BUILDID_DIR").or_else(|| Some(path_in("HOME")?.join(".debug"))),
             debuginfod: Debuginfod::from_environment(),
         }
     }

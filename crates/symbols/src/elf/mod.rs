@@ -10,7 +10,8 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, elf};
 pub use plt::StubTarget;
 
-use crate::files::{Bytes, Packing, c_string, open_regular, u32_at, unpack};
+use crate::files::{Bytes, c_string, open_regular, u32_at};
+use crate::packing::{Packing, unpack};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Segment {
