@@ -6,6 +6,8 @@ use analysis::waits::{Table, View};
 use analysis::{Profile, Recording};
 use anyhow::Result;
 
+use crate::output;
+
 #[derive(clap::Args, Clone, Default)]
 #[group(id = "view_flags")]
 pub struct Args {
@@ -32,6 +34,9 @@ enum Choice {
 impl Args {
     /// Call this before the first sample.
     pub fn prepare(&self, profile: &mut Profile) {
+        if self.min_wait.is_some() && matches!(self.view, Some(Choice::Cpu)) {
+            output::note("--min-wait chooses among waits, and --view cpu has none");
+        }
         profile.waits.min_wait = self.min_wait.map_or(0, |wait| wait.as_nanos() as u64);
     }
 

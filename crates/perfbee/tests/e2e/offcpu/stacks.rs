@@ -51,6 +51,8 @@ fn long_sleeps_show_one_to_three(flags: &[&str]) {
     assert!(sleeps.iter().all(|row| row["symbol"] == "hrtimer_nanosleep"), "{sleeps:?}");
     let none = scratch.ok(&["report", "--json", "--min-wait", "1000s"]).json();
     assert_eq!(none["events"], serde_json::json!([]));
+    let unused = scratch.ok(&["report", "--json", "--view", "cpu", "--min-wait", "10ms"]).stderr;
+    assert!(unused.contains("--view cpu has none"), "{unused}");
 }
 
 #[test]
