@@ -247,6 +247,19 @@ impl Symbolizer {
         }
     }
 
+    /// The return address of the code at the user's `ip`, if a chain of frame pointers lacks it and
+    /// a register of the sample has it.
+    pub fn caller_of_frameless(
+        &mut self,
+        sample: &Sample<'_>,
+        attr: &Attr,
+        ip: u64,
+        find: &dyn Fn(u64) -> Option<(ImageId, u64)>,
+    ) -> Option<u64> {
+        self.arch.filter(|&arch| arch == Architecture::Arm64)?;
+        unwind::link_register(sample, attr, ip, find, self)
+    }
+
     /// Which symbols are missing among those asked for, why, and how to get them.
     pub fn notices(&mut self) -> Vec<Notice> {
         if let Some(python) = &self.python {

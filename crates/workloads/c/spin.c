@@ -2,6 +2,7 @@
 // usage: spin MILLISECONDS-OF-CPU-TIME
 // flags: -fno-shrink-wrap
 // variant spin_no_frame_pointers: -fomit-frame-pointer
+// variant spin_frameless: -DFRAMELESS
 #include <stdlib.h>
 #include <time.h>
 
@@ -9,10 +10,14 @@
 
 static volatile unsigned long sink;
 
+#ifdef FRAMELESS
+#define keep_frame()
+#else
 // Gives each function a frame of its own, which the compiler leaves out of a plain leaf.
 static __attribute__((noipa)) void keep_frame(void)
 {
 }
+#endif
 
 // Both loops start on a cache line, so that a turn costs the same in each.
 __attribute__((noipa, aligned(64))) void heavy(void)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use symbols::ImageId;
 
 use crate::{LocationId, Module};
 
@@ -43,6 +44,11 @@ impl Mappings {
             .next_back()
             .map(|entry| entry.1)
             .filter(|mapping| address < mapping.end)
+    }
+
+    /// The file that is mapped at this address, and the offset in it.
+    pub fn in_image(&self, address: u64) -> Option<(ImageId, u64)> {
+        self.find(address).and_then(|found| Some((found.module.image?, found.offset_of(address))))
     }
 
     /// Where the first mapping that starts after this address does.

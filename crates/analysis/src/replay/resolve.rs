@@ -72,6 +72,8 @@ impl Resolver {
                 walk.unwind(&raw, &event.attr, &mut self.unwound, &mut self.stack);
             } else if let Some((top, attr)) = waits::stack_top(&event.attr, &raw) {
                 walk.mend(&top, &attr, &mut self.unwound, &mut self.stack);
+            } else if raw.regs_abi != 0 {
+                walk.add_caller_of_frameless(&raw, &event.attr, &mut self.stack);
             }
         }
         if wait == Some(waits::Kind::Waker) {
@@ -314,18 +316,31 @@ impl Walk<'_> {
         }
     }
 
+    fn add_caller_of_frameless(
+        &mut self,
+        raw: &perfdata::Sample<'_>,
+        attr: &Attr,
+        out: &mut Vec<StackEntry>,
+    ) {
+        let mut user = raw.callchain.iter().skip_while(|&word| word != context::USER).skip(1);
+        let Some(ip) = user.next() else { return };
+        let Some(first_caller) = out.len().checked_sub(user.count()) else { return };
+        let find = |address| self.at.process.mappings.in_image(address);
+        let caller = self.recording.symbolizer.caller_of_frameless(raw, attr, ip, &find);
+        let is_new = |&caller: &u64| out.get(first_caller).is_none_or(|it| it.address != caller);
+        if let Some(address) = caller.filter(is_new) {
+            let location = self.locate(misc::USER, address, true);
+            out.insert(first_caller, StackEntry { address, location, unwound: false });
+        }
+    }
+
     fn unwind_addresses(
         &mut self,
         raw: &perfdata::Sample<'_>,
         attr: &Attr,
         addresses: &mut Vec<u64>,
     ) -> Unwound {
-        let mappings = &self.at.process.mappings;
-        let find = |address| {
-            mappings
-                .find(address)
-                .and_then(|found| Some((found.module.image?, found.offset_of(address))))
-        };
+        let find = |address| self.at.process.mappings.in_image(address);
         addresses.clear();
         self.recording.symbolizer.unwind(raw, attr, &find, addresses)
     }

@@ -107,6 +107,26 @@ pub fn unwind(
     Unwound::Stopped
 }
 
+/// On arm64, where the code at `ip` returns to, if its function has not saved that in a frame.
+pub fn link_register(
+    sample: &Sample<'_>,
+    attr: &Attr,
+    ip: u64,
+    find: Find<'_>,
+    images: &mut Symbolizer,
+) -> Option<u64> {
+    let register = Arch::Arm64.return_address();
+    let value =
+        sample.user_register(attr, register as u32).filter(|_| sample.regs_abi == ABI_64)?;
+    let (image, offset) = find(ip)?;
+    let Rule::Table(row) = images.rule(image, offset)? else { return None };
+    if row.signal || row.saved.iter().any(|saved| usize::from(saved.0) == register) {
+        return None;
+    }
+    let (caller, found) = locate(Arch::Arm64, value, find);
+    found.map(|_| caller)
+}
+
 /// The stub that gives a Python function its name takes one word of stack, and makes a call. Before
 /// Python 3.14 it sets no frame pointer, and since then that word is the caller's.
 fn python_rule(distance: u32, frame: &Frame) -> Option<Rule> {

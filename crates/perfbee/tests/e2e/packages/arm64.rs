@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 use super::column;
 use crate::support::{Ran, Scratch, guest, succeed, workload};
 
+const WITH_STACKS: [&str; 2] = ["dwarf.data", "frameless.data"];
+
 /// Runs perfbee with `home` as its folder and its home, so that the build-id cache travels too.
 fn perfbee(home: &Path, args: &[&str]) -> Ran {
     succeed(Scratch::new().perfbee(args).current_dir(home).env("HOME", home))
 }
 
-fn has_whole_dwarf_stacks(home: &Path) -> String {
-    let script = perfbee(home, &["script", "-i", "dwarf.data", "--json"]);
+fn has_whole_stacks(home: &Path, file: &str) -> String {
+    let script = perfbee(home, &["script", "-i", file, "--json"]);
     let mut in_heavy = 0;
     for sample in script.json_lines() {
         let stack = sample["stack"].as_array().unwrap();
@@ -23,7 +25,7 @@ fn has_whole_dwarf_stacks(home: &Path) -> String {
         }
     }
     assert!(in_heavy >= 20, "{in_heavy} samples in heavy()");
-    perfbee(home, &["script", "-i", "dwarf.data", "-F", "time,ip,sym"]).stdout
+    perfbee(home, &["script", "-i", file, "-F", "time,ip,sym"]).stdout
 }
 
 fn has_bpf_source_and_disassembly(home: &Path) -> String {
@@ -47,7 +49,11 @@ fn records_for_another_machine() {
     let spin = workload("spin_no_frame_pointers");
     record(&["-F", "199", "--call-graph", "dwarf", "-o", "dwarf.data", "--", &spin, "1000"]);
     record(&["-F", "499", "-o", "bpf.data", "--", &workload("bpf_run"), "three_lines", "2000"]);
-    std::fs::write(home.join("stacks.txt"), has_whole_dwarf_stacks(&home)).unwrap();
+    // Only the link register names the caller of a function without a frame.
+    record(&["-F", "199", "-g", "-o", "frameless.data", "--", &workload("spin_frameless"), "500"]);
+    for file in WITH_STACKS {
+        std::fs::write(home.join(format!("{file}.txt")), has_whole_stacks(&home, file)).unwrap();
+    }
     std::fs::write(home.join("listing.txt"), has_bpf_source_and_disassembly(&home)).unwrap();
 }
 
@@ -55,7 +61,9 @@ fn records_for_another_machine() {
 fn opens_here_as_it_did_there() {
     let Some(home) = std::env::var_os("PERFBEE_ARM64_OUT") else { skip!("needs-arm64") };
     let home = PathBuf::from(home);
-    let there = |name| std::fs::read_to_string(home.join(name)).unwrap();
-    assert_eq!(has_whole_dwarf_stacks(&home), there("stacks.txt"));
+    let there = |name: &str| std::fs::read_to_string(home.join(name)).unwrap();
+    for file in WITH_STACKS {
+        assert_eq!(has_whole_stacks(&home, file), there(&format!("{file}.txt")));
+    }
     assert_eq!(has_bpf_source_and_disassembly(&home), there("listing.txt"));
 }
