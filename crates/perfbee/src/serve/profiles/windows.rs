@@ -62,9 +62,13 @@ fn add(windows: &mut [Window], recording: &mut Recording, sample: &Sample<'_>) {
 
 /// Whether a sample of the idle task is in a function that waits for work.
 fn is_idling(recording: &mut Recording, sample: &Sample<'_>) -> bool {
+    /// The scheduler's search for a CPU is work.
+    const SEARCHES: [&str; 4] = ["select_idle", "idle_cpu", "idlest", "newidle"];
     let function = recording.function(sample.leaf);
+    let name = function.name();
     function.module.kind == analysis::CodeKind::Kernel
-        && (function.name().contains("idle") || function.name().ends_with("_halt"))
+        && (name.contains("idle") || name.ends_with("_halt"))
+        && !SEARCHES.iter().any(|part| name.contains(part))
 }
 
 fn pass(
