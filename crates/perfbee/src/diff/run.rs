@@ -4,7 +4,7 @@ use std::path::Path;
 
 use analysis::diff::Tally;
 use analysis::waits::Table;
-use analysis::{Notice, Profile, Recording};
+use analysis::{Notice, Profile, Recording, programs};
 use anyhow::{Context, Result, ensure};
 use export::svg::Side;
 use perfdata::Attr;
@@ -30,6 +30,9 @@ impl Run {
             input::profile(replay, profile).with_context(|| name.clone())?;
         let table =
             args.selection.apply(&mut recording, &mut profile).with_context(|| name.clone())?;
+        if let Some(notice) = programs::helpers_uncounted(&recording, &table.events) {
+            recording.add_notice(notice);
+        }
         Ok(Self { name, recording, profile, table })
     }
 
