@@ -134,6 +134,9 @@ impl Samples {
         }
         self.preemptors += 1;
         let (addr, cgroup) = (self.preemptors << COOKIE_SHIFT, message.holder.cgroup);
+        if self.cgroups.len() > MOST_NAMES {
+            self.cgroups.clear();
+        }
         if self.cgroups.insert(cgroup) {
             self.unnamed_cgroups.push(cgroup);
         }
