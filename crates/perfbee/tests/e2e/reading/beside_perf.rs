@@ -37,6 +37,28 @@ fn each_format_gives_the_samples_that_perf_sees() {
 }
 
 #[test]
+fn tracepoints_read_as_in_perf() {
+    host_only!();
+    let scratch = Scratch::new();
+    let events =
+        "sched:sched_process_exec,sched:sched_switch,syscalls:sys_enter_write,kmem:kmalloc";
+    scratch.ok(&["record", "-e", events, "--", "sh", "-c", "echo written; sleep 0.01"]);
+    let script = ["script", "-F", "event,trace", "-i", "perf.data"];
+    let ours = scratch.ok(&script).stdout;
+    for part in ["filename=/", "prev_state=S ==>", "count: 0x00000008", "gfp_flags=GFP_KERNEL"] {
+        assert!(ours.contains(part), "no {part} in {ours}");
+    }
+    // perf has plugins that print the others in ways of their own.
+    let plain = |text: &str| {
+        let is_plain = |line: &&str| line.contains("_exec:") || line.contains("_write:");
+        text.lines().filter(is_plain).map(|line| line.trim().to_owned()).collect::<Vec<_>>()
+    };
+    for perf in perfs() {
+        assert_eq!(plain(&ours), plain(&succeed(scratch.command(&perf).args(script)).stdout));
+    }
+}
+
+#[test]
 fn bpf_lines_come_from_perfs_own_recording() {
     host_only!();
     for perf in perfs() {

@@ -109,6 +109,27 @@ fn unknown_records_are_skipped_and_counted() {
 }
 
 #[test]
+fn hardware_traces_and_unknown_features_are_skipped_with_a_note() {
+    host_only!();
+    let mut crafted = Crafted::example();
+    crafted.records.raw(RawRecord { kind: kind::FEATURE, misc: 0, body: &words(&[100, 1]) });
+    // The trace follows its record, and here it looks like another.
+    crafted.records.raw(RawRecord {
+        kind: kind::AUXTRACE,
+        misc: 0,
+        body: &words(&[24, 0, 0, 0, 0]),
+    });
+    crafted.records.raw(RawRecord { kind: 999, misc: 0, body: &words(&[1, 2]) });
+    crafted.samples(1, (1, 1), &["after"]);
+    let stats = crafted.save().ok(&["report", "--stats", "--json"]).json();
+    assert_eq!(stats["events"][0]["samples"], 101);
+    let notices = stats["notices"].as_array().unwrap();
+    let codes: Vec<_> = notices.iter().map(|notice| &notice["code"]).collect();
+    assert_eq!(codes, ["unknown-features", "aux-skipped"]);
+    assert!(notices[1]["text"].as_str().unwrap().starts_with("24 bytes"), "{stats}");
+}
+
+#[test]
 fn a_big_endian_file_is_refused_by_name() {
     host_only!();
     let ran = read(&Scratch::new(), b"2ELIFREP\0\0\0\0\0\0\0\x68", "report");
