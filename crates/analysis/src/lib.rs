@@ -4,6 +4,7 @@
 //! [`Recording`] turns into names. A [`Profile`] sums samples by stack.
 
 pub mod annotate;
+mod backlog;
 mod cgroup;
 mod context;
 pub mod diff;
@@ -16,6 +17,7 @@ mod profile;
 pub mod programs;
 mod recording;
 mod replay;
+mod stacks;
 pub mod tracepoint;
 pub mod waits;
 
@@ -25,10 +27,11 @@ pub use filter::{Filter, TimeRanges};
 pub use frame::Frame;
 pub use location::{BpfFunction, CodeKind, Location, LocationId, Module, slot};
 pub use perfdata::extension::Notice;
-pub use perfdata::{Event, text};
-pub use profile::{Profile, Row, StackId, Total};
+pub use perfdata::{Event, attr, text};
+pub use profile::{Profile, Row, Total};
 pub use recording::{History, Recording, Thread, ThreadId};
 pub use replay::{Options, Replay, Sample, StackEntry};
+pub use stacks::StackId;
 
 /// What stands for a name that the recording does not give.
 pub const UNKNOWN: &str = "[unknown]";

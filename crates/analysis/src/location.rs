@@ -82,13 +82,15 @@ impl LocationId {
 #[derive(Default)]
 pub(crate) struct Locations {
     all: Vec<Location>,
-    /// A module is known by its address in memory, which `all` keeps from being reused.
-    ids: FxHashMap<(usize, u64, bool), LocationId>,
+    /// A module is known by its address in memory, which `all` keeps from being reused. The lowest
+    /// bit of that, which is free, holds `is_return`.
+    ids: FxHashMap<(usize, u64), LocationId>,
 }
 
 impl Locations {
     pub fn intern(&mut self, module: &Arc<Module>, offset: u64, is_return: bool) -> LocationId {
-        *self.ids.entry((Arc::as_ptr(module).addr(), offset, is_return)).or_insert_with(|| {
+        let key = (Arc::as_ptr(module).addr() | usize::from(is_return), offset);
+        *self.ids.entry(key).or_insert_with(|| {
             self.all.push(Location { module: module.clone(), offset, is_return });
             LocationId(self.all.len() as u32 - 1)
         })

@@ -7,18 +7,9 @@ use perfdata::sample::ABSENT;
 use rustc_hash::FxBuildHasher;
 
 use crate::location::slot;
+use crate::stacks::{StackHash, Stacks};
 use crate::waits::{self, Wait};
-use crate::{Filter, LocationId, Recording, Sample, ThreadId};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct StackId(u32);
-
-impl StackId {
-    /// Ids count up from 0, so a vector can hold something for each.
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
+use crate::{Filter, LocationId, Recording, Sample, StackId, ThreadId};
 
 /// The samples that agree in everything but their time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,11 +55,10 @@ pub struct Profile {
     pub filter: Filter,
     pub keeps_cpus: bool,
     pub waits: waits::Accounts,
-    row_index: HashTable<u32>,
-    /// The locations of every stack, one stack after another.
-    locations: Vec<LocationId>,
-    stack_ends: Vec<usize>,
-    stack_index: HashTable<StackId>,
+    pub(crate) stacks: Stacks,
+    /// By stack: the index of its first row. Most stacks have no other.
+    first_rows: Vec<Option<u32>>,
+    later_rows: HashTable<u32>,
     scratch: Vec<LocationId>,
 }
 
@@ -85,92 +75,89 @@ impl Profile {
     /// Like [`Profile::add`], and returns what the sample added to its row.
     #[inline]
     pub fn take(&mut self, recording: &mut Recording, sample: &Sample<'_>) -> Option<Row> {
-        let (wait, period) = waits::admit(self, recording, sample)?;
+        let row = self.count(recording, sample)?;
         let mut locations = std::mem::take(&mut self.scratch);
-        sample.locations(recording, &mut locations);
-        let stack = self.intern(&locations);
+        locations.clear();
+        sample.push_locations(recording, &mut locations);
+        let row = Row { stack: self.intern(&locations), ..row };
         self.scratch = locations;
+        self.waits.add_length(recording, &row, sample);
+        self.add_row(row);
+        Some(row)
+    }
+
+    /// Adds the sample to the totals alone. If it passes the filter, returns it as a row that has
+    /// no stack.
+    #[inline]
+    pub fn count(&mut self, recording: &mut Recording, sample: &Sample<'_>) -> Option<Row> {
+        let (wait, period) = waits::admit(self, recording, sample)?;
         slot(&mut self.totals, sample.event).add(1, period);
         self.filter.matches(recording, sample).then(|| {
             let cpu = if self.keeps_cpus { sample.cpu } else { ABSENT };
             let (event, thread, cgroup) = (sample.event as u16, sample.thread, sample.cgroup);
-            let row = Row { event, thread, cpu, cgroup, stack, wait, samples: 1, period };
-            self.waits.add_length(recording, &row, sample);
-            self.add_row(row);
-            row
+            Row { event, thread, cpu, cgroup, stack: StackId::NONE, wait, samples: 1, period }
         })
     }
 
     pub(crate) fn retain_rows(&mut self, mut keep: impl FnMut(&Row) -> bool) {
-        self.row_index.clear();
+        self.first_rows.clear();
+        self.later_rows.clear();
         let rows = std::mem::take(&mut self.rows);
         rows.into_iter().filter(|row| keep(row)).for_each(|row| self.add_row(row));
     }
 
     #[inline]
     pub(crate) fn add_row(&mut self, row: Row) {
-        let hash = FxBuildHasher.hash_one(row.key());
-        let rows = &mut self.rows;
-        if let Some(&index) =
-            self.row_index.find(hash, |&index| rows[index as usize].key() == row.key())
-        {
-            let known = &mut rows[index as usize];
-            known.samples += row.samples;
-            known.period = known.period.saturating_add(row.period);
+        let (next, rows) = (self.rows.len() as u32, &mut self.rows);
+        let first = *slot(&mut self.first_rows, row.stack.index()).get_or_insert(next);
+        let is_same = |&index: &u32| rows[index as usize].key() == row.key();
+        let index = if first == next || is_same(&first) {
+            first
         } else {
-            rows.push(row);
             let rehash = |&index: &u32| FxBuildHasher.hash_one(rows[index as usize].key());
-            self.row_index.insert_unique(hash, rows.len() as u32 - 1, rehash);
+            let entry = self.later_rows.entry(FxBuildHasher.hash_one(row.key()), is_same, rehash);
+            *entry.or_insert(next).get()
+        };
+        match rows.get_mut(index as usize) {
+            Some(known) => {
+                known.samples += row.samples;
+                known.period = known.period.saturating_add(row.period);
+            }
+            None => rows.push(row),
         }
     }
 
     #[inline]
+    pub(crate) fn first_row(&self, stack: StackId) -> Option<&Row> {
+        self.rows.get((*self.first_rows.get(stack.index())?)? as usize)
+    }
+
+    #[inline]
     pub(crate) fn intern(&mut self, stack: &[LocationId]) -> StackId {
-        let hash = FxBuildHasher.hash_one(stack);
-        if let Some(&id) = self.stack_index.find(hash, |&id| self.stack(id) == stack) {
-            return id;
-        }
-        let id = StackId(self.stack_ends.len() as u32);
-        self.locations.extend_from_slice(stack);
-        self.stack_ends.push(self.locations.len());
-        let rehash =
-            |&id: &StackId| FxBuildHasher.hash_one(stack_in(&self.locations, &self.stack_ends, id));
-        self.stack_index.insert_unique(hash, id, rehash);
-        id
+        self.stacks.intern(stack, StackHash::of(stack))
     }
 
     /// Frees the rows and their stacks, for a reader that has summed them. The totals stay.
     pub fn forget_rows(&mut self) {
         self.rows.clear();
-        self.row_index.clear();
-        self.locations.clear();
-        self.stack_ends.clear();
-        self.stack_index.clear();
+        self.first_rows.clear();
+        self.later_rows.clear();
+        self.stacks.clear();
     }
 
     /// The leaf comes first. A stack is never empty.
     #[inline]
     pub fn stack(&self, id: StackId) -> &[LocationId] {
-        stack_in(&self.locations, &self.stack_ends, id)
+        self.stacks.get(id)
     }
 
     /// In all stacks together.
     pub fn frame_count(&self) -> usize {
-        self.locations.len()
-    }
-
-    pub fn stack_count(&self) -> usize {
-        self.stack_ends.len()
+        self.stacks.frame_count()
     }
 
     /// The sum for one event, of rows that the filter dropped too.
     pub fn total(&self, event: usize) -> Total {
         self.totals.get(event).copied().unwrap_or_default()
     }
-}
-
-#[inline]
-fn stack_in<'a>(locations: &'a [LocationId], ends: &[usize], id: StackId) -> &'a [LocationId] {
-    let start = id.index().checked_sub(1).map_or(0, |before| ends[before]);
-    &locations[start..ends[id.index()]]
 }

@@ -131,6 +131,10 @@ impl Recording {
         self.cgroups.get(&id)
     }
 
+    pub fn has_samples(&self) -> bool {
+        self.losses.samples > 0
+    }
+
     /// Records of any kind that the kernel dropped.
     pub fn lost(&self) -> u64 {
         self.losses.lost()

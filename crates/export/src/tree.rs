@@ -1,5 +1,6 @@
 //! Stacks merged by function, from the root on: what a flame graph draws.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use analysis::annotate::Subject;
@@ -67,7 +68,10 @@ impl Tree {
         profile: &'a Profile,
         table: &Table,
     ) -> Vec<(u32, &'a Row)> {
-        let mut functions_at: Vec<Vec<u32>> = vec![Vec::new(); recording.location_count()];
+        // By location: its real function, and where `inlined` has those inside that.
+        let mut functions_at: Vec<Option<(u32, Range<u32>)>> =
+            vec![None; recording.location_count()];
+        let mut inlined = Vec::new();
         let mut thread_nodes = FxHashMap::default();
         let mut ends = Vec::new();
         for row in profile.rows.iter().filter(|row| table.has(row)) {
@@ -75,11 +79,14 @@ impl Tree {
                 .entry((row.thread, row.cgroup))
                 .or_insert_with(|| self.thread_node(recording, row));
             for &location in profile.stack(row.stack).iter().rev() {
-                let functions = &mut functions_at[location.index()];
-                if functions.is_empty() {
-                    *functions = self.functions_at(recording, location);
-                }
-                node = functions.iter().fold(node, |node, &function| self.child(node, function));
+                let (real, inner) = functions_at[location.index()].get_or_insert_with(|| {
+                    let (functions, start) =
+                        (self.functions_at(recording, location), inlined.len());
+                    inlined.extend_from_slice(&functions[1..]);
+                    (functions[0], start as u32..inlined.len() as u32)
+                });
+                node = self.child(node, *real);
+                node = inner.clone().fold(node, |node, at| self.child(node, inlined[at as usize]));
             }
             if let Some(kind) = Kind::of_wait(recording, row.event) {
                 node = self.named_child(node, kind.wait_frame(), kind);
@@ -147,19 +154,23 @@ impl Tree {
         let mut ranks = vec![0; functions.len()];
         by_name.iter().zip(0_u32..).for_each(|(&index, rank)| ranks[index] = rank);
 
-        let edges = self.nodes().iter().zip(0_u32..).skip(1);
-        let mut edges: Vec<_> =
-            edges.map(|(node, index)| (node.parent, ranks[node.frame as usize], index)).collect();
-        edges.sort_unstable();
-        let mut first_edge = vec![0; self.nodes().len() + 1];
-        edges.iter().for_each(|edge| first_edge[edge.0 as usize + 1] += 1);
+        let children = || self.nodes().iter().zip(0..self.nodes().len() as u32).skip(1);
+        let mut first_edge = vec![0_u32; self.nodes().len() + 1];
+        children().for_each(|(node, _)| first_edge[node.parent as usize] += 1);
         (1..first_edge.len()).for_each(|node| first_edge[node] += first_edge[node - 1]);
+        // Each node's part is filled from its end, which leaves `first_edge` at its start.
+        let mut edges = vec![(0, 0); self.nodes().len() - 1];
+        for (node, index) in children() {
+            first_edge[node.parent as usize] -= 1;
+            edges[first_edge[node.parent as usize] as usize] = (ranks[node.frame as usize], index);
+        }
 
         let (mut order, mut pending) = (Vec::with_capacity(self.nodes().len()), vec![(0, 0)]);
         while let Some((node, depth)) = pending.pop() {
             order.push((node, depth));
-            let children = &edges[first_edge[node as usize]..first_edge[node as usize + 1]];
-            pending.extend(children.iter().rev().map(|edge| (edge.2, depth + 1)));
+            let [start, end] = [node, node + 1].map(|node| first_edge[node as usize] as usize);
+            edges[start..end].sort_unstable();
+            pending.extend(edges[start..end].iter().rev().map(|edge| (edge.1, depth + 1)));
         }
         order
     }

@@ -44,6 +44,11 @@ pub fn stdout() -> io::Result<File> {
     io::stdout().as_fd().try_clone_to_owned().map(File::from)
 }
 
+/// Whether what is written there cannot end up on the terminal, as it can through a pipe.
+pub fn stdout_is_file() -> bool {
+    stdout().and_then(|out| out.metadata()).is_ok_and(|metadata| metadata.is_file())
+}
+
 /// Writes the warnings among `notices` as comments, so that text which is saved keeps them.
 pub fn write_warnings(out: &mut impl Write, notices: &[Notice]) -> io::Result<()> {
     let mut warnings = notices.iter().filter(|notice| notice.warning);

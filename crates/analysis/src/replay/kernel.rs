@@ -14,7 +14,7 @@ const KERNEL: &str = "[kernel.kallsyms]";
 
 pub(super) struct Kernel {
     /// The kernel itself and its modules.
-    lasting: Mappings,
+    pub lasting: Mappings,
     /// BPF functions, trampolines and dispatchers.
     generated: Mappings,
     /// The BPF functions that each thread has announced. The record with their program's id follows.

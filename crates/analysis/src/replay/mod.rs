@@ -2,6 +2,7 @@
 //! when its sample was taken.
 
 mod kernel;
+mod lookahead;
 mod mappings;
 mod resolve;
 mod sample;
@@ -18,8 +19,9 @@ use resolve::Resolver;
 pub use sample::{Sample, StackEntry};
 use symbols::SearchOptions;
 
+use crate::backlog::Backlog;
 use crate::input::{self, Read};
-use crate::{Error, History, Recording};
+use crate::{Error, History, Profile, Recording};
 
 #[derive(Default, Clone)]
 pub struct Options {
@@ -76,6 +78,14 @@ impl Replay {
         self.batches.recv().is_ok_and(|read| self.take(read, deliver))
     }
 
+    /// Like [`Replay::step`] with [`Profile::add`], but faster.
+    pub fn step_into(&mut self, profile: &mut Profile) -> bool {
+        let mut backlog = Backlog::default();
+        let more = self.step(|recording, sample| backlog.add(profile, recording, sample));
+        backlog.flush(profile);
+        more
+    }
+
     /// Like [`Replay::step`], but waits no longer than `timeout` for a live recording.
     pub fn step_within(
         &mut self,
@@ -119,7 +129,10 @@ impl Replay {
         };
         self.recording.header = batch.header.clone();
         batch.extensions.drain(..).for_each(|extension| self.recording.add_extension(extension));
-        for record in batch.records() {
+        for (index, record) in batch.records().enumerate() {
+            if index % lookahead::RECORDS == 0 {
+                self.resolver.look_ahead(&batch, index);
+            }
             let taken = if record.raw.kind == kind::SAMPLE {
                 self.resolver.sample(&record, &batch.header, &mut self.recording, &mut deliver)
             } else {

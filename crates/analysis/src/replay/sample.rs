@@ -34,10 +34,9 @@ pub struct Sample<'a> {
 }
 
 impl Sample<'_> {
-    /// Fills `out` with the leaf and then its callers.
+    /// Adds the leaf to `out`, and then its callers.
     #[inline]
-    pub fn locations(&self, recording: &mut Recording, out: &mut Vec<LocationId>) {
-        out.clear();
+    pub(crate) fn push_locations(&self, recording: &mut Recording, out: &mut Vec<LocationId>) {
         out.push(self.leaf);
         let Some(first) = self.stack.first() else { return };
         // A precise event's address is a little earlier than its call chain, and may be in a

@@ -56,6 +56,11 @@ impl Tasks {
         self.processes.entry(pid).or_default()
     }
 
+    #[inline]
+    pub fn mappings(&self, pid: u32) -> Option<&Mappings> {
+        self.processes.get(&pid).map(|process| &process.mappings)
+    }
+
     pub fn rename(&mut self, comm: &Comm<'_>) {
         let name = text::from_bytes(comm.name);
         let live = self.thread(comm.pid, comm.tid);

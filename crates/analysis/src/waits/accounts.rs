@@ -106,7 +106,7 @@ pub(crate) fn admit(
         }
         Some(kind) => {
             let mut locations = Vec::new();
-            sample.locations(recording, &mut locations);
+            sample.push_locations(recording, &mut locations);
             let (thread, cgroup, stack) =
                 (sample.thread, sample.cgroup, profile.intern(&locations));
             profile.waits.add_cause(cookie(kind, sample), Cause { thread, stack, cgroup });

@@ -1,9 +1,9 @@
 //! What a Firefox profile says of itself: its title, colours and kinds of marker.
 
+use analysis::attr::{flag, kind};
 use analysis::text::printable;
 use analysis::waits::Table;
 use analysis::{Notice, Recording, Total};
-use perfdata::attr::{flag, kind};
 use serde_json::{Value, json};
 
 use super::milliseconds;

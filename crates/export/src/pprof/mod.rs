@@ -5,11 +5,11 @@ mod message;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use analysis::attr::flag;
 use analysis::waits::Table;
 use analysis::{CodeKind, Container, LocationId, Module, Profile, Recording, Row, ThreadId};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use perfdata::attr::flag;
 use prost::Message;
 use rustc_hash::FxHashMap;
 

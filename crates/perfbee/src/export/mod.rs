@@ -111,10 +111,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (mut replay, filter) = args.input.open()?;
     let (mut profile, mut timeline) = (Profile::new(filter), Timeline::default());
     args.selection.views.prepare(&mut profile);
-    input::run(&mut replay, |recording, sample| {
-        if let (Some(row), Format::Firefox) = (profile.take(recording, sample), format) {
-            timeline.add(recording, sample, &row);
-        }
+    input::run(&mut replay, |replay| match format {
+        Format::Firefox => replay.step(|recording, sample| {
+            if let Some(row) = profile.take(recording, sample) {
+                timeline.add(recording, sample, &row);
+            }
+        }),
+        _ => replay.step_into(&mut profile),
     })?;
     let recording = &mut replay.recording;
     let mut table = || args.selection.apply(recording, &mut profile);

@@ -6,9 +6,9 @@ pub mod view;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use analysis::{Filter, Notice, Options, Profile, Recording, Replay, Sample, TimeRanges};
+use analysis::{Filter, Notice, Options, Profile, Recording, Replay, TimeRanges};
 use anyhow::{Context, Result, bail};
-use progress::Progress;
+pub use progress::Progress;
 use symbols::SearchOptions;
 
 use crate::output;
@@ -180,28 +180,26 @@ pub fn open(path: &Path, filter: &FilterArgs, symbols: &SymbolArgs) -> Result<(R
 
 /// Adds all of a replay to `profile`.
 pub fn profile(mut replay: Replay, mut profile: Profile) -> Result<(Recording, Profile)> {
-    run(&mut replay, |recording, sample| profile.add(recording, sample))?;
+    run(&mut replay, |replay| replay.step_into(&mut profile))?;
     Ok((replay.recording, profile))
 }
 
-/// Replays to the end, with a progress bar if it takes long. Fails if damage left no sample.
-pub fn run(
-    replay: &mut Replay,
-    mut deliver: impl FnMut(&mut Recording, &Sample<'_>),
-) -> Result<()> {
-    let (mut progress, mut any) = (Progress::new(), false);
-    while replay.step(|recording, sample| {
-        any = true;
-        deliver(recording, sample);
-    }) {
+/// Calls `step` until it returns false, with a progress bar if that takes long. Fails if damage
+/// left no sample.
+pub fn run(replay: &mut Replay, mut step: impl FnMut(&mut Replay) -> bool) -> Result<()> {
+    let mut progress = Progress::new();
+    while step(replay) {
         progress.show(replay.progress());
     }
-    if any { Ok(()) } else { refuse_if_damaged(&mut replay.recording) }
+    refuse_if_damaged(&mut replay.recording)
 }
 
-/// For a recording that gave no sample: an error if that is because it is damaged or cut.
+/// An error if the recording gave no sample because it is damaged or cut.
 pub fn refuse_if_damaged(recording: &mut Recording) -> Result<()> {
     const FATAL: [&str; 4] = ["damaged", "truncated", "unclosed", "damaged-records"];
+    if recording.has_samples() {
+        return Ok(());
+    }
     match recording.notices().iter().find(|notice| FATAL.contains(&notice.code.as_str())) {
         Some(notice) => {
             let cause = notice.text.split("; ").next().unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use analysis::text::printable;
-use analysis::{Recording, Replay};
+use analysis::{Recording, Replay, slot};
 use anyhow::Result;
 use perfdata::attr::flag;
 use perfdata::record::kind;
@@ -59,10 +59,7 @@ pub fn write_header(out: &mut impl Write, recording: &Recording) -> io::Result<(
 pub fn count_samples(replay: &mut Replay) -> Result<Vec<u64>> {
     let mut samples = Vec::new();
     replay.set_leaves_only(true);
-    input::run(replay, |recording, sample| {
-        samples.resize(recording.events().len(), 0);
-        samples[sample.event] += 1;
-    })?;
+    input::run(replay, |replay| replay.step(|_, sample| *slot(&mut samples, sample.event) += 1))?;
     samples.resize(replay.recording.events().len(), 0);
     Ok(samples)
 }

@@ -7,6 +7,7 @@ mod graph;
 pub mod header;
 mod json;
 mod keys;
+mod numbered;
 pub mod programs;
 mod table;
 mod text;
@@ -16,7 +17,7 @@ use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 
 use analysis::waits::{Kind, View};
-use analysis::{Profile, Recording, Replay};
+use analysis::{Profile, Recording, Replay, slot};
 use anyhow::{Context, Result, bail};
 pub use header::write_header;
 use keys::Key;
@@ -196,23 +197,8 @@ fn sum(
     replay: &mut Replay,
     profile: &mut Profile,
 ) -> Result<Vec<Section>> {
-    let needs_stacks = layout.graph.is_some() || layout.keys.iter().any(|key| key.reads_stack());
-    replay.set_leaves_only(!needs_stacks && !layout.children);
-    let has_waits = replay.recording.events().iter().any(Kind::is_wait);
-    let keeps_rows = needs_stacks || has_waits || view.view(&replay.recording).is_some();
     view.prepare(profile);
-    // By event.
-    let mut tables: Vec<Table> = Vec::new();
-    input::run(replay, |recording, sample| {
-        profile.add(recording, sample);
-        if !keeps_rows && profile.frame_count() + profile.rows.len() >= PART_SIZE {
-            tables.resize_with(recording.events().len(), Table::default);
-            for row in &profile.rows {
-                tables[usize::from(row.event)].add(layout, recording, profile, row);
-            }
-            profile.forget_rows();
-        }
-    })?;
+    let mut tables = read(layout, view, replay, profile)?;
     let recording = &mut replay.recording;
     let mut sections = Vec::new();
     for shown in view.apply(recording, profile)? {
@@ -238,6 +224,49 @@ fn sum(
         recording.add_notice(analysis::Notice::note("no-rows", text));
     }
     Ok(sections)
+}
+
+/// Replays to the end. Returns a table for each event with what is summed already; the rest is
+/// in the profile's rows.
+fn read(
+    layout: &Layout,
+    view: &input::view::Args,
+    replay: &mut Replay,
+    profile: &mut Profile,
+) -> Result<Vec<Table>> {
+    let needs_stacks = layout.graph.is_some() || layout.keys.iter().any(|key| key.reads_stack());
+    replay.set_leaves_only(!needs_stacks && !layout.children);
+    let has_waits = replay.recording.events().iter().any(Kind::is_wait);
+    // A cgroup's path may come after its first sample.
+    let keeps_rows = needs_stacks
+        || has_waits
+        || view.view(&replay.recording).is_some()
+        || layout.keys.contains(&Key::Cgroup);
+    let mut tables: Vec<Table> = Vec::new();
+    input::run(replay, |replay| {
+        if !keeps_rows && !layout.children {
+            return replay.step(|recording, sample| {
+                if let Some(row) = profile.count(recording, sample) {
+                    let table = slot(&mut tables, sample.event);
+                    table.add_leaf(layout, recording, profile, &row, sample.leaf);
+                }
+            });
+        }
+        let more = replay.step_into(profile);
+        if !keeps_rows && profile.frame_count() + profile.rows.len() >= PART_SIZE {
+            for row in &profile.rows {
+                slot(&mut tables, row.event.into()).add(
+                    layout,
+                    &mut replay.recording,
+                    profile,
+                    row,
+                );
+            }
+            profile.forget_rows();
+        }
+        more
+    })?;
+    Ok(tables)
 }
 
 /// Adds the profile's rows to `table`, and finishes it.

@@ -1,6 +1,7 @@
 //! Sums the rows of a profile into the entries of a report.
 
 use std::cmp::Reverse;
+use std::hint::black_box;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,7 +16,11 @@ use super::callers::{Callers, Path};
 use super::cell::Cell;
 use super::graph;
 use super::keys::{self, Key};
+use super::numbered::Numbered;
 use super::wall::Waited;
+
+/// Leaves are summed this many at a time, so that their misses of the processor's cache overlap.
+const MOST_LEAVES: usize = 256;
 
 /// What the report shows, once the recording's events are known.
 pub struct Layout {
@@ -96,6 +101,7 @@ pub struct Table {
     numbers: FxHashMap<(u32, u32), u32>,
     /// By place: the last group that it was seen in, and their entry. Most places have one.
     recent: Vec<(u32, u32)>,
+    leaves: Vec<Leaf>,
     visits: u64,
     matched: Total,
 }
@@ -111,20 +117,11 @@ struct Sum {
     waited: Option<Box<Waited>>,
 }
 
-#[derive(Default)]
-struct Numbered(FxHashMap<Vec<Cell>, u32>);
-
-impl Numbered {
-    fn number(&mut self, cells: Vec<Cell>) -> u32 {
-        let next = self.0.len() as u32;
-        *self.0.entry(cells).or_insert(next)
-    }
-
-    fn into_list(self) -> Vec<Vec<Cell>> {
-        let mut list = vec![Vec::new(); self.0.len()];
-        self.0.into_iter().for_each(|(cells, number)| list[number as usize] = cells);
-        list
-    }
+/// A sample that counts for its own entry alone.
+struct Leaf {
+    group: u32,
+    at: LocationId,
+    period: u64,
 }
 
 impl Layout {
@@ -172,6 +169,40 @@ impl Table {
         });
     }
 
+    /// Like [`Table::add`], for a layout that needs no more of a row's stack than its `leaf`.
+    #[inline]
+    pub fn add_leaf(
+        &mut self,
+        layout: &Layout,
+        recording: &mut Recording,
+        profile: &Profile,
+        row: &Row,
+        leaf: LocationId,
+    ) {
+        self.matched.add(1, row.period);
+        let group = self.group(layout, recording, profile, row);
+        self.leaves.push(Leaf { group, at: leaf, period: row.period });
+        if self.leaves.len() == MOST_LEAVES {
+            self.sum_leaves(layout, recording);
+        }
+    }
+
+    fn sum_leaves(&mut self, layout: &Layout, recording: &mut Recording) {
+        self.leaf_places.resize(recording.location_count(), None);
+        let mut leaves = std::mem::take(&mut self.leaves);
+        for place in leaves.iter().filter_map(|leaf| self.leaf_places[leaf.at.index()]) {
+            let sum = self.sums.get(self.recent[place as usize].1 as usize);
+            black_box(sum.map(|sum| (sum.own.samples, sum.whole.period)));
+        }
+        for Leaf { group, at, period } in leaves.drain(..) {
+            let place = self.leaf_place(layout, recording, at);
+            let number = self.entry(group, place, Example { stack: StackId::NONE, location: at });
+            self.sums[number].own.add(1, period);
+            self.sums[number].whole.add(1, period);
+        }
+        self.leaves = leaves;
+    }
+
     /// Calls `each` once for every entry that the row counts for, with the entry's number and the
     /// index of the frame that led to it. The entry of the sampled code comes first, with no index.
     #[inline]
@@ -213,6 +244,7 @@ impl Table {
         }
     }
 
+    #[inline]
     fn group(
         &mut self,
         layout: &Layout,
@@ -225,8 +257,7 @@ impl Table {
             return group;
         }
         let keys = layout.keys.iter().filter(|key| !key.is_of_frame());
-        let group =
-            self.groups.number(keys.map(|key| key.of_row(recording, profile, row)).collect());
+        let group = self.groups.number(keys.map(|key| key.of_row(recording, profile, row)));
         if !layout.keys.iter().any(|key| key.reads_stack()) {
             self.group_of_thread.insert(thread, group);
         }
@@ -280,11 +311,10 @@ impl Table {
                 make()
             }
         };
-        let place = self
-            .places
-            .number(layout.keys.iter().filter(|key| key.is_of_frame()).map(cell).collect());
+        let place =
+            self.places.number(layout.keys.iter().filter(|key| key.is_of_frame()).map(cell));
         self.place_of_function.extend(function.map(|function| (function, place)));
-        self.recent.resize(self.places.0.len(), (u32::MAX, 0));
+        self.recent.resize(self.places.count(), (u32::MAX, 0));
         place
     }
 
@@ -320,6 +350,7 @@ impl Table {
         name: &str,
         total: Total,
     ) -> Section {
+        self.sum_leaves(layout, recording);
         let total = if layout.relative { self.matched } else { total };
         let mut callers = Callers::default();
         let mut paths = vec![Vec::new(); if layout.graph.is_some() { self.sums.len() } else { 0 }];
@@ -339,8 +370,10 @@ impl Table {
             }
         }
 
-        let (mut groups, places) = (self.groups.into_list(), self.places.into_list());
+        let (mut groups, places) = (self.groups, self.places);
         name_processes(layout, recording, &mut groups);
+        // These make room for the entries.
+        drop((self.numbers, self.leaf_places, self.frames_at, self.recent));
         let is_shown = |(_, sum): &(usize, &Sum)| percent(sum.whole, total) >= layout.percent_limit;
         // Equal rows stay in the order that they were first sampled in.
         let rank = |(number, sum): (usize, &Sum)| {
@@ -351,9 +384,10 @@ impl Table {
         let entry = |(_, _, number): (_, _, usize)| {
             let sum = &mut self.sums[number];
             let (mut group, mut place) =
-                (groups[sum.group as usize].iter(), places[sum.place as usize].iter());
+                (groups.get(sum.group).iter(), places.get(sum.place).iter());
             let cell = |key: &Key| if key.is_of_frame() { place.next() } else { group.next() };
-            let cells = layout.keys.iter().filter_map(cell).cloned().collect();
+            let mut cells = Vec::with_capacity(layout.keys.len());
+            cells.extend(layout.keys.iter().filter_map(cell).cloned());
             Entry {
                 cells,
                 own: sum.own,
@@ -377,11 +411,11 @@ impl Table {
     }
 }
 
-fn name_processes(layout: &Layout, recording: &Recording, groups: &mut [Vec<Cell>]) {
+fn name_processes(layout: &Layout, recording: &Recording, groups: &mut Numbered) {
     let of_row = || layout.keys.iter().filter(|key| !key.is_of_frame());
     let Some(column) = of_row().position(|key| *key == Key::Pid) else { return };
     let names = recording.process_names();
-    for cell in groups.iter_mut().map(|cells| &mut cells[column]) {
+    for cell in groups.column(column) {
         let pid = cell.field("pid").and_then(|pid| pid.as_i64()).unwrap_or(-1);
         keys::name_process(cell, names.get(&(pid as u32)).copied().unwrap_or(UNKNOWN));
     }

@@ -11,6 +11,7 @@ use export::duration;
 use super::keys::Key;
 use super::table::{Entry, Layout, Section};
 use super::{Args, programs, wall};
+use crate::output;
 
 /// One long name must not push every other row's columns off the screen.
 const WIDEST_PADDING: usize = 100;
@@ -75,9 +76,8 @@ pub fn write(
     }
     if !args.quiet {
         // A saved report keeps its warnings. A terminal has just shown them.
-        for notice in notices.iter().filter(|notice| notice.warning && !io::stdout().is_terminal())
-        {
-            writeln!(out, "# Warning: {}", printable(&notice.text))?;
+        if !io::stdout().is_terminal() {
+            output::write_warnings(out, notices)?;
         }
         writeln!(out, "#\n# Total Lost Samples: {}", recording.lost())?;
     }

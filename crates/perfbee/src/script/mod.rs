@@ -81,10 +81,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.header {
         crate::report::write_header(&mut out, &replay.recording)?;
     }
-    let (mut written, mut any, mut more) = (Ok(()), false, true);
+    let mut progress = crate::output::stdout_is_file().then(input::Progress::new);
+    let (mut written, mut more) = (Ok(()), true);
     while more {
         more = replay.step(|recording: &mut Recording, sample: &Sample<'_>| {
-            any = true;
             if written.is_err() || !filter.covers(sample) || !filter.matches(recording, sample) {
                 return;
             }
@@ -102,10 +102,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
             .and_then(|()| stdout.write_all(&out))
             .context("cannot write the output")?;
         out.clear();
+        progress.iter_mut().for_each(|progress| progress.show(replay.progress()));
     }
-    if !any {
-        input::refuse_if_damaged(&mut replay.recording)?;
-    }
+    drop(progress);
+    input::refuse_if_damaged(&mut replay.recording)?;
     input::tell(&replay.recording.notices());
     Ok(ExitCode::SUCCESS)
 }

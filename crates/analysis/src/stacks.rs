@@ -1,0 +1,83 @@
+//! Distinct stacks, each stored once.
+
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+
+use crate::LocationId;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct StackId(u32);
+
+impl StackId {
+    /// For a row whose stack is not kept.
+    pub const NONE: Self = Self(u32::MAX);
+
+    /// Ids count up from 0, so a vector can hold something for each.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct StackHash(u32);
+
+impl StackHash {
+    #[inline]
+    pub fn of(stack: &[LocationId]) -> Self {
+        Self(FxBuildHasher.hash_one(stack) as u32)
+    }
+
+    /// The table takes a place from the lowest bits, and a tag from the highest.
+    #[inline]
+    fn widened(self) -> u64 {
+        u64::from(self.0) << 32 | u64::from(self.0)
+    }
+}
+
+#[derive(Default, Clone)]
+pub(crate) struct Stacks {
+    /// Those of every stack, one stack after another.
+    locations: Vec<LocationId>,
+    ends: Vec<usize>,
+    /// With its hash beside each id, the table grows without reading a stack.
+    ids: HashTable<(StackHash, StackId)>,
+}
+
+impl Stacks {
+    #[inline]
+    pub fn intern(&mut self, stack: &[LocationId], hash: StackHash) -> StackId {
+        let is_same = |known: &(StackHash, StackId)| known.0 == hash && self.get(known.1) == stack;
+        if let Some(&(_, id)) = self.ids.find(hash.widened(), is_same) {
+            return id;
+        }
+        let id = StackId(self.ends.len() as u32);
+        self.locations.extend_from_slice(stack);
+        self.ends.push(self.locations.len());
+        self.ids.insert_unique(hash.widened(), (hash, id), |known| known.0.widened());
+        id
+    }
+
+    /// A stack with this hash, which is nearly always the one that is meant.
+    #[inline]
+    pub fn guess(&self, hash: StackHash) -> Option<StackId> {
+        self.ids.find(hash.widened(), |known| known.0 == hash).map(|known| known.1)
+    }
+
+    #[inline]
+    pub fn get(&self, id: StackId) -> &[LocationId] {
+        let start = id.index().checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.locations[start..self.ends[id.index()]]
+    }
+
+    pub fn frame_count(&self) -> usize {
+        self.locations.len()
+    }
+
+    pub fn clear(&mut self) {
+        self.locations.clear();
+        self.ends.clear();
+        self.ids.clear();
+    }
+}
