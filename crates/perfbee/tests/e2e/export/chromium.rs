@@ -68,8 +68,12 @@ impl Chromium {
     }
 
     pub fn open(&mut self, file: &Path) {
+        self.open_at(file, "");
+    }
+
+    pub fn open_at(&mut self, file: &Path, fragment: &str) {
         // The query tells this visit from an earlier one to the same file.
-        let url = format!("file://{}?{}", file.display(), self.last_id);
+        let url = format!("file://{}?{}{fragment}", file.display(), self.last_id);
         self.call("Page.navigate", json!({"url": url}));
         let loaded = format!("location.href === {url:?} && document.readyState === 'complete'");
         wait_until("the page has loaded", || self.eval(&loaded) == true);

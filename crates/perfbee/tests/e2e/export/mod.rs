@@ -7,6 +7,7 @@ mod hostile;
 mod page;
 mod readers;
 pub mod synthetic;
+mod viewers;
 
 use crate::support::Scratch;
 
