@@ -12,6 +12,7 @@ mod filter;
 mod frame;
 mod input;
 mod location;
+mod location_table;
 mod losses;
 mod profile;
 pub mod programs;

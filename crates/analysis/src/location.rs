@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
 use symbols::ImageId;
+
+use crate::location_table::LocationTable;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum CodeKind {
@@ -69,9 +70,11 @@ impl Location {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct LocationId(u32);
+pub struct LocationId(pub(crate) u32);
 
 impl LocationId {
+    pub(crate) const NONE: Self = Self(u32::MAX);
+
     /// Ids count up from 0, so a vector can hold something for each.
     #[inline]
     pub fn index(self) -> usize {
@@ -82,18 +85,30 @@ impl LocationId {
 #[derive(Default)]
 pub(crate) struct Locations {
     all: Vec<Location>,
-    /// A module is known by its address in memory, which `all` keeps from being reused. The lowest
-    /// bit of that, which is free, holds `is_return`.
-    ids: FxHashMap<(usize, u64), LocationId>,
+    ids: LocationTable<(usize, u64)>,
+}
+
+/// A module is known by its address in memory, which `all` keeps from being reused. The lowest bit
+/// of that is free.
+#[inline]
+fn key(module: &Arc<Module>, offset: u64, is_return: bool) -> (usize, u64) {
+    (Arc::as_ptr(module).addr() | usize::from(is_return), offset)
 }
 
 impl Locations {
     pub fn intern(&mut self, module: &Arc<Module>, offset: u64, is_return: bool) -> LocationId {
-        let key = (Arc::as_ptr(module).addr() | usize::from(is_return), offset);
-        *self.ids.entry(key).or_insert_with(|| {
+        let key = key(module, offset, is_return);
+        self.ids.get(key).unwrap_or_else(|| {
+            let id = LocationId(self.all.len() as u32);
             self.all.push(Location { module: module.clone(), offset, is_return });
-            LocationId(self.all.len() as u32 - 1)
+            self.ids.insert(key, id);
+            id
         })
+    }
+
+    #[inline]
+    pub fn touch(&self, module: &Arc<Module>, offset: u64, is_return: bool) {
+        self.ids.touch(key(module, offset, is_return));
     }
 
     pub fn get(&self, id: LocationId) -> &Location {

@@ -37,12 +37,15 @@ pub struct StringsId(u8);
 
 /// How far back a function that encloses smaller symbols is looked for.
 const MOST_NESTED: usize = 64;
+const BLOCK: usize = 16;
 const MOST_ALIASES: usize = 4096;
 const LONGEST_NAME: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Table {
     entries: Vec<Entry>,
+    /// The start of every `BLOCK`th entry. A search of these stays in the processor's cache.
+    block_starts: Vec<u64>,
     strings: Vec<Bytes>,
     found: FxHashMap<usize, Symbol>,
 }
@@ -73,6 +76,7 @@ impl Table {
             next = start;
         }
         self.entries.shrink_to_fit();
+        self.block_starts = self.entries.iter().step_by(BLOCK).map(|entry| entry.start).collect();
     }
 
     /// Gives each symbol that is longer than `longest` the length that `len` gives for its address.
@@ -91,7 +95,9 @@ impl Table {
     }
 
     pub fn find(&mut self, address: u64, no_demangle: bool) -> Option<Symbol> {
-        let after = self.entries.partition_point(|entry| entry.start <= address);
+        let block = self.block_starts.partition_point(|&start| start <= address).checked_sub(1)?;
+        let in_block = self.entries[block * BLOCK..].iter().take(BLOCK);
+        let after = block * BLOCK + in_block.filter(|entry| entry.start <= address).count();
         let covers = |entry: &Entry| address - entry.start < entry.len.into();
         let last = (after.saturating_sub(MOST_NESTED)..after)
             .rfind(|&index| covers(&self.entries[index]))?;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use symbols::ImageId;
 
+use crate::location_table::LocationTable;
 use crate::{LocationId, Module};
 
 #[derive(Debug, Clone)]
@@ -30,7 +30,7 @@ pub(super) struct Mappings {
     /// Shared with the parent until either changes it.
     by_start: Arc<BTreeMap<u64, Mapping>>,
     /// Addresses resolved so far: exact ones, then return addresses.
-    resolved: [FxHashMap<u64, LocationId>; 2],
+    resolved: [LocationTable<u64>; 2],
 }
 
 impl Mappings {
@@ -90,7 +90,12 @@ impl Mappings {
 
     #[inline]
     pub fn resolved(&self, address: u64, is_return: bool) -> Option<LocationId> {
-        self.resolved[usize::from(is_return)].get(&address).copied()
+        self.resolved[usize::from(is_return)].get(address)
+    }
+
+    #[inline]
+    pub fn touch(&self, address: u64, is_return: bool) {
+        self.resolved[usize::from(is_return)].touch(address);
     }
 
     pub fn remember(&mut self, address: u64, is_return: bool, location: LocationId) {

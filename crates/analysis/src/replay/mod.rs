@@ -21,7 +21,7 @@ use symbols::SearchOptions;
 
 use crate::backlog::Backlog;
 use crate::input::{self, Read};
-use crate::{Error, History, Profile, Recording};
+use crate::{Error, History, LocationId, Profile, Recording};
 
 #[derive(Default, Clone)]
 pub struct Options {
@@ -68,6 +68,12 @@ impl Replay {
         self.resolver.wants_callers = !leaves_only;
     }
 
+    /// Makes one location of all user addresses that are in no mapping. Code without frame
+    /// pointers leaves a great many in its call chains.
+    pub fn merge_unmapped(&mut self) {
+        self.resolver.binaries.merges_unmapped = true;
+    }
+
     /// Bytes read so far, and in all if that is known.
     pub fn progress(&self) -> (u64, Option<u64>) {
         (self.position, self.size)
@@ -75,7 +81,17 @@ impl Replay {
 
     /// Replays the next batch of records. Returns false once the recording has ended.
     pub fn step(&mut self, deliver: impl FnMut(&mut Recording, &Sample<'_>)) -> bool {
-        self.batches.recv().is_ok_and(|read| self.take(read, deliver))
+        self.step_expecting(|_| {}, deliver)
+    }
+
+    /// Like [`Replay::step`]. `expect` is told most locations that the next samples will be at, so
+    /// that it can bring what it has for them into the processor's cache.
+    pub fn step_expecting(
+        &mut self,
+        expect: impl FnMut(&mut dyn Iterator<Item = LocationId>),
+        deliver: impl FnMut(&mut Recording, &Sample<'_>),
+    ) -> bool {
+        self.batches.recv().is_ok_and(|read| self.take(read, expect, deliver))
     }
 
     /// Like [`Replay::step`] with [`Profile::add`], but faster.
@@ -93,7 +109,7 @@ impl Replay {
         deliver: impl FnMut(&mut Recording, &Sample<'_>),
     ) -> bool {
         match self.batches.recv_timeout(timeout) {
-            Ok(read) => self.take(read, deliver),
+            Ok(read) => self.take(read, |_| {}, deliver),
             Err(error) => error == RecvTimeoutError::Timeout,
         }
     }
@@ -115,7 +131,12 @@ impl Replay {
         past
     }
 
-    fn take(&mut self, read: Read, mut deliver: impl FnMut(&mut Recording, &Sample<'_>)) -> bool {
+    fn take(
+        &mut self,
+        read: Read,
+        mut expect: impl FnMut(&mut dyn Iterator<Item = LocationId>),
+        mut deliver: impl FnMut(&mut Recording, &Sample<'_>),
+    ) -> bool {
         let mut batch = match read {
             Read::Batch { batch, position } => {
                 self.position = position;
@@ -131,7 +152,7 @@ impl Replay {
         batch.extensions.drain(..).for_each(|extension| self.recording.add_extension(extension));
         for (index, record) in batch.records().enumerate() {
             if index % lookahead::RECORDS == 0 {
-                self.resolver.look_ahead(&batch, index);
+                self.resolver.look_ahead(&batch, index, &self.recording, &mut expect);
             }
             let taken = if record.raw.kind == kind::SAMPLE {
                 self.resolver.sample(&record, &batch.header, &mut self.recording, &mut deliver)

@@ -15,6 +15,7 @@ use crate::{CodeKind, LocationId, Module, Recording, ThreadId, UNKNOWN};
 pub(super) struct Binaries {
     by_image: FxHashMap<ImageId, Arc<Module>>,
     unknown: Arc<Module>,
+    pub merges_unmapped: bool,
 }
 
 impl Default for Binaries {
@@ -22,6 +23,7 @@ impl Default for Binaries {
         Self {
             by_image: FxHashMap::default(),
             unknown: Module::named(CodeKind::User, UNKNOWN, UNKNOWN, None),
+            merges_unmapped: false,
         }
     }
 }
@@ -61,6 +63,17 @@ impl Binaries {
         }
     }
 
+    /// The offset of an address that is in no mapping.
+    #[inline]
+    fn unmapped(&self, address: u64) -> u64 {
+        if self.merges_unmapped { 0 } else { address }
+    }
+
+    #[inline]
+    pub fn touch_unmapped(&self, return_address: u64, recording: &Recording) {
+        recording.locations.touch(&self.unknown, self.unmapped(return_address), true);
+    }
+
     fn locate_new(
         &mut self,
         at: &mut At<'_>,
@@ -74,7 +87,9 @@ impl Binaries {
                 Some(old) => {
                     recording.locations.intern(&old.module, old.offset_of(address), is_return)
                 }
-                None => recording.locations.intern(&self.unknown, address, is_return),
+                None => {
+                    recording.locations.intern(&self.unknown, self.unmapped(address), is_return)
+                }
             };
         };
         if mapping.jit {

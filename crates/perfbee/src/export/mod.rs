@@ -111,6 +111,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (mut replay, filter) = args.input.open()?;
     let (mut profile, mut timeline) = (Profile::new(filter), Timeline::default());
     args.selection.views.prepare(&mut profile);
+    if matches!(format, Format::Folded | Format::Svg) {
+        replay.merge_unmapped();
+    }
     input::run(&mut replay, |replay| match format {
         Format::Firefox => replay.step(|recording, sample| {
             if let Some(row) = profile.take(recording, sample) {

@@ -6,7 +6,7 @@ use perfdata::attr::field;
 use perfdata::sample::ABSENT;
 use serde_json::{Value, json};
 
-use super::cell::{Cell, Content};
+use super::cell::{Cell, Content, level};
 use super::{programs, wall};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -152,8 +152,8 @@ impl Key {
             Self::Cgroup => {
                 let path = recording.cgroup(row.cgroup).map_or(UNKNOWN, |path| path);
                 let Container { id, pod_uid } = Container::of(path);
-                Cell::plain(self, path)
-                    .with([("container_id", json!(id)), ("pod_uid", json!(pod_uid))])
+                let fields = vec![("container_id", json!(id)), ("pod_uid", json!(pod_uid))];
+                Cell::plain_with(self, path, fields)
             }
             Self::Context => {
                 Cell::plain(self, Context::of(recording, profile.stack(row.stack)).name())
@@ -176,11 +176,14 @@ impl Key {
         let file = if full_paths { frame.file.as_deref() } else { frame.file_name() };
         match self {
             Self::Symbol => symbol(frame, at),
-            Self::Srcline => Cell::plain(self, &source_line(frame, at, full_paths)).with([
-                ("file", json!(frame.file.as_deref())),
-                ("line", json!(frame.line)),
-                ("source", json!(frame.text.as_deref().map(str::trim))),
-            ]),
+            Self::Srcline => {
+                let fields = vec![
+                    ("file", json!(frame.file.as_deref())),
+                    ("line", json!(frame.line)),
+                    ("source", json!(frame.text.as_deref().map(str::trim))),
+                ];
+                Cell::plain_with(self, &source_line(frame, at, full_paths), fields)
+            }
             Self::Srcfile => Cell::plain(self, file.unwrap_or(UNKNOWN)),
             _ => Cell::plain(self, &frame.module.name),
         }
@@ -188,22 +191,19 @@ impl Key {
 }
 
 fn symbol(frame: &Frame, at: &Location) -> Cell {
-    let level = if frame.module.kind == CodeKind::User { '.' } else { 'k' };
-    let image = frame.module.image.map(|image| image.0);
-    let (text, field, start) = match frame.symbol.as_deref() {
-        None => (format!("[{level}] 0x{:016x}", at.offset), "address", 0),
-        Some(name) if frame.inlined => {
-            let (text, identity) =
-                (format!("[{level}] {name} (inlined)"), image.map(|image| (image, 0)));
-            let fields = vec![("symbol", json!(name)), ("inlined", json!(true))];
-            return Content { text, in_text: None, fields, identity }.into();
-        }
-        Some(name) => {
-            (format!("[{level}] {name}"), "symbol", at.offset.wrapping_sub(frame.symbol_offset))
-        }
+    let is_user = frame.module.kind == CodeKind::User;
+    let (level, image) = (level(is_user), frame.module.image.map(|image| image.0));
+    let Some(name) = frame.symbol.as_deref() else {
+        return Cell::Address { is_user, image: image.unwrap_or(u32::MAX), offset: at.offset };
     };
-    let (in_text, identity) = (Some((field, "[.] ".len())), image.map(|image| (image, start)));
-    Content { text, in_text, fields: Vec::new(), identity }.into()
+    if frame.inlined {
+        let (text, identity) = (format!("{level}{name} (inlined)"), image.map(|image| (image, 0)));
+        let fields = vec![("symbol", json!(name)), ("inlined", json!(true))];
+        return Content { text, in_text: None, fields, identity }.into();
+    }
+    let identity = image.map(|image| (image, at.offset.wrapping_sub(frame.symbol_offset)));
+    let in_text = Some(("symbol", level.len()));
+    Content { text: [level, name].concat(), in_text, fields: Vec::new(), identity }.into()
 }
 
 /// `file.c:12`, or the nearest thing to it that is known.
@@ -218,6 +218,6 @@ pub fn source_line(frame: &Frame, at: &Location, full_paths: bool) -> String {
 
 /// Completes a cell of [`Key::Pid`].
 pub fn name_process(cell: &mut Cell, name: &str) {
-    *cell = Cell::new(format!("{}:{name}", cell.text), cell.json().collect())
-        .with([("process", json!(name))]);
+    let fields = [cell.json(), vec![("process", json!(name))]].concat();
+    *cell = Cell::new(format!("{}:{name}", cell.text()), fields);
 }

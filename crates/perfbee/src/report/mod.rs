@@ -13,6 +13,7 @@ mod table;
 mod text;
 mod wall;
 
+use std::cell::RefCell;
 use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 
@@ -242,31 +243,44 @@ fn read(
         || has_waits
         || view.view(&replay.recording).is_some()
         || layout.keys.contains(&Key::Cgroup);
+    if !keeps_rows && !layout.children {
+        return read_leaves(layout, replay, profile);
+    }
     let mut tables: Vec<Table> = Vec::new();
     input::run(replay, |replay| {
-        if !keeps_rows && !layout.children {
-            return replay.step(|recording, sample| {
-                if let Some(row) = profile.count(recording, sample) {
-                    let table = slot(&mut tables, sample.event);
-                    table.add_leaf(layout, recording, profile, &row, sample.leaf);
-                }
-            });
-        }
         let more = replay.step_into(profile);
         if !keeps_rows && profile.frame_count() + profile.rows.len() >= PART_SIZE {
-            for row in &profile.rows {
-                slot(&mut tables, row.event.into()).add(
-                    layout,
-                    &mut replay.recording,
-                    profile,
-                    row,
-                );
+            for rows in profile.rows.chunk_by(|a, b| a.event == b.event) {
+                let table = slot(&mut tables, rows[0].event.into());
+                table.add_rows(layout, &mut replay.recording, profile, rows.iter());
             }
             profile.forget_rows();
         }
         more
     })?;
     Ok(tables)
+}
+
+/// Sums each sample straight into its table.
+fn read_leaves(layout: &Layout, replay: &mut Replay, profile: &mut Profile) -> Result<Vec<Table>> {
+    let tables = RefCell::new(Vec::<Table>::new());
+    input::run(replay, |replay| {
+        replay.step_expecting(
+            |leaves| {
+                if let Some(table) = tables.borrow().first() {
+                    leaves.for_each(|leaf| table.expect_leaf(leaf));
+                }
+            },
+            |recording, sample| {
+                if let Some(row) = profile.count(recording, sample) {
+                    let mut tables = tables.borrow_mut();
+                    let table = slot(&mut tables, sample.event);
+                    table.add_leaf(layout, recording, profile, &row, sample.leaf);
+                }
+            },
+        )
+    })?;
+    Ok(tables.into_inner())
 }
 
 /// Adds the profile's rows to `table`, and finishes it.
@@ -278,7 +292,7 @@ fn section(
     shown: &analysis::waits::Table,
 ) -> Section {
     let rows = || profile.rows.iter().filter(|row| shown.has(row));
-    rows().for_each(|row| table.add(layout, recording, profile, row));
+    table.add_rows(layout, recording, profile, rows());
     let section = table.finish(layout, recording, profile, rows(), &shown.name, shown.total);
     let is_wait = |&event: &usize| Kind::is_wait(&recording.events()[event]);
     let is_time = shown.view.is_some() || shown.events.iter().any(is_wait);

@@ -203,7 +203,7 @@ pub fn write_tail_calls(out: &mut impl Write, section: &Section) -> io::Result<(
         for call in entry.program.iter().flat_map(|summary| &summary.tail_calls) {
             heading.take().map_or(Ok(()), |heading| writeln!(out, "{heading}"))?;
             let TailCall { table, slot, program } = call;
-            let text = format!("{} -> {program} through {table}[{slot}]", entry.cells[0].text);
+            let text = format!("{} -> {program} through {table}[{slot}]", entry.cells[0].text());
             writeln!(out, "#   {}", printable(&text))?;
         }
     }

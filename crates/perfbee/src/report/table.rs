@@ -2,13 +2,15 @@
 
 use std::cmp::Reverse;
 use std::hint::black_box;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 
 use analysis::programs::Summary;
 use analysis::waits::{ThreadTotals, View};
 use analysis::{
-    CodeKind, Frame, LocationId, Module, Profile, Recording, Row, StackId, ThreadId, Total, UNKNOWN,
+    CodeKind, Frame, LocationId, Module, Profile, Recording, Row, StackId, ThreadId, Total,
+    UNKNOWN, slot,
 };
 use rustc_hash::FxHashMap;
 
@@ -19,8 +21,9 @@ use super::keys::{self, Key};
 use super::numbered::Numbered;
 use super::wall::Waited;
 
-/// Leaves are summed this many at a time, so that their misses of the processor's cache overlap.
-const MOST_LEAVES: usize = 256;
+/// Rows are summed this many at a time, so that their misses of the processor's cache overlap.
+const ROWS_AT_ONCE: usize = 32;
+const NO_ENTRY: (u32, u32) = (u32::MAX, u32::MAX);
 
 /// What the report shows, once the recording's events are known.
 pub struct Layout {
@@ -98,10 +101,11 @@ pub struct Table {
     frames_at: Vec<Range<u32>>,
     frame_places: Vec<u32>,
     sums: Vec<Sum>,
-    numbers: FxHashMap<(u32, u32), u32>,
-    /// By place: the last group that it was seen in, and their entry. Most places have one.
-    recent: Vec<(u32, u32)>,
-    leaves: Vec<Leaf>,
+    /// By place. Most places have one entry, and the others are in `later_numbers`.
+    numbers: Vec<Numbers>,
+    later_numbers: FxHashMap<(u32, u32), u32>,
+    /// By location: the samples of [`Table::add_leaf`] that are not in `sums` yet.
+    unsummed: Vec<Option<Unsummed>>,
     visits: u64,
     matched: Total,
 }
@@ -117,11 +121,28 @@ struct Sum {
     waited: Option<Box<Waited>>,
 }
 
-/// A sample that counts for its own entry alone.
-struct Leaf {
+/// The first and the last group that a place was seen in, each with the number of its entry.
+#[derive(Clone, Copy)]
+struct Numbers {
+    first: (u32, u32),
+    last: (u32, u32),
+}
+
+/// Samples of one location and one group.
+#[derive(Clone, Copy)]
+struct Unsummed {
     group: u32,
-    at: LocationId,
+    number: u32,
+    samples: NonZeroU64,
     period: u64,
+}
+
+impl Unsummed {
+    fn add_to(self, sums: &mut [Sum]) {
+        let sum = &mut sums[self.number as usize];
+        sum.own.add(self.samples.get(), self.period);
+        sum.whole.add(self.samples.get(), self.period);
+    }
 }
 
 impl Layout {
@@ -149,13 +170,45 @@ impl Layout {
 }
 
 impl Table {
-    pub fn add(
+    pub fn add_rows<'a>(
         &mut self,
         layout: &Layout,
         recording: &mut Recording,
         profile: &Profile,
-        row: &Row,
+        mut rows: impl Iterator<Item = &'a Row> + Clone,
     ) {
+        self.leaf_places.resize(recording.location_count(), None);
+        self.frames_at.resize(recording.location_count(), 0..0);
+        while rows.clone().next().is_some() {
+            self.expect_rows(layout, profile, rows.clone().take(ROWS_AT_ONCE));
+            let next = rows.by_ref().take(ROWS_AT_ONCE);
+            next.for_each(|row| self.add(layout, recording, profile, row));
+        }
+    }
+
+    /// Brings the sums of each stack's two ends into the processor's cache. Those between are
+    /// mostly there.
+    fn expect_rows<'a>(
+        &self,
+        layout: &Layout,
+        profile: &Profile,
+        rows: impl Iterator<Item = &'a Row>,
+    ) {
+        let mut found = [0; 2 * ROWS_AT_ONCE];
+        for (row, ends) in rows.zip(found.as_chunks_mut().0) {
+            let stack = layout.stack(profile, row);
+            black_box(self.leaf_places[stack[0].index()]);
+            *ends = [stack[0], stack[stack.len() - 1]].map(|at| self.frames_at[at.index()].start);
+        }
+        let places = found.map(|at| self.frame_places.get(at as usize).copied().unwrap_or(0));
+        let numbers =
+            places.map(|place| self.numbers.get(place as usize).map_or(0, |it| it.last.1));
+        for sum in numbers.iter().filter_map(|&number| self.sums.get(number as usize)) {
+            black_box((sum.last_visit, sum.whole.period));
+        }
+    }
+
+    fn add(&mut self, layout: &Layout, recording: &mut Recording, profile: &Profile, row: &Row) {
         self.matched.add(row.samples, row.period);
         let waits = Waited::of(recording, profile, row);
         self.visit(layout, recording, profile, row, |_, sum, frame| {
@@ -169,7 +222,7 @@ impl Table {
         });
     }
 
-    /// Like [`Table::add`], for a layout that needs no more of a row's stack than its `leaf`.
+    /// Adds one sample, for a layout that needs no more of its stack than the `leaf`.
     #[inline]
     pub fn add_leaf(
         &mut self,
@@ -181,26 +234,25 @@ impl Table {
     ) {
         self.matched.add(1, row.period);
         let group = self.group(layout, recording, profile, row);
-        self.leaves.push(Leaf { group, at: leaf, period: row.period });
-        if self.leaves.len() == MOST_LEAVES {
-            self.sum_leaves(layout, recording);
+        match slot(&mut self.unsummed, leaf.index()) {
+            Some(known) if known.group == group => {
+                known.samples = known.samples.saturating_add(1);
+                known.period = known.period.saturating_add(row.period);
+            }
+            other => {
+                other.iter().for_each(|other| other.add_to(&mut self.sums));
+                let place = self.leaf_place(layout, recording, leaf);
+                let example = Example { stack: row.stack, location: leaf };
+                let number = self.entry(group, place, example) as u32;
+                let (samples, period) = (NonZeroU64::MIN, row.period);
+                self.unsummed[leaf.index()] = Some(Unsummed { group, number, samples, period });
+            }
         }
     }
 
-    fn sum_leaves(&mut self, layout: &Layout, recording: &mut Recording) {
-        self.leaf_places.resize(recording.location_count(), None);
-        let mut leaves = std::mem::take(&mut self.leaves);
-        for place in leaves.iter().filter_map(|leaf| self.leaf_places[leaf.at.index()]) {
-            let sum = self.sums.get(self.recent[place as usize].1 as usize);
-            black_box(sum.map(|sum| (sum.own.samples, sum.whole.period)));
-        }
-        for Leaf { group, at, period } in leaves.drain(..) {
-            let place = self.leaf_place(layout, recording, at);
-            let number = self.entry(group, place, Example { stack: StackId::NONE, location: at });
-            self.sums[number].own.add(1, period);
-            self.sums[number].whole.add(1, period);
-        }
-        self.leaves = leaves;
+    #[inline]
+    pub fn expect_leaf(&self, leaf: LocationId) {
+        black_box(self.unsummed.get(leaf.index()).copied());
     }
 
     /// Calls `each` once for every entry that the row counts for, with the entry's number and the
@@ -215,8 +267,6 @@ impl Table {
         mut each: impl FnMut(usize, &mut Sum, Option<usize>),
     ) {
         self.visits += 1;
-        self.leaf_places.resize(recording.location_count(), None);
-        self.frames_at.resize(recording.location_count(), 0..0);
         let stack = layout.stack(profile, row);
         let group = self.group(layout, recording, profile, row);
         let mut count = |table: &mut Self, place, location, frame| {
@@ -267,7 +317,7 @@ impl Table {
     /// As in perf, the sample goes to the real function. A BPF program is often one function with
     /// all the others inlined, so there it goes to the innermost.
     fn leaf_place(&mut self, layout: &Layout, recording: &mut Recording, at: LocationId) -> u32 {
-        if let Some(place) = self.leaf_places[at.index()] {
+        if let Some(place) = *slot(&mut self.leaf_places, at.index()) {
             return place;
         }
         let frame = match recording.location(at).module.kind {
@@ -314,15 +364,23 @@ impl Table {
         let place =
             self.places.number(layout.keys.iter().filter(|key| key.is_of_frame()).map(cell));
         self.place_of_function.extend(function.map(|function| (function, place)));
-        self.recent.resize(self.places.count(), (u32::MAX, 0));
+        self.numbers.resize(self.places.count(), Numbers { first: NO_ENTRY, last: NO_ENTRY });
         place
     }
 
     #[inline]
     fn entry(&mut self, group: u32, place: u32, example: Example) -> usize {
-        let recent = &mut self.recent[place as usize];
-        if recent.0 != group {
-            let number = self.numbers.entry((group, place)).or_insert_with(|| {
+        let next = (group, self.sums.len() as u32);
+        let Numbers { first, last } = &mut self.numbers[place as usize];
+        if last.0 != group {
+            if *first == NO_ENTRY {
+                *first = next;
+            }
+            *last = match first.0 == group {
+                true => *first,
+                false => (group, *self.later_numbers.entry((group, place)).or_insert(next.1)),
+            };
+            if *last == next {
                 let (own, whole) = Default::default();
                 self.sums.push(Sum {
                     group,
@@ -333,11 +391,9 @@ impl Table {
                     example,
                     waited: None,
                 });
-                self.sums.len() as u32 - 1
-            });
-            *recent = (group, *number);
+            }
         }
-        recent.1 as usize
+        last.1 as usize
     }
 
     /// Call graphs need `rows` to be all the rows that were added.
@@ -350,7 +406,8 @@ impl Table {
         name: &str,
         total: Total,
     ) -> Section {
-        self.sum_leaves(layout, recording);
+        let unsummed = std::mem::take(&mut self.unsummed).into_iter().flatten();
+        unsummed.for_each(|unsummed| unsummed.add_to(&mut self.sums));
         let total = if layout.relative { self.matched } else { total };
         let mut callers = Callers::default();
         let mut paths = vec![Vec::new(); if layout.graph.is_some() { self.sums.len() } else { 0 }];
@@ -373,7 +430,7 @@ impl Table {
         let (mut groups, places) = (self.groups, self.places);
         name_processes(layout, recording, &mut groups);
         // These make room for the entries.
-        drop((self.numbers, self.leaf_places, self.frames_at, self.recent));
+        drop((self.numbers, self.later_numbers, self.leaf_places, self.frames_at));
         let is_shown = |(_, sum): &(usize, &Sum)| percent(sum.whole, total) >= layout.percent_limit;
         // Equal rows stay in the order that they were first sampled in.
         let rank = |(number, sum): (usize, &Sum)| {

@@ -1,5 +1,6 @@
 //! A report in the layout of `perf report --stdio`.
 
+use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::rc::Rc;
 
@@ -178,7 +179,10 @@ pub fn columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
     }
     for (index, key) in layout.keys.iter().enumerate() {
         columns.push(Column::new(key.heading(), false, section, |entry| {
-            printable(&entry.cells[index].text)
+            match entry.cells[index].text() {
+                Cow::Borrowed(name) => printable(name),
+                address => address,
+            }
         }));
     }
     // With -t, the columns follow from the flags alone.

@@ -1,10 +1,11 @@
 //! The text of each location's frames, made once and then copied.
 
+use std::hint::black_box;
 use std::io::{self, Write};
 use std::ops::Range;
 
 use analysis::text::printable;
-use analysis::{Frame, Recording, StackEntry, UNKNOWN};
+use analysis::{Frame, LocationId, Recording, StackEntry, UNKNOWN};
 
 use super::Args;
 use super::fields::{Field, Fields};
@@ -41,6 +42,16 @@ impl Frames {
     pub fn new(args: &Args) -> Self {
         let (inline, full_paths) = (!args.no_inline, args.full_source_path);
         Self { inline, full_paths, first: Vec::new(), outer: Vec::new(), text: Vec::new() }
+    }
+
+    /// Brings the lines of these locations into the processor's cache.
+    pub fn expect(&self, locations: &mut dyn Iterator<Item = LocationId>) {
+        let locations: Vec<_> = locations.collect();
+        let known = locations.iter().filter_map(|location| self.first.get(location.index()));
+        let lines: Vec<_> = known.map(|known| known.line.clone()).collect();
+        for line in lines {
+            black_box([line.start, line.end.wrapping_sub(1)].map(|at| self.text.get(at).copied()));
+        }
     }
 
     #[inline]

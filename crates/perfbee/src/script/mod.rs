@@ -5,10 +5,11 @@ mod frames;
 mod json;
 mod text;
 
+use std::cell::RefCell;
 use std::io::Write;
 use std::process::ExitCode;
 
-use analysis::{Recording, Sample};
+use analysis::{LocationId, Recording, Sample};
 use anyhow::{Context, Result};
 use fields::Choice;
 
@@ -70,11 +71,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (mut replay, mut filter) = args.input.open()?;
     choice.check(replay.recording.events())?;
     replay.set_leaves_only(args.hide_call_graph);
-    let mut printer = if args.json {
+    replay.merge_unmapped();
+    let printer = RefCell::new(if args.json {
         Printer::Json(json::Printer::new(&args))
     } else {
         Printer::Text(text::Printer::new(&args, choice))
-    };
+    });
 
     let mut stdout = crate::output::stdout()?;
     let mut out = Vec::with_capacity(2 * WRITE_BYTES);
@@ -84,11 +86,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut progress = crate::output::stdout_is_file().then(input::Progress::new);
     let (mut written, mut more) = (Ok(()), true);
     while more {
-        more = replay.step(|recording: &mut Recording, sample: &Sample<'_>| {
+        let expect = |leaves: &mut dyn Iterator<Item = LocationId>| {
+            if let Printer::Text(printer) = &*printer.borrow() {
+                printer.frames.expect(leaves);
+            }
+        };
+        more = replay.step_expecting(expect, |recording: &mut Recording, sample: &Sample<'_>| {
             if written.is_err() || !filter.covers(sample) || !filter.matches(recording, sample) {
                 return;
             }
-            match &mut printer {
+            match &mut *printer.borrow_mut() {
                 Printer::Text(printer) => printer.print(recording, sample, &mut out),
                 Printer::Json(printer) => printer.print(recording, sample, &mut out),
             }

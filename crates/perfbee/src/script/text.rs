@@ -19,7 +19,7 @@ pub struct Printer {
     layouts: Vec<Layout>,
     /// The text of each thread, up to its CPU, and the event that it was made for.
     threads: Vec<Option<(usize, Box<[u8]>)>>,
-    frames: Frames,
+    pub frames: Frames,
 }
 
 /// How the samples of one event are printed.

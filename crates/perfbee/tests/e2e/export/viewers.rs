@@ -25,7 +25,8 @@ fn speedscope_shows_the_shares_of_folded_stacks_and_of_pprof() {
 
     for name in ["out.folded", "out.pb.gz"] {
         // This is how its own command hands it a file.
-        let encoded = succeed(scratch.command("base64").arg("-w0").arg(export(&scratch, name, &[])));
+        let encoded =
+            succeed(scratch.command("base64").arg("-w0").arg(export(&scratch, name, &[])));
         let loader = format!("speedscope.loadFileFromBase64({name:?}, {:?})", encoded.stdout);
         std::fs::write(scratch.path("load.js"), loader).unwrap();
         let fragment = format!("#localProfilePath={}", scratch.path("load.js").display());
@@ -38,7 +39,8 @@ fn speedscope_shows_the_shares_of_folded_stacks_and_of_pprof() {
         });
         for (function, share) in [("function_0", 100), ("function_1", 75), ("function_2", 25)] {
             let mut texts = rows.as_array().unwrap().iter().map(|row| row.as_str().unwrap());
-            let total = texts.find(|row| row.ends_with(function)).and_then(|row| row.split_once(')'));
+            let total =
+                texts.find(|row| row.ends_with(function)).and_then(|row| row.split_once(')'));
             assert!(total.unwrap().0.ends_with(&format!("({share}%")), "{name}: {rows:#}");
         }
     }
