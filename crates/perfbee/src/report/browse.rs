@@ -7,7 +7,9 @@ use analysis::{Profile, Replay, programs};
 use anyhow::Result;
 
 use super::keys::Key;
-use super::table::{Entry, Layout, Table};
+use super::layout::Layout;
+use super::section::Entry;
+use super::table::Table;
 use super::{Args, Percentage, text};
 use crate::browser::sheet::{Column, Line, Role, Sheet};
 use crate::browser::{self, Browser, Function, Place, Scope, Snapshot, Zoom};
@@ -57,7 +59,8 @@ pub fn run(args: Args, layout: Layout, replay: Replay, mut profile: Profile) -> 
 
 fn sheet(args: &Args, layout: &Layout, scope: &mut Scope<'_>) -> Sheet {
     let (recording, profile) = (&mut *scope.recording, scope.profile);
-    let mut section = super::section(Table::default(), layout, recording, profile, &scope.table);
+    let mut section =
+        super::sum::section(Table::default(), layout, recording, profile, &scope.table);
     let events = &scope.table.events;
     // Under a zoom, most programs would seem to have no samples.
     let notices = match scope.is_zoomed {

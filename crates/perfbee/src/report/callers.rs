@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::graph::{Label, Style};
 use super::keys::source_line;
-use super::table::Layout;
+use super::layout::Layout;
 
 /// Stacks as lists of labels.
 #[derive(Default)]

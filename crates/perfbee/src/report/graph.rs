@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use super::Args;
 use super::callers::Branch;
-use super::table::{Entry, Section, percent};
+use super::section::{Entry, Section, percent};
 
 const MARGIN: &str = "            ";
 

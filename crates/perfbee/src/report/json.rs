@@ -6,7 +6,8 @@ use analysis::{Notice, Recording};
 use serde_json::{Map, Value, json};
 
 use super::cell::Cell;
-use super::table::{Entry, Layout, Section};
+use super::layout::Layout;
+use super::section::{Entry, Section};
 use super::{Args, header, programs, wall};
 use crate::output::write_json;
 

@@ -42,8 +42,4 @@ impl Numbered {
     pub fn column(&mut self, index: usize) -> impl Iterator<Item = &mut Cell> {
         self.cells.iter_mut().skip(index).step_by(self.width.max(1))
     }
-
-    pub fn count(&self) -> usize {
-        self.numbers.len()
-    }
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::cell::Cell;
 use super::keys::Key;
-use super::table::{Entry, Section};
+use super::section::{Entry, Section};
 
 /// Stands where the share would, for a program that may have run unseen.
 pub const NOT_SAMPLED: &str = "not sampled";

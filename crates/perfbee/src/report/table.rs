@@ -3,103 +3,28 @@
 use std::cmp::Reverse;
 use std::hint::black_box;
 use std::num::NonZeroU64;
-use std::ops::Range;
-use std::sync::Arc;
 
-use analysis::programs::Summary;
-use analysis::waits::{ThreadTotals, View};
-use analysis::{
-    CodeKind, Frame, LocationId, Module, Profile, Recording, Row, StackId, ThreadId, Total,
-    UNKNOWN, slot,
-};
+use analysis::{LocationId, Profile, Recording, Row, ThreadId, Total, UNKNOWN, slot};
 use rustc_hash::FxHashMap;
 
-use super::callers::{Callers, Path};
-use super::cell::Cell;
-use super::graph;
+use super::callers::Callers;
 use super::keys::{self, Key};
+use super::layout::Layout;
 use super::numbered::Numbered;
+use super::places::Places;
+use super::section::{Entry, Example, Section, percent};
 use super::wall::Waited;
 
 /// Rows are summed this many at a time, so that their misses of the processor's cache overlap.
 const ROWS_AT_ONCE: usize = 32;
 const NO_ENTRY: (u32, u32) = (u32::MAX, u32::MAX);
 
-/// What the report shows, once the recording's events are known.
-pub struct Layout {
-    pub keys: Vec<Key>,
-    pub children: bool,
-    pub graph: Option<graph::Style>,
-    pub inline: bool,
-    pub full_paths: bool,
-    pub max_stack: usize,
-    pub percent_limit: f64,
-    pub relative: bool,
-}
-
-/// One finished table.
-pub struct Section {
-    pub name: String,
-    /// What the shares are of.
-    pub total: Total,
-    /// The costliest first.
-    pub entries: Vec<Entry>,
-    pub callers: Callers,
-    pub view: Option<View>,
-    /// Periods are shown as times.
-    pub is_time: bool,
-    pub threads: Vec<ThreadTotals>,
-}
-
-#[derive(Default)]
-pub struct Entry {
-    /// One for each key.
-    pub cells: Vec<Cell>,
-    pub own: Total,
-    /// With what it calls, if the layout has children.
-    pub whole: Total,
-    /// Its stacks, if its call graph is shown.
-    pub paths: Vec<Path>,
-    /// The waits that `whole` holds.
-    pub waited: Option<Box<Waited>>,
-    /// The BPF program, if it is a whole one.
-    pub program: Option<Box<Summary>>,
-    pub example: Option<Example>,
-}
-
-/// One of the stacks of an entry, and one of the locations.
-#[derive(Clone, Copy)]
-pub struct Example {
-    pub stack: StackId,
-    pub location: LocationId,
-}
-
-impl Section {
-    pub fn percent(&self, part: Total) -> f64 {
-        percent(part, self.total)
-    }
-}
-
-/// Some events give their samples no period.
-pub fn percent(part: Total, of: Total) -> f64 {
-    match of.period {
-        0 => 100.0 * part.samples as f64 / of.samples.max(1) as f64,
-        period => 100.0 * part.period as f64 / period as f64,
-    }
-}
-
 /// An entry is a group, which the keys of a whole row decide, and a place, which those of a frame do.
 #[derive(Default)]
 pub struct Table {
     groups: Numbered,
-    places: Numbered,
+    places: Places,
     group_of_thread: FxHashMap<(ThreadId, u32, u64), u32>,
-    place_of_function: FxHashMap<(*const Module, u64), u32>,
-    module_cells: FxHashMap<*const Module, Cell>,
-    /// By location: its place as a leaf, and where `frame_places` has one for each of its frames.
-    leaf_places: Vec<Option<u32>>,
-    frames_at: Vec<Range<u32>>,
-    frame_places: Vec<u32>,
     sums: Vec<Sum>,
     /// By place. Most places have one entry, and the others are in `later_numbers`.
     numbers: Vec<Numbers>,
@@ -122,10 +47,15 @@ struct Sum {
 }
 
 /// The first and the last group that a place was seen in, each with the number of its entry.
-#[derive(Clone, Copy)]
 struct Numbers {
     first: (u32, u32),
     last: (u32, u32),
+}
+
+impl Default for Numbers {
+    fn default() -> Self {
+        Self { first: NO_ENTRY, last: NO_ENTRY }
+    }
 }
 
 /// Samples of one location and one group.
@@ -145,30 +75,6 @@ impl Unsummed {
     }
 }
 
-impl Layout {
-    /// The frames that a location stands for in a stack, the innermost first.
-    pub fn frames(
-        &self,
-        recording: &mut Recording,
-        at: LocationId,
-        with_lines: bool,
-    ) -> Vec<Frame> {
-        match self.inline {
-            true => recording.frames(at).to_vec(),
-            false => vec![recording.real_frame(at, with_lines)],
-        }
-    }
-
-    pub fn stack<'a>(&self, profile: &'a Profile, row: &Row) -> &'a [LocationId] {
-        let stack = profile.stack(row.stack);
-        &stack[..stack.len().min(self.max_stack)]
-    }
-
-    fn reads_lines(&self) -> bool {
-        self.keys.iter().any(|key| key.reads_lines())
-    }
-}
-
 impl Table {
     pub fn add_rows<'a>(
         &mut self,
@@ -177,8 +83,6 @@ impl Table {
         profile: &Profile,
         mut rows: impl Iterator<Item = &'a Row> + Clone,
     ) {
-        self.leaf_places.resize(recording.location_count(), None);
-        self.frames_at.resize(recording.location_count(), 0..0);
         while rows.clone().next().is_some() {
             self.expect_rows(layout, profile, rows.clone().take(ROWS_AT_ONCE));
             let next = rows.by_ref().take(ROWS_AT_ONCE);
@@ -197,10 +101,9 @@ impl Table {
         let mut found = [0; 2 * ROWS_AT_ONCE];
         for (row, ends) in rows.zip(found.as_chunks_mut().0) {
             let stack = layout.stack(profile, row);
-            black_box(self.leaf_places[stack[0].index()]);
-            *ends = [stack[0], stack[stack.len() - 1]].map(|at| self.frames_at[at.index()].start);
+            *ends = [stack[0], stack[stack.len() - 1]].map(|at| self.places.expect(at));
         }
-        let places = found.map(|at| self.frame_places.get(at as usize).copied().unwrap_or(0));
+        let places = found.map(|at| self.places.of_frames.get(at as usize).copied().unwrap_or(0));
         let numbers =
             places.map(|place| self.numbers.get(place as usize).map_or(0, |it| it.last.1));
         for sum in numbers.iter().filter_map(|&number| self.sums.get(number as usize)) {
@@ -241,7 +144,7 @@ impl Table {
             }
             other => {
                 other.iter().for_each(|other| other.add_to(&mut self.sums));
-                let place = self.leaf_place(layout, recording, leaf);
+                let place = self.places.of_leaf(layout, recording, leaf);
                 let example = Example { stack: row.stack, location: leaf };
                 let number = self.entry(group, place, example) as u32;
                 let (samples, period) = (NonZeroU64::MIN, row.period);
@@ -276,18 +179,15 @@ impl Table {
                 each(number, sum, frame);
             }
         };
-        let leaf = self.leaf_place(layout, recording, stack[0]);
+        let leaf = self.places.of_leaf(layout, recording, stack[0]);
         count(self, leaf, stack[0], None);
         if !layout.children {
             return;
         }
         let mut frame = 0;
         for &at in stack {
-            if self.frames_at[at.index()].is_empty() {
-                self.find_frames(layout, recording, at);
-            }
-            for index in self.frames_at[at.index()].clone() {
-                let place = self.frame_places[index as usize];
+            for index in self.places.frames_at(layout, recording, at) {
+                let place = self.places.of_frames[index as usize];
                 count(self, place, at, Some(frame));
                 frame += 1;
             }
@@ -314,64 +214,10 @@ impl Table {
         group
     }
 
-    /// As in perf, the sample goes to the real function. A BPF program is often one function with
-    /// all the others inlined, so there it goes to the innermost.
-    fn leaf_place(&mut self, layout: &Layout, recording: &mut Recording, at: LocationId) -> u32 {
-        if let Some(place) = *slot(&mut self.leaf_places, at.index()) {
-            return place;
-        }
-        let frame = match recording.location(at).module.kind {
-            CodeKind::Bpf if layout.inline => recording.frames(at)[0].clone(),
-            _ => recording.real_frame(at, layout.reads_lines()),
-        };
-        let place = self.place(layout, recording, at, &frame);
-        *self.leaf_places[at.index()].insert(place)
-    }
-
-    #[cold]
-    fn find_frames(&mut self, layout: &Layout, recording: &mut Recording, at: LocationId) {
-        let start = self.frame_places.len() as u32;
-        for frame in layout.frames(recording, at, layout.reads_lines()) {
-            let place = self.place(layout, recording, at, &frame);
-            self.frame_places.push(place);
-        }
-        self.frames_at[at.index()] = start..self.frame_places.len() as u32;
-    }
-
-    fn place(
-        &mut self,
-        layout: &Layout,
-        recording: &Recording,
-        at: LocationId,
-        frame: &Frame,
-    ) -> u32 {
-        let location = recording.location(at);
-        let module = Arc::as_ptr(&frame.module);
-        let is_function = frame.symbol.is_some() && !frame.inlined && !layout.reads_lines();
-        let function =
-            is_function.then(|| (module, location.offset.wrapping_sub(frame.symbol_offset)));
-        if let Some(&place) = function.and_then(|function| self.place_of_function.get(&function)) {
-            return place;
-        }
-        let cell = |key: &Key| {
-            let make = || key.of_frame(frame, location, layout.full_paths);
-            if *key == Key::Dso {
-                self.module_cells.entry(module).or_insert_with(make).clone()
-            } else {
-                make()
-            }
-        };
-        let place =
-            self.places.number(layout.keys.iter().filter(|key| key.is_of_frame()).map(cell));
-        self.place_of_function.extend(function.map(|function| (function, place)));
-        self.numbers.resize(self.places.count(), Numbers { first: NO_ENTRY, last: NO_ENTRY });
-        place
-    }
-
     #[inline]
     fn entry(&mut self, group: u32, place: u32, example: Example) -> usize {
         let next = (group, self.sums.len() as u32);
-        let Numbers { first, last } = &mut self.numbers[place as usize];
+        let Numbers { first, last } = slot(&mut self.numbers, place as usize);
         if last.0 != group {
             if *first == NO_ENTRY {
                 *first = next;
@@ -427,10 +273,10 @@ impl Table {
             }
         }
 
-        let (mut groups, places) = (self.groups, self.places);
+        let (mut groups, places) = (self.groups, { self.places }.cells);
         name_processes(layout, recording, &mut groups);
         // These make room for the entries.
-        drop((self.numbers, self.later_numbers, self.leaf_places, self.frames_at));
+        drop((self.numbers, self.later_numbers));
         let is_shown = |(_, sum): &(usize, &Sum)| percent(sum.whole, total) >= layout.percent_limit;
         // Equal rows stay in the order that they were first sampled in.
         let rank = |(number, sum): (usize, &Sum)| {

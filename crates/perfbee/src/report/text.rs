@@ -10,7 +10,8 @@ use analysis::{Notice, Recording};
 use export::duration;
 
 use super::keys::Key;
-use super::table::{Entry, Layout, Section};
+use super::layout::Layout;
+use super::section::{Entry, Section};
 use super::{Args, programs, wall};
 use crate::output;
 

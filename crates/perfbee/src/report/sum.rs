@@ -1,0 +1,127 @@
+//! From a replay to the sections of a report.
+
+use std::cell::RefCell;
+
+use analysis::waits::Kind;
+use analysis::{Profile, Recording, Replay, slot};
+use anyhow::Result;
+
+use super::keys::Key;
+use super::layout::Layout;
+use super::programs;
+use super::section::Section;
+use super::table::Table;
+use crate::input;
+
+/// A profile is summed and emptied at this many frames and rows, unless all of it is needed.
+const PART_SIZE: usize = 200_000;
+
+/// Reads the recording, and makes one section for the view, or for each event that has samples.
+pub fn sections(
+    layout: &Layout,
+    view: &input::view::Args,
+    replay: &mut Replay,
+    profile: &mut Profile,
+) -> Result<Vec<Section>> {
+    view.prepare(profile);
+    let mut tables = read(layout, view, replay, profile)?;
+    let recording = &mut replay.recording;
+    let mut sections = Vec::new();
+    for shown in view.apply(recording, profile)? {
+        let is_empty = shown.total.samples == 0 && shown.total.period == 0;
+        // Programs that sampling cannot see are listed even if it saw nothing.
+        if is_empty && shown.events != [0] {
+            continue;
+        }
+        let begun = shown.events.first().and_then(|&event| tables.get_mut(event));
+        let table = begun.map(std::mem::take).unwrap_or_default();
+        let mut section = section(table, layout, recording, profile, &shown);
+        let notices =
+            programs::complete(&mut section, &layout.keys, recording, profile, &shown.events);
+        notices.into_iter().for_each(|notice| recording.add_notice(notice));
+        sections.extend((!is_empty || !section.entries.is_empty()).then_some(section));
+    }
+    if sections.is_empty() {
+        let text =
+            "no sample is in the chosen view, time and CPUs; widen them, or record for longer";
+        recording.add_notice(analysis::Notice::note("no-samples", text));
+    } else if sections.iter().all(|section| section.entries.is_empty()) {
+        let text = "no row passes the filters and --percent-limit";
+        recording.add_notice(analysis::Notice::note("no-rows", text));
+    }
+    Ok(sections)
+}
+
+/// Replays to the end. Returns a table for each event with what is summed already; the rest is
+/// in the profile's rows.
+fn read(
+    layout: &Layout,
+    view: &input::view::Args,
+    replay: &mut Replay,
+    profile: &mut Profile,
+) -> Result<Vec<Table>> {
+    let needs_stacks = layout.graph.is_some() || layout.keys.iter().any(|key| key.reads_stack());
+    replay.set_leaves_only(!needs_stacks && !layout.children);
+    let has_waits = replay.recording.events().iter().any(Kind::is_wait);
+    // A cgroup's path may come after its first sample.
+    let keeps_rows = needs_stacks
+        || has_waits
+        || view.view(&replay.recording).is_some()
+        || layout.keys.contains(&Key::Cgroup);
+    if !keeps_rows && !layout.children {
+        return read_leaves(layout, replay, profile);
+    }
+    let mut tables: Vec<Table> = Vec::new();
+    input::run(replay, |replay| {
+        let more = replay.step_into(profile);
+        if !keeps_rows && profile.frame_count() + profile.rows.len() >= PART_SIZE {
+            for rows in profile.rows.chunk_by(|a, b| a.event == b.event) {
+                let table = slot(&mut tables, rows[0].event.into());
+                table.add_rows(layout, &mut replay.recording, profile, rows.iter());
+            }
+            profile.forget_rows();
+        }
+        more
+    })?;
+    Ok(tables)
+}
+
+/// Sums each sample straight into its table.
+fn read_leaves(layout: &Layout, replay: &mut Replay, profile: &mut Profile) -> Result<Vec<Table>> {
+    let tables = RefCell::new(Vec::<Table>::new());
+    input::run(replay, |replay| {
+        replay.step_expecting(
+            |leaves| {
+                if let Some(table) = tables.borrow().first() {
+                    leaves.for_each(|leaf| table.expect_leaf(leaf));
+                }
+            },
+            |recording, sample| {
+                if let Some(row) = profile.count(recording, sample) {
+                    let mut tables = tables.borrow_mut();
+                    let table = slot(&mut tables, sample.event);
+                    table.add_leaf(layout, recording, profile, &row, sample.leaf);
+                }
+            },
+        )
+    })?;
+    Ok(tables.into_inner())
+}
+
+/// Adds the profile's rows to `table`, and finishes it.
+pub fn section(
+    mut table: Table,
+    layout: &Layout,
+    recording: &mut Recording,
+    profile: &Profile,
+    shown: &analysis::waits::Table,
+) -> Section {
+    let rows = || profile.rows.iter().filter(|row| shown.has(row));
+    table.add_rows(layout, recording, profile, rows());
+    let section = table.finish(layout, recording, profile, rows(), &shown.name, shown.total);
+    let is_wait = |&event: &usize| Kind::is_wait(&recording.events()[event]);
+    let is_time = shown.view.is_some() || shown.events.iter().any(is_wait);
+    // A thread's totals cannot be divided by CPU.
+    let threads = Some(profile.waits.threads.clone()).filter(|_| profile.filter.cpus.is_empty());
+    Section { view: shown.view, is_time, threads: threads.unwrap_or_default(), ..section }
+}
