@@ -34,6 +34,9 @@ echo "$("$PERFBEE" report --stats 2>/dev/null | awk '$1 == "SAMPLE" { print $3; 
 if has inferno-collapse-perf; then
   compare "export --format folded" s "$(seconds 3 "$PERFBEE" export -o ours.folded)" \
     "$(seconds 1 collapse)" 0.1 "perf script | inferno"
+  "$PERFBEE" script --no-inline 2>/dev/null | inferno-collapse-perf >through-script.folded
+  figure "  stacks that differ, from perfbee script" "" \
+    "$(comm -23 <(sort theirs.folded) <(sort through-script.folded) | wc -l)" "none of $(wc -l <theirs.folded)"
 fi
 if has samply; then
   compare "export --format firefox" s "$(seconds 3 "$PERFBEE" export -o ours.json.gz)" \

@@ -37,5 +37,5 @@ get() { curl --silent --show-error --fail --noproxy '*' "$url$1"; }
 # The value of a metric that has no labels.
 metric() { get /metrics | awk -v name="$1" '$1 == name { print $2 }'; }
 
-# A line of the server's /proc status, such as VmRSS, in MB.
-megabytes() { awk -v name="$1:" '$1 == name { print $2 * 1024 / 1e6 }' "/proc/$server/status"; }
+# megabytes NAME [PID]: a line of a process's status, such as VmRSS. The default is the server.
+megabytes() { awk -v name="$1:" '$1 == name { print $2 * 1024 / 1e6 }' "/proc/${2:-$server}/status"; }
