@@ -6,28 +6,34 @@ use std::ops::Range;
 
 use analysis::text::printable;
 use analysis::{Frame, LocationId, Recording, StackEntry, UNKNOWN};
+use rustc_hash::FxHashMap;
 
 use super::Args;
 use super::fields::{Field, Fields};
 
 const ADDRESS_WIDTH: usize = 16;
 
+#[derive(Default)]
 pub struct Frames {
     inline: bool,
     full_paths: bool,
     /// By location: its first line. Lines that follow it are in `outer`.
     first: Vec<Known>,
     outer: Vec<Range<usize>>,
+    /// Lines without their addresses, since the same code has another in another process.
     text: Vec<u8>,
+    /// Where `text` has the end of a last line, which is the same for all of a binary.
+    endings: Vec<Range<usize>>,
+    ending_numbers: FxHashMap<Vec<u8>, u32>,
 }
 
 #[derive(Clone, Default)]
 struct Known {
     /// `None` until it is made.
     shape: Option<Shape>,
-    address: u64,
     line: Range<usize>,
     outer: Range<u32>,
+    ending: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,8 +46,7 @@ struct Shape {
 
 impl Frames {
     pub fn new(args: &Args) -> Self {
-        let (inline, full_paths) = (!args.no_inline, args.full_source_path);
-        Self { inline, full_paths, first: Vec::new(), outer: Vec::new(), text: Vec::new() }
+        Self { inline: !args.no_inline, full_paths: args.full_source_path, ..Self::default() }
     }
 
     /// Brings the lines of these locations into the processor's cache.
@@ -68,51 +73,51 @@ impl Frames {
         let (index, address) =
             (entry.location.index(), entry.address.wrapping_sub(byte_earlier.into()));
         if self.first.get(index).is_none_or(|known| known.shape != Some(shape)) {
-            self.make(recording, StackEntry { address, ..entry }, shape);
+            self.make(recording, entry.location, shape);
         }
         let known = &self.first[index];
         let mut put = |line: &Range<usize>| {
-            let digits = out.len() + 1;
-            out.extend_from_slice(&self.text[line.clone()]);
-            // The same code has another address in another process.
-            if known.address != address && fields.has(Field::Ip) {
-                out[digits..][..ADDRESS_WIDTH].copy_from_slice(&hexadecimal(address));
+            out.push(if in_stack { b'\t' } else { b' ' });
+            if fields.has(Field::Ip) {
+                out.extend_from_slice(&hexadecimal(address));
             }
+            out.extend_from_slice(&self.text[line.clone()]);
         };
         put(&known.line);
         known.outer.clone().for_each(|outer| put(&self.outer[outer as usize]));
+        out.extend_from_slice(&self.text[self.endings[known.ending as usize].clone()]);
     }
 
     #[cold]
-    fn make(&mut self, recording: &mut Recording, entry: StackEntry, shape: Shape) {
+    fn make(&mut self, recording: &mut Recording, at: LocationId, shape: Shape) {
         let frames = match shape.in_stack && self.inline {
-            true => recording.frames(entry.location),
-            false => {
-                [recording.real_frame(entry.location, shape.fields.has(Field::Srcline))].into()
-            }
+            true => recording.frames(at),
+            false => [recording.real_frame(at, shape.fields.has(Field::Srcline))].into(),
         };
-        let offset =
-            recording.location(entry.location).offset.wrapping_sub(shape.byte_earlier.into());
+        let offset = recording.location(at).offset.wrapping_sub(shape.byte_earlier.into());
         let mut text = Vec::new();
-        let mut lines = Vec::new();
+        let (mut lines, mut ending_len) = (Vec::new(), 0);
         for frame in frames.iter() {
             let start = text.len();
-            text.push(if shape.in_stack { b'\t' } else { b' ' });
-            if shape.fields.has(Field::Ip) {
-                text.extend(hexadecimal(entry.address));
-            }
-            let _ = write_frame(&mut text, frame, offset, shape, self.full_paths);
+            let _ = write_symbol(&mut text, frame, shape);
+            let symbol_end = text.len();
+            let _ = write_place(&mut text, frame, offset, shape, self.full_paths);
+            ending_len = if shape.fields.has(Field::Srcline) { 0 } else { text.len() - symbol_end };
             if !shape.fields.has(Field::Ip) {
                 // The first field has nothing to be set apart from.
                 let gaps = [&b"\n  "[..], b" "];
-                let gap = gaps.into_iter().find(|gap| text[start + 1..].starts_with(gap));
-                text.drain(start + 1..start + 1 + gap.map_or(0, <[u8]>::len));
+                let gap = gaps.into_iter().find(|gap| text[start..].starts_with(gap));
+                text.drain(start..start + gap.map_or(0, <[u8]>::len));
             }
+            ending_len = ending_len.min(text.len() - start);
             lines.push(start..text.len());
         }
+        let ending = self.ending_number(&text[text.len() - ending_len..]);
+        text.truncate(text.len() - ending_len);
+        lines.last_mut().into_iter().for_each(|last| last.end = text.len());
 
         self.first.resize(recording.location_count(), Known::default());
-        let known = &mut self.first[entry.location.index()];
+        let known = &mut self.first[at.index()];
         // Events of different shapes take turns at one location, so its room is used again.
         let is_replaced = known.line.len() >= text.len() && lines.len() == 1;
         let base = if is_replaced { known.line.start } else { self.text.len() };
@@ -121,12 +126,16 @@ impl Frames {
         let mut lines = lines.into_iter().map(|line| base + line.start..base + line.end);
         let (line, start) = (lines.next().unwrap_or_default(), self.outer.len() as u32);
         self.outer.extend(lines);
-        *known = Known {
-            shape: Some(shape),
-            address: entry.address,
-            line,
-            outer: start..self.outer.len() as u32,
-        };
+        *known = Known { shape: Some(shape), line, outer: start..self.outer.len() as u32, ending };
+    }
+
+    fn ending_number(&mut self, ending: &[u8]) -> u32 {
+        if let Some(&number) = self.ending_numbers.get(ending) {
+            return number;
+        }
+        self.endings.push(self.text.len()..self.text.len() + ending.len());
+        self.text.extend_from_slice(ending);
+        *self.ending_numbers.entry(ending.to_vec()).or_insert(self.endings.len() as u32 - 1)
     }
 }
 
@@ -146,13 +155,7 @@ fn hexadecimal(number: u64) -> [u8; ADDRESS_WIDTH] {
     (all ^ (leading & u128::from_be_bytes([0x10; 16]))).to_be_bytes()
 }
 
-fn write_frame(
-    out: &mut Vec<u8>,
-    frame: &Frame,
-    offset: u64,
-    shape: Shape,
-    full_paths: bool,
-) -> io::Result<()> {
+fn write_symbol(out: &mut Vec<u8>, frame: &Frame, shape: Shape) -> io::Result<()> {
     let fields = shape.fields;
     if fields.has(Field::Sym) {
         write!(out, " {}", printable(frame.name()))?;
@@ -160,6 +163,18 @@ fn write_frame(
             write!(out, "+{:#x}", frame.symbol_offset.saturating_sub(shape.byte_earlier.into()))?;
         }
     }
+    Ok(())
+}
+
+/// What follows the symbol in a line.
+fn write_place(
+    out: &mut Vec<u8>,
+    frame: &Frame,
+    offset: u64,
+    shape: Shape,
+    full_paths: bool,
+) -> io::Result<()> {
+    let fields = shape.fields;
     if fields.has(Field::Dso) && !frame.inlined {
         write!(out, " ({})", printable(&frame.module.path))?;
     }
