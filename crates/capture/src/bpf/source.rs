@@ -26,6 +26,7 @@ pub struct BpfSource {
     stats: Option<StatsGuard>,
     watcher: Option<Watcher>,
     survey: Option<Survey>,
+    surveys_seldom: bool,
     /// The codes of the notices that have been written.
     told: Vec<String>,
     features: Features,
@@ -52,10 +53,17 @@ impl BpfSource {
             stats,
             watcher: None,
             survey: None,
+            surveys_seldom: false,
             told: Vec::new(),
             features: Features::default(),
             feature_bytes: 0,
         })
+    }
+
+    /// For a reader that shows no tail-call tables, and attachments only in a warning. Polling
+    /// them costs more than a slow sampler does.
+    pub fn surveying_seldom(self) -> Self {
+        Self { surveys_seldom: true, ..self }
     }
 
     /// Turns run-time statistics on or off from the next round. A refusal turns it off again, with
@@ -139,7 +147,8 @@ impl Source for BpfSource {
         records.clear();
         let catcher = Catcher::start(feeds, self.clockid, self.live, records);
         if sys::may_open_by_id() {
-            self.survey = Some(Survey::spawn(self.clockid, self.live, self.stats.is_some())?);
+            let (with_stats, seldom) = (self.stats.is_some(), self.surveys_seldom);
+            self.survey = Some(Survey::spawn(self.clockid, self.live, with_stats, seldom)?);
         }
         self.watcher = Some(Watcher::spawn(catcher, self.survey.as_ref().map(Survey::mailbox))?);
         self.drain(sink)

@@ -36,7 +36,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn spawn(clockid: i32, live: bool, with_stats: bool) -> io::Result<Self> {
+    pub fn spawn(clockid: i32, live: bool, with_stats: bool, seldom: bool) -> io::Result<Self> {
         let ((output, found), (mailbox, messages)) = (mpsc::channel(), mpsc::channel());
         let mut surveyor = Surveyor {
             clockid,
@@ -50,7 +50,7 @@ impl Survey {
         };
         surveyor.switch_stats(with_stats);
         let builder = thread::Builder::new().name("perfbee-survey".into());
-        let thread = Some(builder.spawn(move || surveyor.run(&messages))?);
+        let thread = Some(builder.spawn(move || surveyor.run(&messages, seldom))?);
         Ok(Self { found, mailbox, thread })
     }
 
@@ -94,8 +94,9 @@ impl Surveyor {
     /// After this long, a program is left to the poll of the whole machine.
     const NEW_FOR_SECONDS: u64 = 10;
 
-    fn run(mut self, messages: &Receiver<Message>) {
-        let [mut stats, mut tables, mut new, mut machine] = [20, 100, 100, 1000].map(Pace::every);
+    fn run(mut self, messages: &Receiver<Message>, seldom: bool) {
+        let milliseconds = if seldom { [20, 5000, 100, 5000] } else { [20, 100, 100, 1000] };
+        let [mut stats, mut tables, mut new, mut machine] = milliseconds.map(Pace::every);
         'polling: loop {
             stats.run_if_due(|| self.poll_stats());
             tables.run_if_due(|| self.poll_tables());

@@ -31,7 +31,7 @@ impl Capture {
             capture::record::Options { inherit: !is_threads, ..settings.recording.clone() };
         let (stamped_sender, stamped) = mpsc::channel();
         let (source, edges) = Edges::new(&options, stamped_sender)?;
-        let programs = settings.bpf.source(false, &options)?;
+        let programs = settings.bpf.source(false, &options)?.surveying_seldom();
         let sources: Vec<Box<dyn Source>> = vec![Box::new(programs), Box::new(source)];
         let (live, pipe) = live::start(options, target, sources)?;
 
