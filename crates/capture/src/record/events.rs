@@ -175,10 +175,15 @@ impl Events {
         for pass in 0..ATTACH_PASSES {
             let new = new_threads(pids, &mut attached);
             if new.is_empty() {
-                break;
+                return Ok(());
             }
             self.may_overlap = pass > 0;
             self.open_threads(&new, online)?;
+        }
+        if !new_threads(pids, &mut attached).is_empty() {
+            let text = "threads kept starting during the attach, and some may have no samples; \
+                        -a and -G miss none";
+            self.plan.notices.push(Notice::warning("threads-missed", text));
         }
         Ok(())
     }
