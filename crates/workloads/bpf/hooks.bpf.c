@@ -42,6 +42,24 @@ int hooked_kprobe(void *context)
 	return 0;
 }
 
+SEC("tc")
+int hooked_tcx(void *context)
+{
+	return 0;
+}
+
+SEC("iter/task")
+int hooked_iter(void *context)
+{
+	return 0;
+}
+
+SEC("uprobe//proc/self/exe:main")
+int hooked_uprobe(void *context)
+{
+	return 0;
+}
+
 __noinline int patched_function(int value)
 {
 	return value + 1;

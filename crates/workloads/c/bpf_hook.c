@@ -2,7 +2,7 @@
 // waits for a line, makes those of the last kinds run, and says "done" and waits for a line.
 // usage: bpf_hook MILLISECONDS-OF-CPU-TIME HOOK...
 //   xdp=DEVICE, tc=DEVICE, cgroup=FOLDER   without a link, so they stay until their target goes
-//   tracepoint, kprobe
+//   tracepoint, kprobe, uprobe, iter, tcx=DEVICE
 //   fentry, freplace[=DEVICE]              on a BPF program of its own, which may be on a device
 //   congestion, scheduler                  struct_ops
 // flags: -lbpf
@@ -11,6 +11,9 @@
 #include <net/if.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+
+// Older headers lack it.
+enum { TCX_EGRESS = 47 };
 
 static int patched, tcp[2];
 static struct bpf_link *operations;
@@ -97,6 +100,8 @@ static int attach(const char *hook, const char *target)
 		failed = bpf_xdp_attach(if_nametoindex(target), fd, 0, NULL);
 	else if (!strcmp(hook, "tc"))
 		failed = attach_filter(fd, if_nametoindex(target));
+	else if (!strcmp(hook, "tcx"))
+		failed = bpf_link_create(fd, if_nametoindex(target), (int)TCX_EGRESS, NULL) < 0;
 	else
 		failed = bpf_prog_attach(fd, open(target, O_RDONLY), BPF_CGROUP_INET4_CONNECT, 0);
 	if (failed)

@@ -120,6 +120,20 @@ fn attachments_are_found_with_and_without_links() {
 }
 
 #[test]
+fn tcx_uprobes_and_iterators_are_found() {
+    guest_only!();
+    if matches!(guest().as_deref(), Some("5.10" | "6.1" | "arm64")) {
+        skip!("kernel-lacks-it");
+    }
+    let scratch = Scratch::new();
+    let (_loader, ids) = attach(bpf_hook(), "0", ["tcx=lo", "uprobe", "iter"]);
+    scratch.ok(&[&record_flags()[..], &["--bpf-capture", "user", "--", "true"]].concat());
+    let recorded = Recorded::read(&scratch);
+    let expected = ["tcx/egress:lo", "uprobe:/proc/self/exe", "iter:task"];
+    assert_eq!(ids.map(|id| recorded.attachments(id).join(" ")), expected);
+}
+
+#[test]
 fn fentry_and_freplace_have_lines_and_named_trampolines() {
     guest_only!();
     for is_older in [true, false] {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 
 use perfdata::record::kind;
-use perfdata::{RawRecord, Writer};
+use perfdata::{Event, RawRecord, Writer, limits};
 
 use super::crafted::{Crafted, words};
 use crate::support::{Ran, Scratch, perfbee_path, run};
@@ -84,6 +84,17 @@ fn a_compression_bomb_is_refused_at_the_limit() {
     let scratch = crafted.save();
     let ran = read(&scratch, &fs::read(scratch.path("perf.data")).unwrap(), "script -F tid");
     assert!(ran.stderr.contains("limit of 128 MB"), "{}", ran.stderr);
+}
+
+#[test]
+fn more_events_than_the_limit_are_refused() {
+    host_only!();
+    let mut crafted = Crafted::example();
+    let unused = Event { ids: Vec::new(), ..crafted.events[0].clone() };
+    crafted.events.resize(limits::EVENTS + 1, unused);
+    let scratch = crafted.save();
+    let ran = read(&scratch, &fs::read(scratch.path("perf.data")).unwrap(), "report");
+    assert!(ran.code == Some(1) && ran.stderr.contains("more events or ids"), "{ran:#?}");
 }
 
 #[test]
