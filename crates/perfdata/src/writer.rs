@@ -224,9 +224,9 @@ struct EventTable {
 }
 
 fn event_table(events: &[Event], offset: u64) -> EventTable {
-    let (mut bytes, mut entries) = (Vec::new(), Vec::new());
+    let (mut bytes, mut entries, size) = (Vec::new(), Vec::new(), attr_size(events));
     for event in events {
-        entries.extend(event.attr.encode_sized(attr_size(events)));
+        entries.extend(event.attr.encode_sized(size));
         entries.put_u64(offset + bytes.len() as u64);
         entries.put_u64(8 * event.ids.len() as u64);
         event.ids.iter().for_each(|&id| bytes.put_u64(id));
