@@ -65,7 +65,7 @@ pub fn meta(recording: &Recording, table: &Table, weights: &Weights, notices: &[
     let field = |key: &str, label: &str| json!({"key": key, "label": label, "format": "string", "searchable": true});
     json!({
         "product": product,
-        "oscpu": features.os_release.as_ref().map_or("Linux".into(), |release| format!("Linux {release}")),
+        "oscpu": features.os_release.as_ref().map_or("Linux".into(), |release| format!("Linux {}", printable(release))),
         "interval": milliseconds(sampling_interval(recording, table).unwrap_or(1_000_000)),
         "startTime": milliseconds(about::unix_nanoseconds(recording, start).unwrap_or(0)),
         "profilingStartTime": 0,
