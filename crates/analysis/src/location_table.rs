@@ -1,7 +1,7 @@
 //! A hash table of locations that keeps a key and its value in one place. A look-up misses the
 //! processor's cache once, and [`LocationTable::touch`] takes that miss ahead of time.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::hint::black_box;
 
 use rustc_hash::FxBuildHasher;
@@ -9,8 +9,6 @@ use rustc_hash::FxBuildHasher;
 use crate::LocationId;
 
 const FEWEST_SLOTS: usize = 16;
-/// 2^64 divided by the golden ratio, which spreads evenly spaced keys evenly.
-const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Default)]
 pub(crate) struct LocationTable<Key> {
@@ -18,12 +16,14 @@ pub(crate) struct LocationTable<Key> {
     /// home on that was free.
     slots: Vec<(Key, LocationId)>,
     len: usize,
+    /// An odd number, chosen at random so that no file can pile its addresses on one slot.
+    spread: u64,
 }
 
 impl<Key: Copy + Default + Eq + Hash> LocationTable<Key> {
     #[inline]
     fn home(&self, key: Key) -> usize {
-        let hash = FxBuildHasher.hash_one(key).wrapping_mul(SPREAD);
+        let hash = FxBuildHasher.hash_one(key).wrapping_mul(self.spread);
         ((u128::from(hash) * self.slots.len() as u128) >> 64) as usize
     }
 
@@ -51,6 +51,9 @@ impl<Key: Copy + Default + Eq + Hash> LocationTable<Key> {
     pub fn insert(&mut self, key: Key, id: LocationId) {
         self.len += 1;
         if 4 * self.len > 3 * self.slots.len() {
+            if self.slots.is_empty() {
+                self.spread = RandomState::new().hash_one(0) | 1;
+            }
             let free =
                 vec![(Key::default(), LocationId::NONE); FEWEST_SLOTS.max(2 * self.slots.len())];
             let old = std::mem::replace(&mut self.slots, free);
