@@ -7,6 +7,7 @@ use perfdata::extension::Notice;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Problem {
     WrongBinary,
+    WrongBinaryUsed,
     MissingBinary,
     UnverifiedBinary,
     MissingKernelSymbols,
@@ -65,6 +66,13 @@ fn notice(problem: Problem, list: &str) -> Notice {
             "wrong-binary",
             format!(
                 "a file is not the one that was recorded, so its symbols are not used: {list}; {GET_IT}"
+            ),
+        ),
+        Problem::WrongBinaryUsed => (
+            true,
+            "wrong-binary",
+            format!(
+                "names are wrong in {list}: its build id came only after its samples, and is not that of the file; {GET_IT}"
             ),
         ),
         Problem::MissingBinary => {

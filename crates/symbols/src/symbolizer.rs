@@ -262,6 +262,11 @@ impl Symbolizer {
 
     /// Which symbols are missing among those asked for, why, and how to get them.
     pub fn notices(&mut self) -> Vec<Notice> {
+        for image in &self.images {
+            if let Image::User(image) = image {
+                image.check_late_id(&mut self.search);
+            }
+        }
         if let Some(python) = &self.python {
             // An interpreter runs no compiled code whose lack of names would show.
             let names_python = |image: &mut Image| match image {

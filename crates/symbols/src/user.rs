@@ -32,6 +32,7 @@ struct Loaded {
     tables: Tables,
     rules: KnownRules,
     watch: Watch,
+    had_id: bool,
     said_stripped: bool,
 }
 
@@ -81,6 +82,16 @@ impl UserImage {
         }
     }
 
+    /// A stream may give a build id after the file was used.
+    pub fn check_late_id(&self, search: &mut Search) {
+        if let Some(Some(loaded)) = &self.loaded
+            && !loaded.had_id
+            && self.recorded_id(search).is_some_and(|id| !id.is_of(&loaded.binary.elf))
+        {
+            search.problems.add(Problem::WrongBinaryUsed, self.name());
+        }
+    }
+
     fn loaded(&mut self, search: &mut Search) -> Option<&mut Loaded> {
         self.is_used = true;
         let is_stale = |loaded: &mut Loaded| loaded.watch.was_overwritten(&loaded.binary.elf.path);
@@ -108,6 +119,7 @@ impl UserImage {
             tables: Tables::default(),
             rules: KnownRules::default(),
             watch,
+            had_id: self.recorded_id(search).is_some(),
             said_stripped: self.file.path == VDSO,
         })
     }
