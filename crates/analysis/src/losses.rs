@@ -4,6 +4,9 @@ use perfdata::extension::Notice;
 use perfdata::record::kind;
 use perfdata::{Header, ReadSummary};
 
+/// Nearly every program starts in code that has no frame pointers, so a few such stacks are usual.
+const USUAL_WITHOUT_CALLERS: (u64, f64) = (20, 5.0);
+
 #[derive(Debug, Default)]
 pub(crate) struct Losses {
     pub samples: u64,
@@ -15,7 +18,10 @@ pub(crate) struct Losses {
     pub stacks_at_limit: u64,
     pub stack_copies_too_short: u64,
     pub stacks_not_unwound: u64,
+    pub stacks_without_callers: u64,
     pub deferred_missing: u64,
+    /// The sum of all periods, which no total can exceed. It stays at the largest number.
+    pub periods: u64,
     pub mappings_timed_out: bool,
 }
 
@@ -84,7 +90,7 @@ impl Losses {
     }
 
     fn of_the_samples(&self) -> Vec<Notice> {
-        let share = |count: u64, of: u64| 100.0 * count as f64 / of.max(1) as f64;
+        let share = |count: u64, of: u64| 100.0 * count.min(of) as f64 / of.max(1) as f64;
         let mut notices = Vec::new();
         if self.lost() > 0 {
             let (lost, percent) =
@@ -104,6 +110,18 @@ impl Losses {
         if self.mappings_timed_out {
             let text = "perf gave up reading a process's mappings, so some of its code is [unknown]; record with a larger --proc-map-timeout";
             notices.push(Notice::warning("mappings-incomplete", text));
+        }
+        if self.periods == u64::MAX {
+            let text = "the periods of the samples are too large to add up, so shares and totals are wrong; the recording is probably damaged";
+            notices.push(Notice::warning("periods-overflow", text));
+        }
+        let count = self.stacks_without_callers;
+        let percent = share(count, self.samples);
+        if count > USUAL_WITHOUT_CALLERS.0 && percent > USUAL_WITHOUT_CALLERS.1 {
+            let text = format!(
+                "{count} stacks ({percent:.1}%) end at their first user frame, so callers count for too little; build with -fno-omit-frame-pointer, or record with --call-graph dwarf"
+            );
+            notices.push(Notice::warning("no-frame-pointers", text));
         }
         for (count, code, why) in [
             (

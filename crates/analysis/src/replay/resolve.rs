@@ -15,8 +15,8 @@ use crate::{LocationId, Recording, UNKNOWN, waits};
 
 /// The kernel's default limit on the frames of a call chain.
 const DEFAULT_MAX_STACK: usize = 127;
-/// Samples of one thread that may wait for their user frames.
-const MOST_DEFERRED: usize = 1 << 16;
+/// The memory of all samples that wait for their user frames.
+const MOST_DEFERRED_BYTES: usize = 128 << 20;
 
 /// A sample whose user frames come in a later record.
 struct Deferred {
@@ -24,6 +24,10 @@ struct Deferred {
     stack: Vec<StackEntry>,
     raw: Vec<u8>,
     cookie: u64,
+}
+
+fn deferred_bytes(stack: &[StackEntry], raw: &[u8]) -> usize {
+    size_of::<Deferred>() + size_of_val(stack) + raw.len()
 }
 
 #[derive(Default)]
@@ -35,6 +39,7 @@ pub(super) struct Resolver {
     stack: Vec<StackEntry>,
     unwound: Vec<u64>,
     deferred: FxHashMap<u32, Vec<Deferred>>,
+    deferred_bytes: usize,
     /// The last value of each counter that samples read, by id and thread.
     counters: FxHashMap<(u64, u32), u64>,
 }
@@ -66,6 +71,7 @@ impl Resolver {
         let mut cookie = None;
         let wait = waits::Kind::of(event);
         let cut_short = walk.recording.losses.stack_copies_too_short;
+        let without_callers = walk.recording.losses.stacks_without_callers;
         if self.wants_callers || wait.is_some() {
             cookie = walk.chain(raw.callchain, mode, &event.attr, &mut self.stack);
             if raw.regs_abi != 0 && event.attr.samples(field::STACK_USER) {
@@ -81,6 +87,8 @@ impl Resolver {
             recording.losses.stack_copies_too_short = cut_short;
         }
         if let Some(kind) = wait {
+            // Its callers are unwound where frame pointers lead nowhere.
+            recording.losses.stacks_without_callers = without_callers;
             self.stack.drain(..waits::frames_to_hide(recording, kind, &self.stack));
             if let Some(first) = self.stack.first() {
                 (leaf, raw.ip) = (first.location, first.address);
@@ -144,10 +152,11 @@ impl Resolver {
         recording: &mut Recording,
         deliver: &mut impl FnMut(&mut Recording, &Sample<'_>),
     ) {
+        recording.losses.periods = recording.losses.periods.saturating_add(sample.period);
         if let Some(cookie) = cookie {
-            let waiting = self.deferred.entry(raw.tid).or_default();
-            if waiting.len() < MOST_DEFERRED {
-                waiting.push(Deferred {
+            if self.deferred_bytes < MOST_DEFERRED_BYTES {
+                self.deferred_bytes += deferred_bytes(&self.stack, raw.raw);
+                self.deferred.entry(raw.tid).or_default().push(Deferred {
                     sample,
                     stack: self.stack.clone(),
                     raw: raw.raw.to_vec(),
@@ -171,6 +180,7 @@ impl Resolver {
         for Deferred { sample, mut stack, raw, cookie } in
             self.deferred.remove(&tid).unwrap_or_default()
         {
+            self.deferred_bytes -= deferred_bytes(&stack, &raw);
             match user_frames.filter(|frames| frames.0 == cookie) {
                 Some((_, frames)) => {
                     let process = self.tasks.process(recording.thread(sample.thread).pid);
@@ -205,6 +215,7 @@ impl Resolver {
         self.kernel.forget_history();
         self.tasks.forget_history();
         self.deferred.clear();
+        self.deferred_bytes = 0;
     }
 }
 
@@ -236,6 +247,7 @@ impl Walk<'_> {
         out: &mut Vec<StackEntry>,
     ) -> Option<u64> {
         let mut is_return = false;
+        let mut first_user = (mode == misc::USER).then_some(out.len());
         let mut words = chain.iter();
         while let Some(address) = words.next() {
             if address < context::LOWEST {
@@ -254,6 +266,7 @@ impl Walk<'_> {
                 context::USER_DEFERRED => return words.next(),
                 _ => misc::HYPERVISOR,
             };
+            first_user = (mode == misc::USER).then_some(out.len());
         }
         let limit = if attr.sample_max_stack == 0 {
             DEFAULT_MAX_STACK
@@ -262,13 +275,34 @@ impl Walk<'_> {
         };
         // A frame pointer that points to itself, as in a new thread, fills the chain with no code.
         let is_loop = || match out[..] {
-            [.., before, last] if before.address == last.address => {
-                *self.recording.location(last.location).module.name == *UNKNOWN
-            }
+            [.., before, last] => before.address == last.address && !self.is_code(&last),
             _ => false,
         };
-        self.recording.losses.stacks_at_limit += u64::from(out.len() == limit && !is_loop());
+        if out.len() == limit && !is_loop() {
+            self.recording.losses.stacks_at_limit += 1;
+        } else if first_user.is_some_and(|first| self.lacks_callers(&out[first..])) {
+            self.recording.losses.stacks_without_callers += 1;
+        }
         None
+    }
+
+    /// Code without frame pointers keeps anything in their register.
+    #[inline]
+    fn lacks_callers(&self, user_frames: &[StackEntry]) -> bool {
+        match user_frames {
+            [] => false,
+            [_] => true,
+            // The first test is enough for most, and its memory is at hand.
+            [leaf, caller, ..] => {
+                self.at.process.mappings.resolved(caller.address, true).is_none()
+                    && !self.is_code(caller)
+                    && self.is_code(leaf)
+            }
+        }
+    }
+
+    fn is_code(&self, entry: &StackEntry) -> bool {
+        *self.recording.location(entry.location).module.name != *UNKNOWN
     }
 
     fn unwind(
@@ -303,12 +337,9 @@ impl Walk<'_> {
         let chain = out.split_off(first_user);
         self.add_unwound(addresses, out);
         let rest = waits::rejoin(addresses, &chain);
-        // Code without frame pointers keeps anything in their register.
-        let is_code =
-            |entry: &StackEntry| *self.recording.location(entry.location).module.name != *UNKNOWN;
         match outcome {
             Unwound::Whole => {}
-            _ if rest.first().is_some_and(is_code) => out.extend_from_slice(rest),
+            _ if rest.first().is_some_and(|next| self.is_code(next)) => out.extend_from_slice(rest),
             Unwound::StackCopyTooShort if chain.len() < 3 || rest.len() + 1 == chain.len() => {
                 self.recording.losses.stack_copies_too_short += 1;
             }

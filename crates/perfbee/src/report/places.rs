@@ -17,17 +17,32 @@ pub struct Places {
     pub cells: Numbered,
     place_of_function: FxHashMap<(*const Module, u64), u32>,
     module_cells: FxHashMap<*const Module, Cell>,
-    /// By location: its place as a leaf, and where `of_frames` has one for each of its frames.
+    /// The places' own numbers for locations, where they do not use the recording's.
+    indexes: Option<FxHashMap<LocationId, usize>>,
+    /// By [`Places::index`]: its place as a leaf, and where `of_frames` has one for each of its frames.
     leaf_places: Vec<Option<u32>>,
     frames_at: Vec<Range<u32>>,
     pub of_frames: Vec<u32>,
 }
 
 impl Places {
+    /// Slower, but its memory follows only the locations that it is asked about.
+    pub fn sparse() -> Self {
+        Self { indexes: Some(FxHashMap::default()), ..Self::default() }
+    }
+
+    #[inline]
+    pub fn index(&mut self, at: LocationId) -> usize {
+        let Some(indexes) = &mut self.indexes else { return at.index() };
+        let next = indexes.len();
+        *indexes.entry(at).or_insert(next)
+    }
+
     /// As in perf, the sample goes to the real function. A BPF program is often one function with
     /// all the others inlined, so there it goes to the innermost.
     pub fn of_leaf(&mut self, layout: &Layout, recording: &mut Recording, at: LocationId) -> u32 {
-        if let Some(place) = *slot(&mut self.leaf_places, at.index()) {
+        let index = self.index(at);
+        if let Some(place) = *slot(&mut self.leaf_places, index) {
             return place;
         }
         let frame = match recording.location(at).module.kind {
@@ -35,7 +50,7 @@ impl Places {
             _ => recording.real_frame(at, layout.reads_lines()),
         };
         let place = self.place(layout, recording, at, &frame);
-        *self.leaf_places[at.index()].insert(place)
+        *self.leaf_places[index].insert(place)
     }
 
     /// The indexes in [`Places::of_frames`] of a location's frames.
@@ -46,10 +61,11 @@ impl Places {
         recording: &mut Recording,
         at: LocationId,
     ) -> Range<u32> {
-        if slot(&mut self.frames_at, at.index()).end == 0 {
-            self.find_frames(layout, recording, at);
+        let index = self.index(at);
+        if slot(&mut self.frames_at, index).end == 0 {
+            self.frames_at[index] = self.find_frames(layout, recording, at);
         }
-        self.frames_at[at.index()].clone()
+        self.frames_at[index].clone()
     }
 
     /// Where [`Places::frames_at`] begins, or 0 if that is not known yet. It also brings the
@@ -61,13 +77,18 @@ impl Places {
     }
 
     #[cold]
-    fn find_frames(&mut self, layout: &Layout, recording: &mut Recording, at: LocationId) {
+    fn find_frames(
+        &mut self,
+        layout: &Layout,
+        recording: &mut Recording,
+        at: LocationId,
+    ) -> Range<u32> {
         let start = self.of_frames.len() as u32;
         for frame in layout.frames(recording, at, layout.reads_lines()) {
             let place = self.place(layout, recording, at, &frame);
             self.of_frames.push(place);
         }
-        self.frames_at[at.index()] = start..self.of_frames.len() as u32;
+        start..self.of_frames.len() as u32
     }
 
     fn place(

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use analysis::waits::Kind;
-use analysis::{Profile, Recording, Replay, slot};
+use analysis::{Profile, Recording, Replay};
 use anyhow::Result;
 
 use super::keys::Key;
@@ -33,8 +33,7 @@ pub fn sections(
         if is_empty && shown.events != [0] {
             continue;
         }
-        let begun = shown.events.first().and_then(|&event| tables.get_mut(event));
-        let table = begun.map(std::mem::take).unwrap_or_default();
+        let table = std::mem::take(table_of(&mut tables, shown.events.first().map_or(0, |&at| at)));
         let mut section = section(table, layout, recording, profile, &shown);
         let notices =
             programs::complete(&mut section, &layout.keys, recording, profile, &shown.events);
@@ -76,7 +75,7 @@ fn read(
         let more = replay.step_into(profile);
         if !keeps_rows && profile.frame_count() + profile.rows.len() >= PART_SIZE {
             for rows in profile.rows.chunk_by(|a, b| a.event == b.event) {
-                let table = slot(&mut tables, rows[0].event.into());
+                let table = table_of(&mut tables, rows[0].event.into());
                 table.add_rows(layout, &mut replay.recording, profile, rows.iter());
             }
             profile.forget_rows();
@@ -84,6 +83,14 @@ fn read(
         more
     })?;
     Ok(tables)
+}
+
+#[inline]
+fn table_of(tables: &mut Vec<Table>, event: usize) -> &mut Table {
+    if event >= tables.len() {
+        tables.extend((tables.len()..=event).map(Table::for_event));
+    }
+    &mut tables[event]
 }
 
 /// Sums each sample straight into its table.
@@ -99,7 +106,7 @@ fn read_leaves(layout: &Layout, replay: &mut Replay, profile: &mut Profile) -> R
             |recording, sample| {
                 if let Some(row) = profile.count(recording, sample) {
                     let mut tables = tables.borrow_mut();
-                    let table = slot(&mut tables, sample.event);
+                    let table = table_of(&mut tables, sample.event);
                     table.add_leaf(layout, recording, profile, &row, sample.leaf);
                 }
             },

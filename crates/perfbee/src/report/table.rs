@@ -17,6 +17,8 @@ use super::wall::Waited;
 
 /// Rows are summed this many at a time, so that their misses of the processor's cache overlap.
 const ROWS_AT_ONCE: usize = 32;
+/// So many events have tables with a slot for each location of the recording.
+const DENSE_TABLES: usize = 4;
 const NO_ENTRY: (u32, u32) = (u32::MAX, u32::MAX);
 
 /// An entry is a group, which the keys of a whole row decide, and a place, which those of a frame do.
@@ -29,7 +31,7 @@ pub struct Table {
     /// By place. Most places have one entry, and the others are in `later_numbers`.
     numbers: Vec<Numbers>,
     later_numbers: FxHashMap<(u32, u32), u32>,
-    /// By location: the samples of [`Table::add_leaf`] that are not in `sums` yet.
+    /// By [`Places::index`]: the samples of [`Table::add_leaf`] that are not in `sums` yet.
     unsummed: Vec<Option<Unsummed>>,
     visits: u64,
     matched: Total,
@@ -76,6 +78,11 @@ impl Unsummed {
 }
 
 impl Table {
+    pub fn for_event(event: usize) -> Self {
+        let places = if event < DENSE_TABLES { Places::default() } else { Places::sparse() };
+        Self { places, ..Self::default() }
+    }
+
     pub fn add_rows<'a>(
         &mut self,
         layout: &Layout,
@@ -137,7 +144,8 @@ impl Table {
     ) {
         self.matched.add(1, row.period);
         let group = self.group(layout, recording, profile, row);
-        match slot(&mut self.unsummed, leaf.index()) {
+        let index = self.places.index(leaf);
+        match slot(&mut self.unsummed, index) {
             Some(known) if known.group == group => {
                 known.samples = known.samples.saturating_add(1);
                 known.period = known.period.saturating_add(row.period);
@@ -148,7 +156,7 @@ impl Table {
                 let example = Example { stack: row.stack, location: leaf };
                 let number = self.entry(group, place, example) as u32;
                 let (samples, period) = (NonZeroU64::MIN, row.period);
-                self.unsummed[leaf.index()] = Some(Unsummed { group, number, samples, period });
+                self.unsummed[index] = Some(Unsummed { group, number, samples, period });
             }
         }
     }

@@ -3,8 +3,10 @@
 use std::fs;
 use std::io::Write;
 
-use perfdata::record::kind;
-use perfdata::{Event, RawRecord, Writer, limits};
+use perfdata::attr::{field, read_format};
+use perfdata::record::{kind, misc};
+use perfdata::sample::context;
+use perfdata::{Event, RawRecord, Sample, Words, Writer, limits};
 
 use super::crafted::{Crafted, words};
 use crate::support::{Ran, Scratch, perfbee_path, run};
@@ -95,6 +97,69 @@ fn more_events_than_the_limit_are_refused() {
     let scratch = crafted.save();
     let ran = read(&scratch, &fs::read(scratch.path("perf.data")).unwrap(), "report");
     assert!(ran.code == Some(1) && ran.stderr.contains("more events or ids"), "{ran:#?}");
+}
+
+#[test]
+fn many_events_among_many_locations_need_little_memory() {
+    host_only!();
+    const LOCATIONS: u64 = 100_000;
+    let mut crafted = Crafted::new();
+    (0..LOCATIONS).for_each(|ip| crafted.sample(Sample { ip, ..Sample::default() }));
+    let ip = crafted.address("last");
+    let chain = words(&[context::KERNEL, ip, crafted.address("caller")]);
+    for id in 2..2000 {
+        let event = Event { ids: vec![id], ..crafted.events[0].clone() };
+        let sample =
+            Sample { id, ip, period: id, callchain: Words::new(&chain), ..Sample::default() };
+        let time = u64::MAX >> 8;
+        crafted.records.sample(&event.attr, misc::KERNEL, &Sample { time, ..sample });
+        crafted.events.push(event);
+    }
+    let scratch = crafted.save();
+    let bytes = fs::read(scratch.path("perf.data")).unwrap();
+    for (flags, rows) in [("--no-children -g none", 1), ("-g none", 2), ("-g flat", 2)] {
+        let report =
+            read(&scratch, &bytes, &format!("report --json --percent-limit 1 {flags}")).json();
+        let last = &report["events"][1998]["rows"];
+        assert_eq!(last.as_array().unwrap().len(), rows, "{flags}: {last}");
+        let own = last.as_array().unwrap().iter().find(|row| row["symbol"] == "last").unwrap();
+        assert_eq!(own["period"], 1999, "{flags}");
+    }
+}
+
+#[test]
+fn samples_that_wait_for_user_frames_have_a_limit() {
+    host_only!();
+    let mut crafted = Crafted::new();
+    let leader = &mut crafted.events[0];
+    leader.attr.sample_type |= field::READ;
+    leader.attr.read_format = read_format::GROUP | read_format::ID;
+    leader.ids = (1..=2000).collect();
+    // Each member of the group is a sample with a copy of the stack: 1.3 GB in all.
+    let ip = crafted.address("deep");
+    let chain =
+        words(&[&[context::KERNEL][..], &[ip; 4000], &[context::USER_DEFERRED, 7]].concat());
+    for value in 1..=10 {
+        let members = (1..=2000).flat_map(|id| [value, id]);
+        let read = words(&[2000].into_iter().chain(members).collect::<Vec<_>>());
+        let (read, callchain) = (Words::new(&read), Words::new(&chain));
+        crafted.sample(Sample { ip, read, callchain, ..Sample::default() });
+    }
+    let scratch = crafted.save();
+    let bytes = fs::read(scratch.path("perf.data")).unwrap();
+    let ran = read(&scratch, &bytes, "script --max-stack 1 -F period");
+    assert_eq!(ran.stdout.lines().count(), 20_000);
+    assert!(ran.stderr.contains("(100.0%) lack their user frames"), "{}", ran.stderr);
+}
+
+#[test]
+fn periods_that_cannot_be_added_up_have_a_warning() {
+    host_only!();
+    let mut crafted = Crafted::example();
+    let huge = Sample { id: 1, period: 1 << 63, ..Sample::default() };
+    (0..2).for_each(|_| crafted.records.sample(&crafted.events[0].attr, misc::KERNEL, &huge));
+    let report = crafted.save().ok(&["report", "--json"]).json();
+    assert_eq!(report["notices"][0]["code"], "periods-overflow", "{}", report["notices"]);
 }
 
 #[test]

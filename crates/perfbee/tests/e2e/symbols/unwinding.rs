@@ -1,6 +1,6 @@
 //! `--call-graph dwarf` on code without frame pointers.
 
-use super::{Frame, Shown, assert_has_inlined_frames, milliseconds, record, script};
+use super::{Frame, Shown, UNKNOWN, assert_has_inlined_frames, milliseconds, record, script};
 use crate::support::{Scratch, guest, workload};
 
 fn unwound(program: &str, mode: &str, call_graph: &str) -> Shown {
@@ -30,6 +30,24 @@ fn through_a_library_that_calls_back() {
         &unwound("callers", "sort", "dwarf"),
         &["burn", "work", "compare", "main", "_start"],
     );
+}
+
+#[test]
+fn following_frame_pointers_that_are_not_there_has_a_warning() {
+    let is_warned = |program: &str, call_graph| {
+        let scratch = Scratch::new();
+        record(&scratch, &["--call-graph", call_graph], &[&workload(program), "400"]);
+        let shown = script(&scratch, &[]);
+        let has_caller = |stack: &&[Frame]| stack.len() > 1 && stack[1].symbol != UNKNOWN;
+        let is_whole = shown.samples_in("heavy").iter().any(has_caller);
+        (shown.notices.contains("end at their first user frame"), is_whole)
+    };
+    assert_eq!(is_warned("spin", "fp"), (false, true));
+    assert_eq!(is_warned("spin_no_frame_pointers", "dwarf"), (false, true));
+    // On arm64 the C library's frame pointer is still there, and skips the callers unseen.
+    if cfg!(target_arch = "x86_64") {
+        assert_eq!(is_warned("spin_no_frame_pointers", "fp"), (true, false));
+    }
 }
 
 #[test]
