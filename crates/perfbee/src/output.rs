@@ -1,9 +1,10 @@
 //! Where output goes: results to standard output, and messages to standard error.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Write};
+use std::fs::{File, FileType};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::process::ExitCode;
 
 use perfdata::extension::Notice;
@@ -44,9 +45,11 @@ pub fn stdout() -> io::Result<File> {
     io::stdout().as_fd().try_clone_to_owned().map(File::from)
 }
 
-/// Whether what is written there cannot end up on the terminal, as it can through a pipe.
-pub fn stdout_is_file() -> bool {
-    stdout().and_then(|out| out.metadata()).is_ok_and(|metadata| metadata.is_file())
+/// Whether what is written there can end up on the terminal, as it can through a pipe.
+pub fn stdout_may_be_seen() -> bool {
+    let is_stored = |kind: FileType| kind.is_file() || kind.is_char_device();
+    io::stdout().is_terminal()
+        || !stdout().and_then(|out| out.metadata()).is_ok_and(|it| is_stored(it.file_type()))
 }
 
 /// Writes the warnings among `notices` as comments, so that text which is saved keeps them.

@@ -30,3 +30,22 @@ fn bar(size: u64) -> ProgressBar {
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::new(size).with_style(style).with_finish(ProgressFinish::AndClear)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_reading_of_a_file_has_a_bar() {
+        let shown = |began, size| {
+            let mut progress = Progress { began, bar: None };
+            progress.show((30, size));
+            progress.bar.map(|bar| (bar.position(), bar.length()))
+        };
+        let (long_ago, not_yet) =
+            (Instant::now() - 2 * QUIET_FOR, Instant::now() + 100 * QUIET_FOR);
+        assert_eq!(shown(long_ago, Some(90)), Some((30, Some(90))));
+        assert_eq!(shown(long_ago, None), None);
+        assert_eq!(shown(not_yet, Some(90)), None);
+    }
+}

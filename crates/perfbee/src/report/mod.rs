@@ -32,7 +32,7 @@ use crate::{browser, input, output};
 const EXAMPLE: &str = "\
 Example:
   perfbee report --stdio --no-children -g none
-  perfbee report --sort srcline --no-children
+  perfbee report --sort srcline --no-children -g none
   perfbee report --view off-cpu --no-children -g none --sort comm,reason,site
   perfbee report --sort prog --json";
 
@@ -96,6 +96,15 @@ pub struct Args {
     /// Accepted as in perf: each event of a group has its own table
     #[arg(long)]
     no_group: bool,
+    /// Accepted as in perf: an event with no samples has no table
+    #[arg(long)]
+    skip_empty: bool,
+    /// Accepted as in perf: the text has no colours
+    #[arg(long, value_name = "WHEN", num_args = 0..=1, value_parser = ["never", "auto", "always"])]
+    stdio_color: Option<Option<String>>,
+    /// Accepted as in perf: every warning is shown anyway
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
     /// Describe the recording and its machine first
     #[arg(long)]
     header: bool,

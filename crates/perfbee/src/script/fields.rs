@@ -4,7 +4,7 @@ use analysis::Event;
 use anyhow::{Result, bail};
 use perfdata::attr::{field, kind};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Fields(u32);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,6 +55,13 @@ impl Fields {
     #[inline]
     pub fn has(self, field: Field) -> bool {
         self.0 >> field as u32 & 1 != 0
+    }
+
+    /// Those that a frame's line is made of.
+    #[inline]
+    pub fn of_frames(self) -> Self {
+        use Field::{Dso, Ip, Srcline, Sym, Symoff};
+        Self(self.0 & Self::of(&[Ip, Sym, Symoff, Dso, Srcline]).0)
     }
 
     /// Whether anything is printed of the sampled address and its callers.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use analysis::text::printable;
-use analysis::{Frame, LocationId, Recording, StackEntry, UNKNOWN};
+use analysis::{Frame, LocationId, Recording, StackEntry, UNKNOWN, slot};
 use rustc_hash::FxHashMap;
 
 use super::Args;
@@ -19,6 +19,8 @@ pub struct Frames {
     full_paths: bool,
     /// By location: its first line. Lines that follow it are in `outer`.
     first: Vec<Known>,
+    /// The same, where another event prints a location in another shape.
+    other_shapes: FxHashMap<(LocationId, Shape), Known>,
     outer: Vec<Range<usize>>,
     /// Lines without their addresses, since the same code has another in another process.
     text: Vec<u8>,
@@ -36,7 +38,7 @@ struct Known {
     ending: u32,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Shape {
     fields: Fields,
     in_stack: bool,
@@ -69,13 +71,13 @@ impl Frames {
         out: &mut Vec<u8>,
     ) {
         let byte_earlier = entry.unwound && recording.location(entry.location).is_return;
-        let shape = Shape { fields, in_stack, byte_earlier };
+        let shape = Shape { fields: fields.of_frames(), in_stack, byte_earlier };
         let (index, address) =
             (entry.location.index(), entry.address.wrapping_sub(byte_earlier.into()));
-        if self.first.get(index).is_none_or(|known| known.shape != Some(shape)) {
-            self.make(recording, entry.location, shape);
-        }
-        let known = &self.first[index];
+        let known = match self.first.get(index) {
+            Some(known) if known.shape == Some(shape) => known.clone(),
+            _ => self.find_or_make(recording, entry.location, shape),
+        };
         let mut put = |line: &Range<usize>| {
             out.push(if in_stack { b'\t' } else { b' ' });
             if fields.has(Field::Ip) {
@@ -89,7 +91,19 @@ impl Frames {
     }
 
     #[cold]
-    fn make(&mut self, recording: &mut Recording, at: LocationId, shape: Shape) {
+    fn find_or_make(&mut self, recording: &mut Recording, at: LocationId, shape: Shape) -> Known {
+        if let Some(known) = self.other_shapes.get(&(at, shape)) {
+            return known.clone();
+        }
+        let known = self.make(recording, at, shape);
+        match slot(&mut self.first, at.index()) {
+            first @ Known { shape: None, .. } => *first = known.clone(),
+            _ => _ = self.other_shapes.insert((at, shape), known.clone()),
+        }
+        known
+    }
+
+    fn make(&mut self, recording: &mut Recording, at: LocationId, shape: Shape) -> Known {
         let frames = match shape.in_stack && self.inline {
             true => recording.frames(at),
             false => [recording.real_frame(at, shape.fields.has(Field::Srcline))].into(),
@@ -116,17 +130,12 @@ impl Frames {
         text.truncate(text.len() - ending_len);
         lines.last_mut().into_iter().for_each(|last| last.end = text.len());
 
-        self.first.resize(recording.location_count(), Known::default());
-        let known = &mut self.first[at.index()];
-        // Events of different shapes take turns at one location, so its room is used again.
-        let is_replaced = known.line.len() >= text.len() && lines.len() == 1;
-        let base = if is_replaced { known.line.start } else { self.text.len() };
-        self.text.resize(self.text.len().max(base + text.len()), 0);
-        self.text[base..][..text.len()].copy_from_slice(&text);
+        let base = self.text.len();
+        self.text.extend_from_slice(&text);
         let mut lines = lines.into_iter().map(|line| base + line.start..base + line.end);
         let (line, start) = (lines.next().unwrap_or_default(), self.outer.len() as u32);
         self.outer.extend(lines);
-        *known = Known { shape: Some(shape), line, outer: start..self.outer.len() as u32, ending };
+        Known { shape: Some(shape), line, outer: start..self.outer.len() as u32, ending }
     }
 
     fn ending_number(&mut self, ending: &[u8]) -> u32 {

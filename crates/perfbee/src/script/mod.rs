@@ -54,6 +54,12 @@ pub struct Args {
     /// Print the recording's header first
     #[arg(long, conflicts_with = "json")]
     header: bool,
+    /// Print only the recording's header
+    #[arg(long, conflicts_with = "json")]
+    header_only: bool,
+    /// Accepted as in perf: every warning is shown anyway
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
     /// Print one JSON object a sample, with every field
     #[arg(long, conflicts_with_all = ["fields", "ns"])]
     json: bool,
@@ -62,7 +68,7 @@ pub struct Args {
 }
 
 enum Printer {
-    Text(text::Printer),
+    Text(Box<text::Printer>),
     Json(json::Printer),
 }
 
@@ -75,15 +81,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let printer = RefCell::new(if args.json {
         Printer::Json(json::Printer::new(&args))
     } else {
-        Printer::Text(text::Printer::new(&args, choice))
+        Printer::Text(Box::new(text::Printer::new(&args, choice)))
     });
 
     let mut stdout = crate::output::stdout()?;
     let mut out = Vec::with_capacity(2 * WRITE_BYTES);
-    if args.header {
+    if args.header || args.header_only {
         crate::report::write_header(&mut out, &replay.recording)?;
     }
-    let mut progress = crate::output::stdout_is_file().then(input::Progress::new);
+    if args.header_only {
+        stdout.write_all(&out).context("cannot write the output")?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut progress = (!crate::output::stdout_may_be_seen()).then(input::Progress::new);
     let (mut written, mut more) = (Ok(()), true);
     while more {
         let expect = |leaves: &mut dyn Iterator<Item = LocationId>| {

@@ -41,16 +41,17 @@ fn tracepoints_read_as_in_perf() {
     host_only!();
     let scratch = Scratch::new();
     let events =
-        "sched:sched_process_exec,sched:sched_switch,syscalls:sys_enter_write,kmem:kmalloc";
-    scratch.ok(&["record", "-e", events, "--", "sh", "-c", "echo written; sleep 0.01"]);
+        "sched:sched_process_exec,sched:sched_switch,syscalls:sys_enter_exit_group,kmem:kmalloc";
+    scratch.ok(&["record", "-e", events, "--", "sh", "-c", "sleep 0.01; (exit 8); true"]);
     let script = ["script", "-F", "event,trace", "-i", "perf.data"];
     let ours = scratch.ok(&script).stdout;
-    for part in ["filename=/", "prev_state=S ==>", "count: 0x00000008", "gfp_flags=GFP_KERNEL"] {
+    for part in ["filename=/", "prev_state=S ==>", "error_code: 0x00000008", "gfp_flags=GFP_KERNEL"]
+    {
         assert!(ours.contains(part), "no {part} in {ours}");
     }
     // perf has plugins that print the others in ways of their own.
     let plain = |text: &str| {
-        let is_plain = |line: &&str| line.contains("_exec:") || line.contains("_write:");
+        let is_plain = |line: &&str| line.contains("_exec:") || line.contains("_exit_group:");
         text.lines().filter(is_plain).map(|line| line.trim().to_owned()).collect::<Vec<_>>()
     };
     for perf in perfs() {

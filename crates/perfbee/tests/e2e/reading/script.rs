@@ -4,7 +4,7 @@ use std::io::Read;
 use std::process::Stdio;
 
 use perfdata::attr::{field, read_format};
-use perfdata::record::kind;
+use perfdata::record::{kind, misc};
 use perfdata::sample::context;
 use perfdata::{Event, RawRecord, Sample, Words};
 
@@ -37,6 +37,32 @@ fn a_symbol_is_printed_without_its_address() {
     assert_eq!(first(&["-G", "-F", "sym,symoff,dso"]), " hash+0x10 ([kernel.kallsyms])\n");
     let without_frames = "          worker      11 [001]     1.000000:       1000 cpu-clock: \n";
     assert_eq!(first(&["-F", "-ip"]), without_frames);
+}
+
+#[test]
+fn events_that_share_a_location_each_print_it_in_their_own_way() {
+    host_only!();
+    let mut crafted = Crafted::new();
+    let mut flat = Event { name: "flat".into(), ids: vec![2], ..crafted.events[0].clone() };
+    flat.attr.sample_type &= !field::CALLCHAIN;
+    let ip = crafted.address("shared");
+    for time in [1_500_000_000, 2_500_000_000] {
+        crafted.samples(1, (1, 1), &["shared"]);
+        let sample = Sample { id: 2, ip, time, ..Sample::default() };
+        crafted.records.sample(&flat.attr, misc::KERNEL, &sample);
+    }
+    crafted.events.push(flat);
+    let shown = crafted.save().ok(&["script", "-F", "sym"]).stdout;
+    assert_eq!(shown, "\n\tshared\n\n shared\n".repeat(2));
+}
+
+#[test]
+fn the_header_can_stand_alone_and_harmless_flags_change_nothing() {
+    host_only!();
+    let scratch = Crafted::example().save();
+    let shown = |line: &str| scratch.ok(&line.split(' ').collect::<Vec<_>>()).stdout;
+    assert_eq!(shown("script --header-only") + &shown("script -v"), shown("script --header"));
+    assert_eq!(shown("report -v --skip-empty --stdio-color=never"), shown("report"));
 }
 
 #[test]
@@ -74,8 +100,9 @@ fn a_closed_pipe_ends_the_output_quietly() {
     let mut crafted = Crafted::new();
     (0..5000).for_each(|number| crafted.samples(1, (number, number), &["leaf", "root"]));
     let scratch = crafted.save();
-    for command in [&["script"][..], &["script", "--json"], &["report"], &["report", "--json"]] {
-        let mut perfbee = scratch.perfbee(command);
+    let export = "export --format firefox -o -";
+    for command in ["script", "script --json", "report", "report --json", export] {
+        let mut perfbee = scratch.perfbee(&command.split(' ').collect::<Vec<_>>());
         let mut child = perfbee.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
         let ran = Ran::from(child.wait_with_output().unwrap());
