@@ -23,7 +23,7 @@ mod top;
 const EXAMPLE: &str = "\
 Example:
   perfbee record -g -- ./load-and-run-my-xdp
-  perfbee report --sort srcline
+  perfbee report --sort prog
   perfbee annotate";
 
 /// A Linux profiler for systems that run BPF

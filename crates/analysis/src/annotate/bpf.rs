@@ -77,7 +77,7 @@ fn add_missing_text(functions: &mut [Function], name: &str) -> Option<Notice> {
     let files: Vec<_> = functions.iter_mut().flat_map(source::read_text).collect();
     let outcome = match files.iter().any(|(_, was_read)| *was_read) {
         true => "it is read from this machine's files, which may not be what ran".to_owned(),
-        false => format!("run this where {} is its source", files.first()?.0),
+        false => format!("run this in the folder that has its source, {}", files.first()?.0),
     };
     let text = format!("the BTF of {name} has line numbers but not their text; {outcome}");
     Some(Notice::note("bpf-no-text", text))

@@ -108,7 +108,7 @@ fn hidden(recording: &mut Recording) -> Option<Notice> {
     let has_stats = recording.programs.lives.values().any(|life| life.stats.is_some());
     let way_out = match has_stats {
         true => "`report --sort prog` shows the kernel's own timing",
-        false => "record with --bpf-stats for the kernel's own timing",
+        false => "`perfbee record --bpf-stats` gives the kernel's own timing",
     };
     let text = format!(
         "{event} cannot sample with interrupts off, which {verb} {names}; that time lands on \

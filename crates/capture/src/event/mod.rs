@@ -15,7 +15,9 @@ pub use tracefs::tracing_data;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("unknown event `{0}`")]
+    #[error(
+        "unknown event `{0}`; try cycles, cpu-clock, page-faults, SYSTEM:TRACEPOINT or PMU/EVENT/"
+    )]
     Unknown(String),
     #[error("bad event `{event}`: {problem}")]
     Bad { event: String, problem: String },

@@ -30,6 +30,7 @@ const MOST_TRIED: usize = 1000;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
 #[command(mut_arg("dsos", |arg| arg.short('d')), mut_arg("vmlinux", |arg| arg.short('k')))]
+#[command(mut_arg("view", |arg| arg.help("Which time to show [default: each event, without waits]")))]
 pub struct Args {
     /// A BPF program or a function [default: the hottest]
     name: Option<String>,
@@ -174,7 +175,13 @@ fn find(recording: &mut Recording, costs: &[Costs], name: &str) -> Result<Vec<Ch
     let (subjects, wanted) = (costs[0].subjects(), name.to_lowercase());
     let names = subjects.iter().map(|(subject, _)| &*subject.name);
     let similar: Vec<_> = names.filter(|it| it.to_lowercase().contains(&wanted)).take(3).collect();
+    let has_waits = recording.events().iter().any(analysis::waits::Kind::is_wait);
     let advice = match similar.is_empty() {
+        true if has_waits => {
+            "`perfbee report --sort symbol` lists what was sampled, and annotate counts waits only \
+             with --view wall or off-cpu"
+                .to_owned()
+        }
         true => "`perfbee report --sort symbol` lists what was sampled".to_owned(),
         false => format!("did you mean {}?", similar.join(" or ")),
     };
@@ -195,7 +202,10 @@ fn hottest(recording: &mut Recording, costs: &[Costs]) -> Result<Choice> {
             continue;
         }
         if let Some(obstacle) = obstacle {
-            let text = format!("{} is not the hottest, but {}", subject.name, obstacle.text);
+            let text = format!(
+                "showing {} and not the hottest function, since {}",
+                subject.name, obstacle.text
+            );
             recording.add_notice(Notice::note("hottest-has-no-code", text));
         }
         return Ok(subject.clone().into());

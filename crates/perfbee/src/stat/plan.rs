@@ -48,7 +48,7 @@ impl Plan {
         let machine = Scope::Machine { cpus: None, cgroups: Vec::new() };
         let scope = args.target.scope()?.or(is_whole.then_some(machine));
         let on_cpus = matches!(scope, Some(Scope::Machine { .. }));
-        ensure!(on_cpus || !args.no_aggr, "-A needs -a or -C");
+        ensure!(on_cpus || !args.no_aggr, "-A needs -a, -C or a cgroup");
         ensure!(scope.is_some() || !args.per_thread, "--per-thread needs -p, -t or -a");
 
         let defaults = match programs {

@@ -121,7 +121,7 @@ fn bad_input_is_refused_in_one_line() {
         ("-e nothing", "unknown event `nothing`"),
         ("-p 4194999", "no process 4194999"),
         ("-C 4000", "CPU 4000"),
-        ("-A", "-A needs -a or -C"),
+        ("-A", "-A needs -a, -C or a cgroup"),
         ("--per-thread", "--per-thread needs"),
         ("-G no/such", "no cgroup `no/such`"),
         ("--bpf-counters --for-each-cgroup no/such", "no cgroup `no/such`"),
