@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use analysis::{Frame, Location, Profile, Recording, Row, Total};
+use analysis::{Frame, Location, LocationId, Profile, Recording, Row, Total};
 use rustc_hash::FxHashMap;
 
 use super::graph::{Label, Style};
@@ -16,7 +16,7 @@ pub struct Callers {
     labels: Vec<String>,
     numbers: FxHashMap<String, u32>,
     /// The labels of each location's frames.
-    at: Vec<Vec<u32>>,
+    at: FxHashMap<LocationId, Vec<u32>>,
     /// One stack after another, each in the order that it is printed in.
     stacks: Vec<u32>,
 }
@@ -59,9 +59,9 @@ impl Callers {
         row: &Row,
     ) -> Path {
         let start = self.stacks.len();
-        self.at.resize(recording.location_count(), Vec::new());
         for &at in layout.stack(profile, row) {
-            if self.at[at.index()].is_empty() {
+            let known = self.at.entry(at).or_default();
+            if known.is_empty() {
                 for frame in layout.frames(recording, at, style.label != Label::Function) {
                     let text =
                         label(&frame, recording.location(at), style.label, layout.full_paths);
@@ -69,10 +69,10 @@ impl Callers {
                         self.labels.push(text.clone());
                         self.labels.len() as u32 - 1
                     });
-                    self.at[at.index()].push(*number);
+                    known.push(*number);
                 }
             }
-            self.stacks.extend(&self.at[at.index()]);
+            self.stacks.extend_from_slice(known);
         }
         if style.from_caller {
             self.stacks[start..].reverse();

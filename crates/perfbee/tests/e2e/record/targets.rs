@@ -97,14 +97,14 @@ fn what_a_full_buffer_drops_is_counted() {
 #[test]
 fn a_tracepoint_gives_each_hit_with_its_kernel_stack() {
     let shell = Shell::new();
-    let flags = "-g -e sched:sched_process_exit --bpf-capture user";
+    let flags = "-g -e sched:sched_process_fork --bpf-capture user";
     shell.ok(&format!("perfbee record {flags} -- touch_pages -f main 1"));
     let samples = shell.samples("perf.data");
-    let mut names: Vec<_> = samples.iter().map(|sample| sample["comm"].as_str().unwrap()).collect();
-    names.sort_unstable();
-    assert_eq!(names, ["early", "execed", "late", "main"]);
+    // One thread starts before the first has its name, and then a thread and a process.
+    let names: Vec<_> = samples.iter().map(|sample| sample["comm"].as_str().unwrap()).collect();
+    assert_eq!(names, ["touch_pages", "main", "main"]);
     for sample in &samples {
-        assert!(symbols(sample).contains(&"do_exit"), "{sample}");
+        assert!(symbols(sample).contains(&"kernel_clone"), "{sample}");
     }
 }
 

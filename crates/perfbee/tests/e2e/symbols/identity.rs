@@ -201,5 +201,6 @@ fn a_build_id_that_comes_after_the_samples_is_checked_too() {
     }
     let entry = BuildId { id: vec![7; 20], path: path.clone().into_bytes(), ..BuildId::default() };
     crafted.records.extension(&Extension::Machine(MachineRecord::BuildId(entry)));
-    script(&crafted.save(), &[]).assert_says(&["warning", "came only after its samples", &path]);
+    let shown = script(&crafted.save(), &["--symfs", "/"]);
+    shown.assert_says(&["warning", "came only after its samples", &path]);
 }
