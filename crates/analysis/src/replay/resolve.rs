@@ -289,15 +289,15 @@ impl Walk<'_> {
     /// Code without frame pointers keeps anything in their register.
     #[inline]
     fn lacks_callers(&self, user_frames: &[StackEntry]) -> bool {
+        // The first test is enough for most, and its memory is at hand.
+        let is_code = |entry: &StackEntry, is_return| {
+            self.at.process.mappings.resolved(entry.address, is_return).is_some()
+                || self.is_code(entry)
+        };
         match user_frames {
             [] => false,
             [_] => true,
-            // The first test is enough for most, and its memory is at hand.
-            [leaf, caller, ..] => {
-                self.at.process.mappings.resolved(caller.address, true).is_none()
-                    && !self.is_code(caller)
-                    && self.is_code(leaf)
-            }
+            [leaf, caller, ..] => !is_code(caller, true) && is_code(leaf, false),
         }
     }
 

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use perfdata::attr::{field, kind};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Fields(u32);
+pub struct Fields(u16);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Field {

@@ -2,7 +2,8 @@
 
 use std::hint::black_box;
 use std::io::{self, Write};
-use std::ops::Range;
+use std::num::NonZeroU32;
+use std::rc::Rc;
 
 use analysis::text::printable;
 use analysis::{Frame, LocationId, Recording, StackEntry, UNKNOWN, slot};
@@ -12,30 +13,31 @@ use super::Args;
 use super::fields::{Field, Fields};
 
 const ADDRESS_WIDTH: usize = 16;
+const NO_OFFSET: u32 = u32::MAX;
 
 #[derive(Default)]
 pub struct Frames {
     inline: bool,
     full_paths: bool,
-    /// By location: its first line. Lines that follow it are in `outer`.
-    first: Vec<Known>,
-    /// The same, where another event prints a location in another shape.
-    other_shapes: FxHashMap<(LocationId, Shape), Known>,
-    outer: Vec<Range<usize>>,
-    /// Lines without their addresses, since the same code has another in another process.
-    text: Vec<u8>,
-    /// Where `text` has the end of a last line, which is the same for all of a binary.
-    endings: Vec<Range<usize>>,
-    ending_numbers: FxHashMap<Vec<u8>, u32>,
+    /// By location: its first line, in the shape that it was first printed in.
+    first: Vec<Option<(Shape, Line)>>,
+    other_shapes: FxHashMap<(LocationId, Shape), Line>,
+    /// The lines of the functions that others were inlined in.
+    outer: Vec<Line>,
+    /// Parts of lines, each kept once: a function's locations share its name, and a binary's its path.
+    pieces: Vec<Rc<[u8]>>,
+    piece_numbers: FxHashMap<Rc<[u8]>, u32>,
+    draft: Vec<u8>,
 }
 
-#[derive(Clone, Default)]
-struct Known {
-    /// `None` until it is made.
-    shape: Option<Shape>,
-    line: Range<usize>,
-    outer: Range<u32>,
-    ending: u32,
+/// A line without its address, since the same code has another in another process.
+#[derive(Clone, Copy)]
+struct Line {
+    symbol: u32,
+    offset: u32,
+    place: u32,
+    /// Counts from 1 in `outer`.
+    next: Option<NonZeroU32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -53,11 +55,10 @@ impl Frames {
 
     /// Brings the lines of these locations into the processor's cache.
     pub fn expect(&self, locations: &mut dyn Iterator<Item = LocationId>) {
-        let locations: Vec<_> = locations.collect();
-        let known = locations.iter().filter_map(|location| self.first.get(location.index()));
-        let lines: Vec<_> = known.map(|known| known.line.clone()).collect();
-        for line in lines {
-            black_box([line.start, line.end.wrapping_sub(1)].map(|at| self.text.get(at).copied()));
+        let mut indexes = [0; 64];
+        indexes.iter_mut().zip(locations).for_each(|(index, at)| *index = at.index());
+        for index in indexes {
+            black_box(self.first.get(index).copied());
         }
     }
 
@@ -72,80 +73,91 @@ impl Frames {
     ) {
         let byte_earlier = entry.unwound && recording.location(entry.location).is_return;
         let shape = Shape { fields: fields.of_frames(), in_stack, byte_earlier };
-        let (index, address) =
-            (entry.location.index(), entry.address.wrapping_sub(byte_earlier.into()));
-        let known = match self.first.get(index) {
-            Some(known) if known.shape == Some(shape) => known.clone(),
+        let address = entry.address.wrapping_sub(byte_earlier.into());
+        let mut line = match self.first.get(entry.location.index()) {
+            Some(Some((known, line))) if *known == shape => *line,
             _ => self.find_or_make(recording, entry.location, shape),
         };
-        let mut put = |line: &Range<usize>| {
+        loop {
             out.push(if in_stack { b'\t' } else { b' ' });
             if fields.has(Field::Ip) {
                 out.extend_from_slice(&hexadecimal(address));
             }
-            out.extend_from_slice(&self.text[line.clone()]);
-        };
-        put(&known.line);
-        known.outer.clone().for_each(|outer| put(&self.outer[outer as usize]));
-        out.extend_from_slice(&self.text[self.endings[known.ending as usize].clone()]);
+            out.extend_from_slice(&self.pieces[line.symbol as usize]);
+            if line.offset != NO_OFFSET {
+                put_offset(out, line.offset);
+            }
+            out.extend_from_slice(&self.pieces[line.place as usize]);
+            let Some(next) = line.next else { return };
+            line = self.outer[next.get() as usize - 1];
+        }
     }
 
     #[cold]
-    fn find_or_make(&mut self, recording: &mut Recording, at: LocationId, shape: Shape) -> Known {
-        if let Some(known) = self.other_shapes.get(&(at, shape)) {
-            return known.clone();
+    fn find_or_make(&mut self, recording: &mut Recording, at: LocationId, shape: Shape) -> Line {
+        if let Some(&line) = self.other_shapes.get(&(at, shape)) {
+            return line;
         }
-        let known = self.make(recording, at, shape);
-        match slot(&mut self.first, at.index()) {
-            first @ Known { shape: None, .. } => *first = known.clone(),
-            _ => _ = self.other_shapes.insert((at, shape), known.clone()),
-        }
-        known
-    }
-
-    fn make(&mut self, recording: &mut Recording, at: LocationId, shape: Shape) -> Known {
-        let frames = match shape.in_stack && self.inline {
-            true => recording.frames(at),
-            false => [recording.real_frame(at, shape.fields.has(Field::Srcline))].into(),
-        };
         let offset = recording.location(at).offset.wrapping_sub(shape.byte_earlier.into());
-        let mut text = Vec::new();
-        let (mut lines, mut ending_len) = (Vec::new(), 0);
-        for frame in frames.iter() {
-            let start = text.len();
-            let _ = write_symbol(&mut text, frame, shape);
-            let symbol_end = text.len();
-            let _ = write_place(&mut text, frame, offset, shape, self.full_paths);
-            ending_len = if shape.fields.has(Field::Srcline) { 0 } else { text.len() - symbol_end };
-            if !shape.fields.has(Field::Ip) {
-                // The first field has nothing to be set apart from.
-                let gaps = [&b"\n  "[..], b" "];
-                let gap = gaps.into_iter().find(|gap| text[start..].starts_with(gap));
-                text.drain(start..start + gap.map_or(0, <[u8]>::len));
+        let line = if shape.in_stack && self.inline {
+            let frames = recording.frames(at);
+            let next = frames[1..].iter().rfold(None, |next, frame| {
+                let line = Line { next, ..self.line(frame, offset, shape) };
+                self.outer.push(line);
+                NonZeroU32::new(self.outer.len() as u32)
+            });
+            Line { next, ..self.line(&frames[0], offset, shape) }
+        } else {
+            self.line(&recording.real_frame(at, shape.fields.has(Field::Srcline)), offset, shape)
+        };
+        match slot(&mut self.first, at.index()) {
+            first @ None => *first = Some((shape, line)),
+            Some(_) => _ = self.other_shapes.insert((at, shape), line),
+        }
+        line
+    }
+
+    fn line(&mut self, frame: &Frame, offset_in_file: u64, shape: Shape) -> Line {
+        let (fields, mut offset) = (shape.fields, NO_OFFSET);
+        if fields.has(Field::Sym) {
+            self.draft.push(b' ');
+            self.draft.extend_from_slice(printable(frame.name()).as_bytes());
+            if fields.has(Field::Symoff) && frame.symbol.is_some() {
+                match frame.symbol_offset.saturating_sub(shape.byte_earlier.into()) {
+                    near if near < NO_OFFSET.into() => offset = near as u32,
+                    far => _ = write!(self.draft, "+{far:#x}"),
+                }
             }
-            ending_len = ending_len.min(text.len() - start);
-            lines.push(start..text.len());
         }
-        let ending = self.ending_number(&text[text.len() - ending_len..]);
-        text.truncate(text.len() - ending_len);
-        lines.last_mut().into_iter().for_each(|last| last.end = text.len());
-
-        let base = self.text.len();
-        self.text.extend_from_slice(&text);
-        let mut lines = lines.into_iter().map(|line| base + line.start..base + line.end);
-        let (line, start) = (lines.next().unwrap_or_default(), self.outer.len() as u32);
-        self.outer.extend(lines);
-        Known { shape: Some(shape), line, outer: start..self.outer.len() as u32, ending }
+        let symbol = self.piece(!fields.has(Field::Ip));
+        let _ = write_place(&mut self.draft, frame, offset_in_file, shape, self.full_paths);
+        let place = self.piece(!fields.has(Field::Ip) && !fields.has(Field::Sym));
+        Line { symbol, offset, place, next: None }
     }
 
-    fn ending_number(&mut self, ending: &[u8]) -> u32 {
-        if let Some(&number) = self.ending_numbers.get(ending) {
-            return number;
-        }
-        self.endings.push(self.text.len()..self.text.len() + ending.len());
-        self.text.extend_from_slice(ending);
-        *self.ending_numbers.entry(ending.to_vec()).or_insert(self.endings.len() as u32 - 1)
+    /// Makes a piece of the draft. A line's first field has nothing to be set apart from.
+    fn piece(&mut self, is_first: bool) -> u32 {
+        let mut gaps = [&b"\n  "[..], b" "].into_iter().filter(|_| is_first);
+        let text = gaps.find_map(|gap| self.draft.strip_prefix(gap)).unwrap_or(&self.draft);
+        let number = self.piece_numbers.get(text).copied().unwrap_or_else(|| {
+            let (piece, number) = (Rc::<[u8]>::from(text), self.pieces.len() as u32);
+            self.pieces.push(piece.clone());
+            self.piece_numbers.insert(piece, number);
+            number
+        });
+        self.draft.clear();
+        number
     }
+}
+
+/// Copies a fixed number of bytes, which is faster than copying only those that stay.
+#[inline]
+fn put_offset(out: &mut Vec<u8>, offset: u32) {
+    let zeros = (offset | 1).leading_zeros() as usize / 4;
+    let digits = u128::from_be_bytes(hexadecimal(offset.into())) as u64;
+    out.extend_from_slice(b"+0x");
+    out.extend_from_slice(&(digits << (8 * zeros)).to_be_bytes());
+    out.truncate(out.len() - zeros);
 }
 
 /// As `{:16x}` prints it, several times faster.
@@ -164,17 +176,6 @@ fn hexadecimal(number: u64) -> [u8; ADDRESS_WIDTH] {
     (all ^ (leading & u128::from_be_bytes([0x10; 16]))).to_be_bytes()
 }
 
-fn write_symbol(out: &mut Vec<u8>, frame: &Frame, shape: Shape) -> io::Result<()> {
-    let fields = shape.fields;
-    if fields.has(Field::Sym) {
-        write!(out, " {}", printable(frame.name()))?;
-        if fields.has(Field::Symoff) && frame.symbol.is_some() {
-            write!(out, "+{:#x}", frame.symbol_offset.saturating_sub(shape.byte_earlier.into()))?;
-        }
-    }
-    Ok(())
-}
-
 /// What follows the symbol in a line.
 fn write_place(
     out: &mut Vec<u8>,
@@ -185,7 +186,9 @@ fn write_place(
 ) -> io::Result<()> {
     let fields = shape.fields;
     if fields.has(Field::Dso) && !frame.inlined {
-        write!(out, " ({})", printable(&frame.module.path))?;
+        for part in [" (", &printable(&frame.module.path), ")"] {
+            out.extend_from_slice(part.as_bytes());
+        }
     }
     if fields.has(Field::Srcline) {
         match (frame.source_line(), &frame.file, frame.line) {
@@ -213,6 +216,9 @@ mod tests {
         for shift in 0..64 {
             for number in [0, 0xfedc_ba98_7654_3210_u64 >> shift, 1 << shift] {
                 assert_eq!(&super::hexadecimal(number), format!("{number:16x}").as_bytes());
+                let mut offset = Vec::new();
+                super::put_offset(&mut offset, number as u32);
+                assert_eq!(offset, format!("+{:#x}", number as u32).as_bytes());
             }
         }
     }

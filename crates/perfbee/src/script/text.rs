@@ -151,15 +151,12 @@ fn thread_text(recording: &Recording, sample: &Sample<'_>, layout: &Layout) -> B
 /// The general formatter would take most of the time that a sample costs.
 #[inline]
 fn put_number(out: &mut Vec<u8>, mut number: u64, width: usize, pad: u8) {
-    let mut digits = [pad; 20];
-    let mut start = digits.len();
-    loop {
-        start -= 1;
-        digits[start] = b'0' + (number % 10) as u8;
+    let count = number.checked_ilog10().unwrap_or(0) as usize + 1;
+    let end = out.len() + count.max(width);
+    out.extend_from_slice(&[pad; 20]);
+    out.truncate(end);
+    for digit in out[end - count..].iter_mut().rev() {
+        *digit = b'0' + (number % 10) as u8;
         number /= 10;
-        if number == 0 {
-            break;
-        }
     }
-    out.extend_from_slice(&digits[start.min(digits.len() - width)..]);
 }
