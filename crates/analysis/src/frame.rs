@@ -57,7 +57,7 @@ pub(crate) fn without_tag(symbol: &str) -> Option<&str> {
 impl Recording {
     /// The real function at a location. It reads no debug information.
     pub fn symbol(&mut self, id: LocationId) -> Option<Symbol> {
-        if let Some(known) = slot(&mut self.symbol_cache, id.index()) {
+        if let Some(known) = self.symbol_cache.get(id) {
             return known.clone();
         }
         let location = self.locations.get(id);
@@ -80,7 +80,7 @@ impl Recording {
             }
             (None, None) => None,
         };
-        self.symbol_cache[id.index()] = Some(found.clone());
+        self.symbol_cache.insert(id, &found);
         found
     }
 

@@ -19,6 +19,7 @@ pub mod programs;
 mod recording;
 mod replay;
 mod stacks;
+mod symbol_cache;
 pub mod tracepoint;
 pub mod waits;
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use perfdata::extension::{MachineRecord, Notice, Session};
 use perfdata::{Event, Extension, Header, ReadSummary};
 use rustc_hash::{FxHashMap, FxHashSet};
+use symbols::Symbolizer;
 use symbols::bpf::BpfImages;
-use symbols::{Symbol, Symbolizer};
 
 use crate::location::Locations;
 use crate::losses::Losses;
 use crate::programs::Programs;
+use crate::symbol_cache::SymbolCache;
 use crate::waits::Waits;
 use crate::{Error, Frame, Location, LocationId, Options, programs, waits};
 
@@ -42,7 +43,7 @@ pub struct Thread {
 pub struct History {
     threads: Vec<Thread>,
     locations: Locations,
-    symbol_cache: Vec<Option<Option<Symbol>>>,
+    symbol_cache: SymbolCache,
     frame_cache: Vec<Option<Arc<[Frame]>>>,
 }
 
@@ -71,7 +72,7 @@ pub struct Recording {
     pub(crate) threads: Vec<Thread>,
     pub(crate) cgroups: FxHashMap<u64, Arc<str>>,
     pub(crate) locations: Locations,
-    pub(crate) symbol_cache: Vec<Option<Option<Symbol>>>,
+    pub(crate) symbol_cache: SymbolCache,
     pub(crate) frame_cache: Vec<Option<Arc<[Frame]>>>,
     stored_notices: Vec<Notice>,
 }
@@ -98,7 +99,7 @@ impl Recording {
             threads: Vec::new(),
             cgroups: FxHashMap::default(),
             locations: Locations::default(),
-            symbol_cache: Vec::new(),
+            symbol_cache: SymbolCache::default(),
             frame_cache: Vec::new(),
             stored_notices: Vec::new(),
         })

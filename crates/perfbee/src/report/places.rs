@@ -84,8 +84,13 @@ impl Places {
         at: LocationId,
     ) -> Range<u32> {
         let start = self.of_frames.len() as u32;
-        for frame in layout.frames(recording, at, layout.reads_lines()) {
-            let place = self.place(layout, recording, at, &frame);
+        if layout.inline {
+            for frame in recording.frames(at).iter() {
+                let place = self.place(layout, recording, at, frame);
+                self.of_frames.push(place);
+            }
+        } else {
+            let place = self.of_leaf(layout, recording, at);
             self.of_frames.push(place);
         }
         start..self.of_frames.len() as u32
