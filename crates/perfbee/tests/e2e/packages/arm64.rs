@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::column;
+use crate::bpf::process::Recorder;
 use crate::support::{Ran, Scratch, guest, succeed, workload};
 
 const WITH_STACKS: [&str; 2] = ["dwarf.data", "frameless.data"];
@@ -45,12 +46,20 @@ fn records_for_another_machine() {
         skip!("needs-arm64");
     }
     let home = PathBuf::from(std::env::var_os("PERFBEE_GUEST_OUT").unwrap());
-    let record = |args: &[&str]| perfbee(&home, &[&["record", "-e", "cpu-clock"], args].concat());
-    let spin = workload("spin_no_frame_pointers");
-    record(&["-F", "199", "--call-graph", "dwarf", "-o", "dwarf.data", "--", &spin, "1000"]);
-    record(&["-F", "499", "-o", "bpf.data", "--", &workload("bpf_run"), "three_lines", "2000"]);
+    let record = |file, flags: &[&str], program, args: &[&str]| {
+        let scratch = Scratch::new();
+        let mut command = scratch.perfbee(&["record", "-e", "cpu-clock", "-F", "199"]);
+        command.args(flags).arg("--").arg(workload(program)).args(args).arg("600000");
+        let recorder = Recorder::start_with(&scratch, command.env("HOME", &home));
+        // Loading takes some of them.
+        recorder.wait_for_more_samples(400);
+        recorder.stop();
+        std::fs::copy(scratch.path("perf.data"), home.join(file)).unwrap();
+    };
+    record("dwarf.data", &["--call-graph", "dwarf"], "spin_no_frame_pointers", &[]);
+    record("bpf.data", &[], "bpf_run", &["three_lines"]);
     // Only the link register names the caller of a function without a frame.
-    record(&["-F", "199", "-g", "-o", "frameless.data", "--", &workload("spin_frameless"), "500"]);
+    record("frameless.data", &["-g"], "spin_frameless", &[]);
     for file in WITH_STACKS {
         std::fs::write(home.join(format!("{file}.txt")), has_whole_stacks(&home, file)).unwrap();
     }

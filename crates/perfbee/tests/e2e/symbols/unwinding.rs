@@ -1,6 +1,7 @@
 //! `--call-graph dwarf` on code without frame pointers.
 
 use super::{Frame, Shown, UNKNOWN, assert_has_inlined_frames, milliseconds, record, script};
+use crate::bpf::process::Recorder;
 use crate::support::{Scratch, guest, workload};
 
 fn unwound(program: &str, mode: &str, call_graph: &str) -> Shown {
@@ -34,9 +35,14 @@ fn through_a_library_that_calls_back() {
 
 #[test]
 fn following_frame_pointers_that_are_not_there_has_a_warning() {
+    // An emulated loader, which has no frame pointers either, would take too many of the samples.
+    host_only!();
     let is_warned = |program: &str, call_graph| {
         let scratch = Scratch::new();
-        record(&scratch, &["--call-graph", call_graph], &[&workload(program), "400"]);
+        let args = ["--call-graph", call_graph, "--", &workload(program), "600000"];
+        let recorder = Recorder::start(&scratch, &args);
+        recorder.wait_for_more_samples(300);
+        recorder.stop();
         let shown = script(&scratch, &[]);
         let has_caller = |stack: &&[Frame]| stack.len() > 1 && stack[1].symbol != UNKNOWN;
         let is_whole = shown.samples_in("heavy").iter().any(has_caller);
