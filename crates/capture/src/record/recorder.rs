@@ -180,10 +180,11 @@ impl Recorder {
             }
         }
         if unreadable > 0 {
-            let text = format!(
-                "the code of {unreadable} processes has no names: reading another user's mappings \
-                 needs CAP_SYS_PTRACE; run as root"
-            );
+            let cause = match rustix::process::geteuid().is_root() {
+                true => "a security module, or the lack of CAP_SYS_PTRACE, hides their mappings",
+                false => "reading another user's mappings needs CAP_SYS_PTRACE; run as root",
+            };
+            let text = format!("the code of {unreadable} processes has no names: {cause}");
             self.notify(Notice::warning("mappings-unreadable", text));
         }
         Ok(())
