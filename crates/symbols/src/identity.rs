@@ -8,7 +8,7 @@ use std::path::Path;
 use perfdata::extension::FileStamp;
 use perfdata::record::{FileId, Mmap};
 use perfdata::text;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::elf::Elf;
 
@@ -123,7 +123,7 @@ pub enum Proof {
 struct KnownPath {
     build_ids: Vec<BuildId>,
     stamps: Vec<FileStamp>,
-    inodes: Vec<Inode>,
+    inodes: FxHashSet<Inode>,
 }
 
 /// What the recording says of each path, apart from its mapping records.
@@ -150,7 +150,9 @@ impl Identities {
     }
 
     pub fn add_mapped(&mut self, file: &MappedFile) {
-        self.known(&file.path).inodes.extend(file.inode);
+        if let Some(inode) = file.inode {
+            self.known(&file.path).inodes.insert(inode);
+        }
     }
 
     pub fn build_id(&self, path: &[u8]) -> Option<BuildId> {

@@ -45,6 +45,7 @@ pub struct Symbolizer {
     kernel: Kernel,
     images: Vec<Image>,
     ids: FxHashMap<Key, ImageId>,
+    released: Vec<ImageId>,
     /// The binary of a Python interpreter that was sampled.
     python: Option<String>,
     rounds: u32,
@@ -63,6 +64,7 @@ impl Symbolizer {
             ),
             images: vec![Image::Kernel],
             ids: FxHashMap::default(),
+            released: Vec::new(),
             python: None,
             rounds: 0,
         })
@@ -113,9 +115,23 @@ impl Symbolizer {
         self.search.problems.forget_those_of_processes();
     }
 
+    /// Frees the id of a binary that nothing maps or names any more. One that is still open may
+    /// well run again, so it stays, and the answer is false.
+    pub fn release(&mut self, id: ImageId) -> bool {
+        let Some(Image::User(image)) = self.images.get(id.0 as usize) else { return false };
+        let Some(file) = image.closed_file() else { return false };
+        self.released.extend(self.ids.remove(&Key::User(file.clone())));
+        true
+    }
+
     fn id_of(&mut self, key: Key, new: impl FnOnce(&mut Search) -> Image) -> ImageId {
         *self.ids.entry(key).or_insert_with(|| {
-            self.images.push(new(&mut self.search));
+            let image = new(&mut self.search);
+            if let Some(id) = self.released.pop() {
+                self.images[id.0 as usize] = image;
+                return id;
+            }
+            self.images.push(image);
             ImageId(self.images.len() as u32 - 1)
         })
     }

@@ -75,6 +75,11 @@ impl UserImage {
         }
     }
 
+    /// Its file, unless that is open.
+    pub fn closed_file(&self) -> Option<&MappedFile> {
+        self.loaded.is_none().then_some(&self.file)
+    }
+
     fn recorded_id(&self, search: &Search) -> Option<BuildId> {
         match search.identities.proof(&self.file) {
             Proof::BuildId(id) => Some(id),
@@ -257,5 +262,16 @@ mod tests {
         (0..100).for_each(|_| symbolizer.forget_history());
         assert!(!is_open());
         assert!(symbolizer.symbol(image, named).is_some());
+    }
+
+    #[test]
+    fn a_closed_binary_gives_its_id_and_none_of_its_names_to_the_next() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (mut symbolizer, image, named) = opened(file.path());
+        assert!(!symbolizer.release(image));
+        (0..100).for_each(|_| symbolizer.forget_history());
+        assert!(symbolizer.release(image));
+        assert_eq!(symbolizer.image(&Mmap { path: b"/missing", ..Mmap::default() }), image);
+        assert!(symbolizer.symbol(image, named).is_none());
     }
 }

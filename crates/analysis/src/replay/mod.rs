@@ -119,6 +119,7 @@ impl Replay {
     pub fn forget_history(&mut self) {
         self.resolver.forget_history();
         self.recording.forget_history(&Default::default());
+        self.resolver.binaries.forget_unused(&mut self.recording);
     }
 
     /// Like [`Replay::forget_history`], but hands the history over. The BPF programs that it and
@@ -128,6 +129,7 @@ impl Replay {
         self.recording.swap_history(&mut past);
         self.resolver.forget_history();
         self.recording.forget_history(&past.programs().chain(shown.programs()).collect());
+        self.resolver.binaries.forget_unused(&mut self.recording);
         past
     }
 

@@ -49,6 +49,13 @@ impl Binaries {
         process.mappings.insert(Mapping { start, end, offset, module, jit });
     }
 
+    /// Drops the binaries that no mapping and no location holds.
+    pub fn forget_unused(&mut self, recording: &mut Recording) {
+        self.by_image.retain(|&image, module| {
+            Arc::strong_count(module) > 1 || !recording.symbolizer.release(image)
+        });
+    }
+
     #[inline]
     pub fn locate(
         &mut self,
