@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::column;
 use crate::bpf::process::Recorder;
-use crate::support::{Ran, Scratch, guest, succeed, workload};
+use crate::support::{Ran, Scratch, guest, succeed, wait_until, workload};
 
 const WITH_STACKS: [&str; 2] = ["dwarf.data", "frameless.data"];
 
@@ -51,8 +51,13 @@ fn records_for_another_machine() {
         let mut command = scratch.perfbee(&["record", "-e", "cpu-clock", "-F", "199"]);
         command.args(flags).arg("--").arg(workload(program)).args(args).arg("600000");
         let recorder = Recorder::start_with(&scratch, command.env("HOME", &home));
-        // Loading takes some of them.
-        recorder.wait_for_more_samples(400);
+        // An emulated loader can take hundreds of samples.
+        let in_work = || {
+            recorder.wait_for_more_samples(100);
+            let shown = scratch.ok(&["script", "-G", "-F", "sym"]).stdout;
+            shown.lines().filter(|name| *name == " heavy" || name.contains("_of_three")).count()
+        };
+        wait_until("the workload has samples", || in_work() >= 100);
         recorder.stop();
         std::fs::copy(scratch.path("perf.data"), home.join(file)).unwrap();
     };

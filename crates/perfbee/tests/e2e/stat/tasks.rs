@@ -34,14 +34,23 @@ fn a_family_has_its_known_faults_and_those_that_perf_counts() {
 fn short_lived_children_count_as_in_perf() {
     let children = if guest().is_some() { 100 } else { 10_000 };
     let all = counted_by_all(&format!("children {children}"));
+    let exit = "sched:sched_process_exit";
+    let closes_early = Counts::of(&["-e", exit, "--", "true"]).sum(exit) == 0.0;
     for (ours, other) in all[..2].iter().flat_map(|ours| all.iter().map(move |other| (ours, other)))
     {
         assert!(ours.sum("faults") > f64::from(children), "{ours:#?}");
         assert_near("faults", ours.sum("faults"), other.sum("faults"), 0.5);
         // Emulation makes the moments between the kernel's hooks and ours long.
         let percent = if guest().is_some() { 15.0 } else { 3.0 };
-        assert_near("task-clock", ours.sum("task-clock"), other.sum("task-clock"), percent);
+        if !closes_early {
+            assert_near("task-clock", ours.sum("task-clock"), other.sum("task-clock"), percent);
+        }
         assert_near("switches", ours.sum("cs"), other.sum("cs"), percent);
+    }
+    if closes_early {
+        // Only shared counters then see a child free its memory, which is less work than its fork.
+        let ratio = all[1].sum("task-clock") / all[0].sum("task-clock");
+        assert!((1.0..2.0).contains(&ratio), "{all:#?}");
     }
 }
 
