@@ -11,6 +11,8 @@ use super::CaughtMap;
 
 const LONGEST_KERNEL_NAME: usize = 15;
 const CACHE_BYTES: usize = 4 << 20;
+/// Those of libbpf's probes are tiny, and would pile up for hours.
+const CACHE_OBJECTS: usize = 256;
 
 pub struct Names {
     pub id: u32,
@@ -33,7 +35,7 @@ impl Cache {
         }
         let names = Names::parse(id, read()?)?;
         self.bytes += names.data.len();
-        while self.bytes > CACHE_BYTES
+        while (self.bytes > CACHE_BYTES || self.recent.len() >= CACHE_OBJECTS)
             && let Some(oldest) = self.recent.pop_front()
         {
             self.bytes -= oldest.data.len();
