@@ -34,7 +34,7 @@ struct {
 	__uint(max_entries, 4096);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
 	__type(key, struct network);
-	__type(value, u64);
+	__type(value, u32); // Aligned to 4 only, and arm64 faults on a misaligned atomic.
 } blocked_source_networks SEC(".maps");
 
 struct {
@@ -130,7 +130,7 @@ static __noinline int parse_headers(struct xdp_md *ctx, struct flow *flow)
 static __noinline int source_is_blocked(u32 address)
 {
 	struct network network = { .prefix_bits = 32, .address = address };
-	u64 *hits = bpf_map_lookup_elem(&blocked_source_networks, &network);
+	u32 *hits = bpf_map_lookup_elem(&blocked_source_networks, &network);
 
 	if (!hits)
 		return false;

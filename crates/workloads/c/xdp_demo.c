@@ -25,7 +25,7 @@ static void add_rules(struct bpf_object *object)
 	int rules = bpf_object__find_map_fd_by_name(object, "rules_by_destination_port");
 	__u16 port = htons(INSPECTED_PORT);
 	__u32 check = CHECK_PAYLOAD;
-	__u64 hits = 0;
+	__u32 hits = 0;
 
 	for (int i = 0; i < BLOCKED_NETWORKS; i++) {
 		struct network network = { 24, htonl(0x0a000000 + (i << 9)) };
