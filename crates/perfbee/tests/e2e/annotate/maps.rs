@@ -36,8 +36,12 @@ fn each_map_is_charged_for_its_own_operations() {
     let line = |text| with(&lines, "line", line_of("bpf/map_sites.bpf.c", text));
     let looks_up = line("elem(&looked_up_three_times");
     let map = json!({"name": "looked_up_three_times", "type": "hash", "operation": "lookup"});
-    assert_eq!((&looks_up["maps"], &looks_up["called_samples"]), (&json!([map]), &json!(thrice)));
-    let call = with(&list(&looks_up["instructions"]), "map", map).clone();
+    assert_eq!(looks_up["maps"], json!([map]));
+    let instructions = list(&looks_up["instructions"]);
+    // A sample on the call instruction itself is the map's too.
+    assert_eq!(samples(instructions.iter().filter(|it| it["map"] == map)), thrice);
+    let call = with(&instructions, "map", map);
+    assert!(looks_up["called_samples"].as_u64() > Some(thrice / 2), "{looks_up}");
     assert!(call["callee"].as_str().unwrap().contains("lookup_elem"), "{call}");
     let inlined =
         json!({"name": "inlined_by_the_verifier", "type": "array", "operation": "lookup"});
