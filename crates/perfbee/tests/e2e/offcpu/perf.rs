@@ -13,18 +13,19 @@ fn perf_prints_the_stacks() {
     host_only!();
     for (flag, function) in [("-g", " main"), ("--call-graph=dwarf", "long_site")] {
         let scratch = Scratch::new();
-        succeed(&mut record(
-            &scratch,
-            &[flag, "--wakers", &workload("waits"), "sites", "5000", "3"],
-        ));
+        // A sleeper may get its CPU at once, but two fighters share one.
+        let job = r#""$0" sites 5000 3 && "$0" states 200 20000 </dev/null"#;
+        succeed(&mut record(&scratch, &[flag, "--wakers", "sh", "-c", job, &workload("waits")]));
         assert!(!perfs().is_empty());
         for perf in perfs() {
             let script = succeed(scratch.command(perf).args(["script", "--no-inline"])).stdout;
-            let sleeps = script.split("\n\n").filter(|sample| sample.contains("offcpu-time:"));
-            let whole =
-                |sample: &&str| sample.contains("hrtimer_nanosleep") && sample.contains(function);
-            assert!(sleeps.filter(whole).count() >= 3, "{flag}: {script}");
-            assert!(script.contains("runqueue-time:"), "{script}");
+            let having = |parts: &[&str]| {
+                let samples = script.split("\n\n");
+                samples.filter(|sample| parts.iter().all(|part| sample.contains(part))).count()
+            };
+            let sleeps = having(&["offcpu-time:", "hrtimer_nanosleep", function]);
+            assert!(sleeps >= 3, "{flag}: {script}");
+            assert!(having(&["runqueue-time:", "fighter-"]) > 0, "{flag}: {script}");
         }
     }
 }
