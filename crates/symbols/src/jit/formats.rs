@@ -122,7 +122,7 @@ fn loaded(body: &[u8], offset: u64, line_table: &[u8], line_shift: u64) -> Optio
 
 fn moved(body: &[u8], functions: &Functions) -> Option<Function> {
     let (from, address) = (u64_at(body, 16)?, u64_at(body, 24)?);
-    let (_, function) = functions.at(from).max_by_key(|(index, _)| *index)?;
+    let (_, function) = functions.last_at(from, u64::MAX)?;
     // Copying its lines for every move would let a small file fill the memory.
     Some(Function { address, name: function.name.clone(), lines: Vec::new(), ..*function })
 }

@@ -7,6 +7,8 @@ use rustc_hash::FxHashMap;
 /// A function is filed under the smallest of these block sizes that is at least its own, so that
 /// it touches two blocks at most.
 const BLOCK_BITS: [u32; 5] = [9, 13, 17, 21, 32];
+/// Of one block's functions, so that a file which piles them up is still read in linear time.
+const MOST_SEARCHED: usize = 4096;
 
 #[derive(Clone)]
 pub struct Function {
@@ -39,6 +41,7 @@ pub struct Found {
 #[derive(Default)]
 pub struct Functions {
     all: Vec<Function>,
+    /// Indexes in `all`, ordered by time and then by index.
     blocks: FxHashMap<(u32, u64), Vec<u32>>,
 }
 
@@ -50,7 +53,12 @@ impl Functions {
         let bits =
             BLOCK_BITS.into_iter().find(|bits| u64::from(function.len) <= 1 << bits).unwrap_or(32);
         for block in function.address >> bits..=last >> bits {
-            self.blocks.entry((bits, block)).or_default().push(index);
+            let indexes = self.blocks.entry((bits, block)).or_default();
+            let at =
+                indexes.partition_point(|&known| self.all[known as usize].time <= function.time);
+            if indexes.len() - at < MOST_SEARCHED {
+                indexes.insert(at, index);
+            }
         }
         self.all.push(function);
     }
@@ -61,29 +69,84 @@ impl Functions {
 
     /// The function that was at `address` at `time`. Without times, the last that was put there.
     pub fn at_time(&self, address: u64, time: u64) -> Option<Found> {
-        let ever = self.at(address);
-        let found = |index, function: &Function, is_ambiguous| Found {
+        let (index, function) = self.last_at(address, time)?;
+        let is_rival = |(_, other): (u32, &Function)| other.name != function.name;
+        let has_rival = |block: &[u32]| self.holding(address, block).any(is_rival);
+        Some(Found {
             index,
             distance: (address - function.address) as u32,
-            is_ambiguous,
-        };
-        let then = ever.clone().filter(|(_, it)| it.time.is_some_and(|loaded| loaded <= time));
-        if let Some((index, function)) = then.max_by_key(|(index, it)| (it.time, *index)) {
-            return Some(found(index, function, false));
-        }
-        let mut untimed = ever.filter(|(_, it)| it.time.is_none());
-        let (index, last) = untimed.clone().max_by_key(|(index, _)| *index)?;
-        Some(found(index, last, untimed.any(|(_, other)| other.name != last.name)))
+            is_ambiguous: function.time.is_none() && self.blocks_at(address, time).any(has_rival),
+        })
     }
 
-    /// Each function that was ever at `address`, with its index, which grows with time.
-    pub fn at(&self, address: u64) -> impl Iterator<Item = (u32, &Function)> + Clone {
+    /// The last function that was put at `address` by `time`, with its index.
+    pub fn last_at(&self, address: u64, time: u64) -> Option<(u32, &Function)> {
+        let mut last: Option<(u32, &Function)> = None;
+        for block in self.blocks_at(address, time) {
+            let found = self.holding(address, block).next();
+            if found.is_none() && block.len() > MOST_SEARCHED {
+                return None;
+            }
+            last = last.into_iter().chain(found).max_by_key(|(index, it)| (it.time, *index));
+        }
+        last
+    }
+
+    /// What each block around `address` had been given by `time`.
+    fn blocks_at(&self, address: u64, time: u64) -> impl Iterator<Item = &[u32]> {
         let blocks = BLOCK_BITS
             .into_iter()
             .filter_map(move |bits| self.blocks.get(&(bits, address >> bits)));
-        let near = blocks.flatten().map(|index| (*index, &self.all[*index as usize]));
-        near.filter(move |(_, function)| {
+        let is_in_time = move |&index: &u32| self.all[index as usize].time <= Some(time);
+        blocks.map(move |block| &block[..block.partition_point(is_in_time)])
+    }
+
+    /// The newest first.
+    fn holding(&self, address: u64, block: &[u32]) -> impl Iterator<Item = (u32, &Function)> {
+        let searched = block.iter().rev().take(MOST_SEARCHED);
+        searched.map(|&index| (index, &self.all[index as usize])).filter(move |(_, function)| {
             address.wrapping_sub(function.address) < function.len.into()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn add(functions: &mut Functions, name: &str, address: u64, len: u32, time: Option<u64>) {
+        let (name, lines) = (name.into(), Vec::new());
+        functions.add(Function { name, address, len, time, code: None, lines });
+    }
+
+    fn name_at(functions: &Functions, address: u64, time: u64) -> Option<(&str, bool)> {
+        let found = functions.at_time(address, time)?;
+        Some((&functions.get(found.index)?.name, found.is_ambiguous))
+    }
+
+    #[test]
+    fn times_decide_whatever_the_order_and_the_size() {
+        let mut functions = Functions::default();
+        add(&mut functions, "third", 0x1000, 16, Some(30));
+        add(&mut functions, "first", 0x1000, 16, Some(10));
+        add(&mut functions, "second", 0, 1 << 16, Some(20));
+        add(&mut functions, "untimed", 0x1000, 16, None);
+        let names = [9, 10, 29, 30].map(|time| name_at(&functions, 0x1008, time).unwrap());
+        assert_eq!(names, ["untimed", "first", "second", "third"].map(|name| (name, false)));
+        add(&mut functions, "rival", 0, 1 << 16, None);
+        assert_eq!(name_at(&functions, 0x1008, 9), Some(("rival", true)));
+    }
+
+    #[test]
+    fn a_function_under_a_pile_of_neighbours_is_unknown_and_never_an_older_one() {
+        let mut functions = Functions::default();
+        add(&mut functions, "older", 0, 1 << 16, Some(0));
+        add(&mut functions, "buried", 0x1000, 16, Some(1));
+        for time in 2..500_000 {
+            add(&mut functions, "neighbour", 0x1010, 16, Some(time));
+            assert_eq!(name_at(&functions, 0x1010, time), Some(("neighbour", false)));
+        }
+        assert_eq!(name_at(&functions, 0x1000, 1000), Some(("buried", false)));
+        assert_eq!(name_at(&functions, 0x1000, u64::MAX), None);
     }
 }
