@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::debuginfod::Artifact;
 use crate::dwarf::Dwarf;
 use crate::elf::{Elf, StubTarget};
+use crate::files::Watch;
 use crate::go::GoTable;
 use crate::identity::BuildId;
 use crate::packing::{Packing, unpack};
@@ -25,6 +26,7 @@ pub struct Binary {
     dwarf: Option<Option<Dwarf>>,
     stubs: FxHashMap<u64, Option<Symbol>>,
     asked_server: bool,
+    watch: Watch,
 }
 
 struct Names {
@@ -35,6 +37,8 @@ struct Names {
 
 impl Binary {
     pub fn new(elf: Elf, path: PathBuf) -> Self {
+        let mut watch = Watch::new();
+        watch.add(&elf.path);
         Self {
             elf,
             path,
@@ -42,7 +46,13 @@ impl Binary {
             dwarf: None,
             stubs: FxHashMap::default(),
             asked_server: false,
+            watch,
         }
+    }
+
+    /// If so, nothing more may be read from it or from its debug files.
+    pub fn was_overwritten(&mut self) -> bool {
+        self.watch.is_any_overwritten()
     }
 
     /// This file or a debug file for it, whichever is `useful`.
@@ -51,11 +61,15 @@ impl Binary {
             return Some(self.elf.clone());
         }
         let id = BuildId::of(&self.elf);
-        search.debug_file(id.as_ref(), &self.path, Some(&self.elf), useful).or_else(|| {
-            let fetched = search.download(&id.filter(|_| !self.asked_server)?, Artifact::DebugInfo);
-            self.asked_server = fetched.is_none();
-            fetched.filter(useful)
-        })
+        let found =
+            search.debug_file(id.as_ref(), &self.path, Some(&self.elf), useful).or_else(|| {
+                let fetched =
+                    search.download(&id.filter(|_| !self.asked_server)?, Artifact::DebugInfo);
+                self.asked_server = fetched.is_none();
+                fetched.filter(useful)
+            })?;
+        self.watch.add(&found.path);
+        Some(found)
     }
 
     fn names(&mut self, search: &mut Search) -> &mut Names {
@@ -123,7 +137,8 @@ impl Binary {
     pub fn source(&mut self, address: u64, search: &mut Search) -> Vec<SourceFrame> {
         if self.dwarf.is_none() {
             let file = self.file_with(Elf::has_dwarf, search);
-            self.dwarf = Some(file.and_then(|file| Dwarf::load(&file, &self.path, search)));
+            self.dwarf =
+                Some(file.and_then(|file| Dwarf::load(&file, &self.path, &mut self.watch, search)));
         }
         let dwarf = self.dwarf.as_mut().and_then(Option::as_mut);
         let mut frames = dwarf.map(|dwarf| dwarf.frames(address, search)).unwrap_or_default();

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::SourceFrame;
 use crate::elf::Elf;
-use crate::files::{Bytes, path_of};
+use crate::files::{Bytes, Watch, path_of};
 use crate::search::Search;
 use crate::table::shown_name;
 
@@ -32,20 +32,22 @@ fn section(elf: &Elf, id: SectionId, name: Option<&str>) -> Reader {
     Reader::new(name.and_then(|name| elf.contents_of(name)).unwrap_or_default(), LittleEndian)
 }
 
-fn sections(elf: &Elf, name: fn(SectionId) -> Option<&'static str>) -> gimli::Dwarf<Reader> {
-    let Ok(dwarf) = gimli::Dwarf::load(|id| Ok::<_, Infallible>(section(elf, id, name(id))));
+fn sections(elf: &Elf) -> gimli::Dwarf<Reader> {
+    let Ok(dwarf) = gimli::Dwarf::load(|id| Ok::<_, Infallible>(section(elf, id, Some(id.name()))));
     dwarf
 }
 
 impl Dwarf {
     /// `binary` is where the program was when it ran.
-    pub fn load(elf: &Elf, binary: &Path, search: &mut Search) -> Option<Self> {
-        let mut dwarf = sections(elf, |id| Some(id.name()));
+    pub fn load(elf: &Elf, binary: &Path, watch: &mut Watch, search: &mut Search) -> Option<Self> {
+        let mut dwarf = sections(elf);
         if let Some(shared) = search.supplement(elf) {
-            dwarf.set_sup(sections(&shared, |id| Some(id.name())));
+            watch.add(&shared.path);
+            dwarf.set_sup(sections(&shared));
         }
         let package =
             Elf::open(&search.rooted(binary).with_added_extension("dwp")).ok().and_then(|elf| {
+                watch.add(&elf.path);
                 let load = |id: SectionId| Ok::<_, gimli::Error>(section(&elf, id, id.dwo_name()));
                 DwarfPackage::load(load, Reader::new(Bytes::default(), LittleEndian)).ok()
             });
@@ -103,7 +105,12 @@ fn split_unit(
     }
     let path: PathBuf =
         [&load.comp_dir, &load.path].into_iter().flatten().map(|part| path_of(part)).collect();
-    let mut unit = sections(&Elf::open(&search.rooted(path)).ok()?, SectionId::dwo_name);
+    let file = Elf::open(&search.rooted(path)).ok()?;
+    // A compiler overwrites these files, and they are too many to watch.
+    let Ok(mut unit) = gimli::Dwarf::load(|id| {
+        let copy = section(&file, id, id.dwo_name()).to_vec();
+        Ok::<_, Infallible>(Reader::new(copy.into(), LittleEndian))
+    });
     unit.make_dwo(&load.parent);
     Some(unit)
 }

@@ -68,7 +68,7 @@ pub struct Bytes {
 impl Bytes {
     pub fn map(file: &File) -> io::Result<Self> {
         // SAFETY: the mapping is private and only read, with bounds checks. Files are replaced by
-        // renaming, which leaves a mapping as it was; `Watch` notices a binary that is not.
+        // renaming, which leaves a mapping as it was; `Watch` notices one that is not.
         let mapped = unsafe { Mmap::map(file) }?;
         Ok(Self { start: 0, end: mapped.len(), owner: Arc::new(Owner::Mapped(mapped)) })
     }
@@ -83,23 +83,29 @@ impl Bytes {
 /// Notices that a mapped file was overwritten in place, as `cp` does, while a live view has it
 /// open. Reading on would give another build's names, or a bus error.
 pub struct Watch {
-    seen: Option<Metadata>,
+    seen: Vec<(PathBuf, Metadata)>,
     checked: Instant,
     overwritten: bool,
 }
 
 impl Watch {
-    pub fn new(path: &Path) -> Self {
-        Self { seen: fs::metadata(path).ok(), checked: Instant::now(), overwritten: false }
+    pub fn new() -> Self {
+        Self { seen: Vec::new(), checked: Instant::now(), overwritten: false }
     }
 
-    pub fn was_overwritten(&mut self, path: &Path) -> bool {
-        if let Some(then) = &self.seen
-            && self.checked.elapsed() > RECHECK_AFTER
-        {
+    pub fn add(&mut self, path: &Path) {
+        if self.seen.iter().all(|(known, _)| known != path) {
+            self.seen.extend(fs::metadata(path).map(|file| (path.into(), file)));
+        }
+    }
+
+    pub fn is_any_overwritten(&mut self) -> bool {
+        if self.checked.elapsed() > RECHECK_AFTER {
             let version = |file: &Metadata| (file.len(), file.modified().ok());
-            let differs = |now: Metadata| now.ino() == then.ino() && version(&now) != version(then);
-            self.overwritten |= fs::metadata(path).is_ok_and(differs);
+            self.overwritten |= self.seen.iter().any(|(path, then)| {
+                fs::metadata(path)
+                    .is_ok_and(|now| now.ino() == then.ino() && version(&now) != version(then))
+            });
             self.checked = Instant::now();
         }
         self.overwritten

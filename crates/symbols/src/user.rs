@@ -5,7 +5,7 @@ use perfdata::record::Mmap;
 use crate::binary::Binary;
 use crate::debuginfod::Artifact;
 use crate::elf::Elf;
-use crate::files::{Watch, path_of};
+use crate::files::path_of;
 use crate::identity::{BuildId, MappedFile, Proof, VDSO};
 use crate::problems::Problem;
 use crate::search::{Mapper, NotFound, Search};
@@ -31,7 +31,6 @@ struct Loaded {
     bias: Option<u64>,
     tables: Tables,
     rules: KnownRules,
-    watch: Watch,
     had_id: bool,
     said_stripped: bool,
 }
@@ -99,7 +98,7 @@ impl UserImage {
 
     fn loaded(&mut self, search: &mut Search) -> Option<&mut Loaded> {
         self.is_used = true;
-        let is_stale = |loaded: &mut Loaded| loaded.watch.was_overwritten(&loaded.binary.elf.path);
+        let is_stale = |loaded: &mut Loaded| loaded.binary.was_overwritten();
         if self.loaded.as_mut().is_none_or(|loaded| loaded.as_deref_mut().is_some_and(is_stale)) {
             self.loaded = Some(self.load(search).map(Box::new));
         }
@@ -116,14 +115,12 @@ impl UserImage {
                 None
             })?,
         };
-        let watch = Watch::new(&elf.path);
         let binary = Binary::new(elf, path_of(&self.file.path).into());
         Some(Loaded {
             binary,
             bias,
             tables: Tables::default(),
             rules: KnownRules::default(),
-            watch,
             had_id: self.recorded_id(search).is_some(),
             said_stripped: self.file.path == VDSO,
         })
@@ -197,10 +194,10 @@ impl UserImage {
         }
         self.is_used = true;
         let loaded = self.loaded.as_mut()?.as_deref_mut()?;
-        let Loaded { binary, bias, tables, rules, watch, .. } = loaded;
+        let Loaded { binary, bias, tables, rules, .. } = loaded;
         rules.get_or_find(offset, || {
-            let address = address_of(binary, *bias, offset)
-                .filter(|_| !watch.was_overwritten(&binary.elf.path))?;
+            let address =
+                address_of(binary, *bias, offset).filter(|_| !binary.was_overwritten())?;
             Some(tables.rule(address, binary, search))
         })
     }

@@ -179,7 +179,13 @@ impl Kernel {
                 search.download(&search.identities.build_id(NAME)?, Artifact::DebugInfo)?;
             self.vmlinux = Some(self.place(fetched, search));
         }
-        self.vmlinux.as_mut()?.as_mut()
+        let found = self.vmlinux.as_mut()?;
+        if let Some(stale) = found.take_if(|vmlinux| vmlinux.binary.was_overwritten()) {
+            let subject =
+                format!("{} (overwritten while it was open)", stale.binary.elf.path.display());
+            search.problems.add(Problem::WrongBinary, subject);
+        }
+        found.as_mut()
     }
 
     fn find_vmlinux(&mut self, search: &mut Search) -> Option<Elf> {

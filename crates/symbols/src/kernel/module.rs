@@ -70,6 +70,7 @@ impl Module {
                 return table.find(address, search.options.no_demangle);
             }
         }
+        self.binary.take_if(|found| found.as_mut().is_some_and(|binary| binary.was_overwritten()));
         if self.binary.is_none() {
             let elf = self.find_file(search);
             if elf.is_none() && kernel.recorded.is_empty() {

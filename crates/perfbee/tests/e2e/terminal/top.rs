@@ -10,7 +10,7 @@ use super::tmux::Terminal;
 use super::{LARGE, SMALL, burning_line};
 use crate::annotate::FOR_EVER;
 use crate::bpf::process::{Talker, record_flags};
-use crate::support::{Running, Scratch, run, wait_until, workload};
+use crate::support::{Running, Scratch, run, succeed, wait_until, workload};
 
 /// Run-time statistics are on for as long as someone holds a descriptor for them.
 fn has_statistics_on(pid: Pid) -> bool {
@@ -172,6 +172,24 @@ fn a_snapshot_has_functions_programs_and_waits() {
 }
 
 #[test]
+fn a_debug_file_that_is_overwritten_is_read_no_further() {
+    host_only!();
+    let scratch = Scratch::new();
+    let strip = r#"objcopy --only-keep-debug "$0" app.debug; strip -o app "$0""#;
+    succeed(scratch.command("sh").args(["-ec", strip, &workload("spin")]));
+    let app = Running::start(scratch.command(scratch.path("app")).arg(FOR_EVER));
+    let debug_file = scratch.path("app.debug");
+    first_snapshot_with(&["-p", &app.pid()], |snapshot| {
+        row(snapshot, "Functions", "app")?;
+        let is_named = row(snapshot, "Functions", "heavy").is_some();
+        if is_named {
+            fs::write(&debug_file, "").unwrap();
+        }
+        (!is_named && fs::metadata(&debug_file).unwrap().len() == 0).then_some(())
+    });
+}
+
+#[test]
 fn programs_that_came_and_went_are_listed() {
     host_only!();
     let flags = ["top", "-d", "3600", "-E", "100000", "--tabs", "programs", "--", "sh", "-c"];
@@ -210,7 +228,11 @@ fn the_whole_machine_is_the_default() {
     guest_only!();
     let mut program = Talker::workload("bpf_run", &["three_lines", FOR_EVER]);
     program.hear("id");
+    let mut attached = Talker::workload("bpf_hook", &["0", "tracepoint"]);
+    attached.hear("loaded");
     first_snapshot_with(&[], |snapshot| {
+        let hooked = row(snapshot, "BPF programs", "hooked_tracepoint")?;
+        hooked.iter().find(|cell| *cell == "tracepoint:task_rename")?;
         let entry = row(snapshot, "BPF programs", "three_lines_entry_point")?;
         (entry[0].ends_with('%') && entry.get(4)?.starts_with("bpf_run[")).then_some(())
     });
