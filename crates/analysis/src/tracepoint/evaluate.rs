@@ -1,6 +1,6 @@
 //! The value of an expression for one payload.
 
-use super::expression::{Expression, Narrow};
+use super::expression::{Expression, Integer};
 use super::{FieldFormat, LONGEST_TEXT, Layout, Value, hex};
 
 impl Expression {
@@ -18,7 +18,7 @@ impl Expression {
                 let text = call(name, arguments, fields, payload)?;
                 return (text.len() <= LONGEST_TEXT).then_some(Value::Bytes(text));
             }
-            Self::Cast(Narrow { bits, signed }, operand) => {
+            Self::Cast(Integer { bits, signed }, operand) => {
                 let unused = 64 - bits;
                 match operand.evaluate(fields, payload)? {
                     Value::Number(number) if *signed => number << unused >> unused,
@@ -48,11 +48,38 @@ impl Expression {
             Self::Unary('!', operand) => (number(operand)? == 0).into(),
             Self::Unary(_, operand) => number(operand)?,
             Self::Chain(first, more) => {
-                more.iter().try_fold(number(first)?, |left, (operator, right)| {
-                    apply(operator, left, number(right)?)
-                })?
+                let (mut left, mut unsigned) = (number(first)?, first.is_unsigned_long(fields));
+                for (operator, right) in more {
+                    unsigned |= !is_shift(operator) && right.is_unsigned_long(fields);
+                    left = apply(operator, left, number(right)?, unsigned)?;
+                }
+                left
             }
         }))
+    }
+
+    /// Every narrower type fits in an `i64` with its own sign.
+    fn is_unsigned_long(&self, fields: &[FieldFormat]) -> bool {
+        match self {
+            Self::Field(field) => fields[*field].size == 8 && !fields[*field].signed,
+            Self::Index(array, _) => {
+                fields[*array].count.checked_mul(8) == Some(fields[*array].size)
+                    && !fields[*array].signed
+            }
+            Self::Cast(to, _) => to.bits == 64 && !to.signed,
+            Self::Unary(sign, operand) => *sign != '!' && operand.is_unsigned_long(fields),
+            Self::Choice(parts) => parts[1..].iter().any(|part| part.is_unsigned_long(fields)),
+            // The operators of one chain bind equally, so the first tells what kind they are.
+            Self::Chain(first, more) => match more[0].0 {
+                "||" | "&&" | "==" | "!=" | "<" | ">" | "<=" | ">=" => false,
+                operator if is_shift(operator) => first.is_unsigned_long(fields),
+                _ => {
+                    first.is_unsigned_long(fields)
+                        || more.iter().any(|(_, part)| part.is_unsigned_long(fields))
+                }
+            },
+            Self::Constant(_) | Self::Unknown | Self::Call(..) | Self::List(_) => false,
+        }
     }
 
     fn number(&self, fields: &[FieldFormat], payload: &[u8]) -> Option<i64> {
@@ -63,8 +90,15 @@ impl Expression {
     }
 }
 
-fn apply(operator: &str, left: i64, right: i64) -> Option<i64> {
-    Some(match operator {
+fn is_shift(operator: &str) -> bool {
+    matches!(operator, "<<" | ">>")
+}
+
+fn apply(operator: &str, left: i64, right: i64, unsigned: bool) -> Option<i64> {
+    let widen = |number: i64| if unsigned { i128::from(number as u64) } else { number.into() };
+    let (left, right) = (widen(left), widen(right));
+    let distance = || u32::try_from(right).ok().filter(|bits| *bits < 64);
+    let result = match operator {
         "||" => (left != 0 || right != 0).into(),
         "&&" => (left != 0 && right != 0).into(),
         "|" => left | right,
@@ -76,14 +110,15 @@ fn apply(operator: &str, left: i64, right: i64) -> Option<i64> {
         ">" => (left > right).into(),
         "<=" => (left <= right).into(),
         ">=" => (left >= right).into(),
-        "<<" => left.checked_shl(right.try_into().ok()?)?,
-        ">>" => (left as u64).checked_shr(right.try_into().ok()?)? as i64,
-        "+" => left.wrapping_add(right),
-        "-" => left.wrapping_sub(right),
+        "<<" => left << distance()?,
+        ">>" => left >> distance()?,
+        "+" => left + right,
+        "-" => left - right,
         "*" => left.wrapping_mul(right),
         "/" => left.checked_div(right)?,
         _ => left.checked_rem(right)?,
-    })
+    };
+    Some(result as i64)
 }
 
 /// The kernel's helpers that turn a field into text.
@@ -139,11 +174,17 @@ mod tests {
     use super::super::expression::parse_print;
     use super::*;
 
-    /// `x` is an unsigned 32-bit field that holds 0xffff_ff80.
+    /// `x` is an unsigned 32-bit field that holds 0xffff_ff80. `big` and `minus` hold the bits of
+    /// -128 in 64, without and with a sign.
     fn value_of(expression: &str) -> Option<Value> {
-        let fields = [FieldFormat::parse("field:u32 x; offset:0; size:4; signed:0;").unwrap()];
+        let fields = [
+            "field:u32 x; offset:0; size:4; signed:0;",
+            "field:u64 big; offset:0; size:8; signed:0;",
+            "field:s64 minus; offset:0; size:8; signed:1;",
+        ]
+        .map(|line| FieldFormat::parse(line).unwrap());
         let (_, arguments) = parse_print(&format!("\"\", {expression}"), &fields).unwrap();
-        arguments[0].evaluate(&fields, &[0x80, 0xff, 0xff, 0xff])
+        arguments[0].evaluate(&fields, &(-128_i64).to_le_bytes())
     }
 
     #[test]
@@ -155,6 +196,25 @@ mod tests {
             ("(int)REC->x < 0", 1),
             ("(unsigned long)REC->x", 0xffff_ff80),
             ("(u8 *)REC->x", 0xffff_ff80),
+        ] {
+            assert_eq!(value_of(expression), Some(Value::Number(number)), "{expression}");
+        }
+    }
+
+    #[test]
+    fn numbers_compare_divide_and_shift_as_their_types_do_in_c() {
+        for (expression, number) in [
+            ("REC->big > 0", 1),
+            ("REC->minus > 0", 0),
+            ("(long)REC->big < 0", 1),
+            ("(unsigned long)REC->minus >= (unsigned long)-4095", 1),
+            ("1 < REC->minus + 0UL", 1),
+            ("REC->big / 0x100", (1 << 56) - 1),
+            ("REC->minus / 16", -8),
+            ("REC->big % 1000", 488),
+            ("REC->big >> 60", 15),
+            ("REC->minus >> 4UL", -8),
+            ("(REC->big > 0) - 2 < 0", 1),
         ] {
             assert_eq!(value_of(expression), Some(Value::Number(number)), "{expression}");
         }

@@ -27,19 +27,20 @@ pub enum Expression {
     Unknown,
     Index(usize, Box<Expression>),
     Unary(char, Box<Expression>),
-    Cast(Narrow, Box<Expression>),
+    Cast(Integer, Box<Expression>),
     Chain(Box<Expression>, Vec<(&'static str, Expression)>),
     Choice(Box<[Expression; 3]>),
     Call(String, Vec<Expression>),
     List(Vec<Expression>),
 }
 
-/// An integer type of less than 64 bits.
 #[derive(Clone, Copy)]
-pub struct Narrow {
+pub struct Integer {
     pub bits: u32,
     pub signed: bool,
 }
+
+const UNSIGNED_LONG: Integer = Integer { bits: 64, signed: false };
 
 #[derive(Debug, PartialEq)]
 enum Token<'a> {
@@ -198,7 +199,7 @@ impl Parser<'_> {
             Token::Mark("{") => Expression::List(self.list("}")?),
             Token::Mark("(") => match self.cast() {
                 Some(len) => {
-                    let to = narrow_type(&self.rest[..len - 1]);
+                    let to = integer_type(&self.rest[..len - 1]);
                     self.rest = &self.rest[len..];
                     let operand = self.deeper(Self::operand)?;
                     match to {
@@ -213,7 +214,12 @@ impl Parser<'_> {
             }
             Token::Mark(_) => return None,
             Token::Word(word) if word.starts_with(|c: char| c.is_ascii_digit()) => {
-                Expression::Constant(Value::Number(number(word)?))
+                let value = number(word)?;
+                let constant = Expression::Constant(Value::Number(value));
+                match value < 0 || word.contains(['u', 'U']) && word.contains(['l', 'L']) {
+                    true => Expression::Cast(UNSIGNED_LONG, Box::new(constant)),
+                    false => constant,
+                }
             }
             Token::Word(word) if self.eat("(") => {
                 Expression::Call(word.to_owned(), self.list(")")?)
@@ -227,8 +233,11 @@ impl Parser<'_> {
     }
 }
 
-/// `None` for a wider type, a pointer, or a name whose width only the kernel's source has.
-fn narrow_type(tokens: &[Token<'_>]) -> Option<Narrow> {
+/// `None` for a name whose width only the kernel's source has.
+fn integer_type(tokens: &[Token<'_>]) -> Option<Integer> {
+    if tokens.last() == Some(&Token::Mark("*")) {
+        return Some(UNSIGNED_LONG);
+    }
     let words = tokens.iter().map(|token| match token {
         Token::Word(word) => Some(word.trim_start_matches('_')),
         _ => None,
@@ -240,9 +249,11 @@ fn narrow_type(tokens: &[Token<'_>]) -> Option<Narrow> {
         ["s16" | "int16_t" | "short"] => (16, true),
         ["u32" | "uint32_t" | "unsigned"] | ["unsigned", "int"] => (32, false),
         ["s32" | "int32_t" | "int"] => (32, true),
+        ["u64" | "uint64_t" | "size_t"] | ["unsigned", "long", ..] => (64, false),
+        ["s64" | "int64_t" | "ssize_t"] | ["long", ..] => (64, true),
         _ => return None,
     };
-    Some(Narrow { bits, signed })
+    Some(Integer { bits, signed })
 }
 
 fn number(word: &str) -> Option<i64> {
