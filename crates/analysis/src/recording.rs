@@ -109,6 +109,10 @@ impl Recording {
         &self.header.events
     }
 
+    pub fn has_waits(&self) -> bool {
+        self.events().iter().any(waits::Kind::is_wait)
+    }
+
     pub fn thread(&self, id: ThreadId) -> &Thread {
         &self.threads[id.index()]
     }

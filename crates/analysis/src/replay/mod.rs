@@ -16,6 +16,7 @@ use std::time::Duration;
 use perfdata::record::{kind, misc};
 use perfdata::{Header, Malformed, Reader, Record, SampleId, TimedRecord, text};
 use resolve::Resolver;
+use rustc_hash::FxHashSet;
 pub use sample::{Sample, StackEntry};
 use symbols::SearchOptions;
 
@@ -41,6 +42,9 @@ pub struct Replay {
 }
 
 impl Replay {
+    /// The most locations that [`Replay::step_expecting`] tells of at once.
+    pub const MOST_EXPECTED: usize = lookahead::RECORDS;
+
     /// `path` is a file, a FIFO, a directory from `perf record --threads`, or `-`.
     pub fn open(path: &Path, options: &Options) -> Result<Self, Error> {
         let (reader, size) = input::open(path)?;
@@ -117,9 +121,7 @@ impl Replay {
     /// Drops all that only past samples need, so that a live view's memory stays flat. Every id of
     /// a location or a thread becomes invalid, and so does every profile.
     pub fn forget_history(&mut self) {
-        self.resolver.forget_history();
-        self.recording.forget_history(&Default::default());
-        self.resolver.binaries.forget_unused(&mut self.recording);
+        self.forget_history_but(&FxHashSet::default());
     }
 
     /// Like [`Replay::forget_history`], but hands the history over. The BPF programs that it and
@@ -127,10 +129,14 @@ impl Replay {
     pub fn set_history_aside(&mut self, shown: &History) -> History {
         let mut past = History::default();
         self.recording.swap_history(&mut past);
-        self.resolver.forget_history();
-        self.recording.forget_history(&past.programs().chain(shown.programs()).collect());
-        self.resolver.binaries.forget_unused(&mut self.recording);
+        self.forget_history_but(&past.programs().chain(shown.programs()).collect());
         past
+    }
+
+    fn forget_history_but(&mut self, programs: &FxHashSet<u32>) {
+        self.resolver.forget_history();
+        self.recording.forget_history(programs);
+        self.resolver.binaries.forget_unused(&mut self.recording);
     }
 
     fn take(

@@ -175,9 +175,8 @@ fn find(recording: &mut Recording, costs: &[Costs], name: &str) -> Result<Vec<Ch
     let (subjects, wanted) = (costs[0].subjects(), name.to_lowercase());
     let names = subjects.iter().map(|(subject, _)| &*subject.name);
     let similar: Vec<_> = names.filter(|it| it.to_lowercase().contains(&wanted)).take(3).collect();
-    let has_waits = recording.events().iter().any(analysis::waits::Kind::is_wait);
     let advice = match similar.is_empty() {
-        true if has_waits => {
+        true if recording.has_waits() => {
             "`perfbee report --sort symbol` lists what was sampled, and annotate counts waits only \
              with --view wall or off-cpu"
                 .to_owned()

@@ -6,7 +6,7 @@ pub mod selection;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use analysis::waits::{Kind, View};
+use analysis::waits::View;
 use analysis::{Profile, Recording};
 use anyhow::{Context, Result, bail};
 use export::Options;
@@ -171,12 +171,11 @@ fn page(
     let first_view = selection.view(recording);
     let first_event =
         first_view.is_none().then(|| selection.event_table(recording, profile)).transpose()?;
-    let has_waits = recording.events().iter().any(Kind::is_wait);
     let (mut page, mut events) =
         (Page::new(options), selection::sampled_events(recording, profile));
     for view in [View::Cpu, View::OffCpu, View::Wall] {
         let is_first = first_view == Some(view);
-        if !is_first && !has_waits {
+        if !is_first && !recording.has_waits() {
             continue;
         }
         // A view rescales the profile's rows.

@@ -96,8 +96,7 @@ impl FilterArgs {
         if !cpus.is_empty() && !recording.events().iter().any(has_cpu) {
             bail!("--cpu needs samples that name their CPU; record with --sample-cpu or -a");
         }
-        let has_waits = recording.events().iter().any(analysis::waits::Kind::is_wait);
-        if has_waits && self.time.as_ref().is_some_and(|time| time.contains('%')) {
+        if recording.has_waits() && self.time.as_ref().is_some_and(|time| time.contains('%')) {
             bail!(
                 "--time with % would miss waits that began before the first sample; give seconds, as `script` shows them"
             );

@@ -61,10 +61,9 @@ fn read(
 ) -> Result<Vec<Table>> {
     let needs_stacks = layout.graph.is_some() || layout.keys.iter().any(|key| key.reads_stack());
     replay.set_leaves_only(!needs_stacks && !layout.children);
-    let has_waits = replay.recording.events().iter().any(Kind::is_wait);
     // A cgroup's path may come after its first sample.
     let keeps_rows = needs_stacks
-        || has_waits
+        || replay.recording.has_waits()
         || view.view(&replay.recording).is_some()
         || layout.keys.contains(&Key::Cgroup);
     if !keeps_rows && !layout.children {

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use analysis::text::printable;
-use analysis::{Frame, LocationId, Recording, StackEntry, UNKNOWN, slot};
+use analysis::{Frame, LocationId, Recording, Replay, StackEntry, UNKNOWN, slot};
 use rustc_hash::FxHashMap;
 
 use super::Args;
@@ -55,7 +55,7 @@ impl Frames {
 
     /// Brings the lines of these locations into the processor's cache.
     pub fn expect(&self, locations: &mut dyn Iterator<Item = LocationId>) {
-        let mut indexes = [0; 64];
+        let mut indexes = [0; Replay::MOST_EXPECTED];
         indexes.iter_mut().zip(locations).for_each(|(index, at)| *index = at.index());
         for index in indexes {
             black_box(self.first.get(index).copied());
