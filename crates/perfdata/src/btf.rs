@@ -120,6 +120,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn btf_is_read_up_to_its_limit() {
+        let mut bytes = vec![0; limits::BTF_BYTES + 1];
+        bytes[..2].copy_from_slice(&MAGIC.to_le_bytes());
+        assert!(Btf::parse(&bytes[..limits::BTF_BYTES]).is_ok() && Btf::parse(&bytes).is_err());
+    }
+
+    #[test]
     fn a_string_without_an_end_is_cut() {
         let strings = [b"\0name\0".as_slice(), &[b'a'; 1 << 16]].concat();
         let btf = Btf { types: &[], strings: &strings };

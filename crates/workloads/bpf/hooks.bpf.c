@@ -2,7 +2,7 @@
 // One program for each hook that `bpf_hook` knows.
 #include "burn.h"
 
-enum { XDP_DROP = 1, TC_ACT_SHOT = 2 };
+enum { XDP_DROP = 1, TC_ACT_SHOT = 2, NF_ACCEPT = 1 };
 
 static __always_inline u64 work(u64 value)
 {
@@ -44,6 +44,24 @@ int hooked_kprobe(void *context)
 
 SEC("tc")
 int hooked_tcx(void *context)
+{
+	return 0;
+}
+
+SEC("tc")
+int hooked_netkit(void *context)
+{
+	return 0;
+}
+
+SEC("netfilter")
+int hooked_netfilter(void *context)
+{
+	return NF_ACCEPT;
+}
+
+SEC("lsm/task_setnice")
+int hooked_lsm(void *context)
 {
 	return 0;
 }

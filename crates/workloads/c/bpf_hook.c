@@ -2,7 +2,7 @@
 // waits for a line, makes those of the last kinds run, and says "done" and waits for a line.
 // usage: bpf_hook MILLISECONDS-OF-CPU-TIME HOOK...
 //   xdp=DEVICE, tc=DEVICE, cgroup=FOLDER   without a link, so they stay until their target goes
-//   tracepoint, kprobe, uprobe, iter, tcx=DEVICE
+//   tracepoint, kprobe, uprobe, iter, lsm, netfilter, tcx=DEVICE, netkit=DEVICE
 //   fentry, freplace[=DEVICE]              on a BPF program of its own, which may be on a device
 //   congestion, scheduler                  struct_ops
 // flags: -lbpf
@@ -12,8 +12,8 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-// Older headers lack it.
-enum { TCX_EGRESS = 47 };
+// Older headers lack them.
+enum { TCX_EGRESS = 47, NETKIT_PEER = 55 };
 
 static int patched, tcp[2];
 static struct bpf_link *operations;
@@ -91,8 +91,11 @@ static int attach(const char *hook, const char *target)
 						      !strcmp(hook, "freplace") ? "patched_function" :
 										  NULL);
 	int fd = bpf_program__fd(program), failed;
+	LIBBPF_OPTS(bpf_netfilter_opts, ipv4_input, .pf = AF_INET, .hooknum = 1, .priority = 1);
 
-	if (!target)
+	if (!strcmp(hook, "netfilter"))
+		failed = !bpf_program__attach_netfilter(program, &ipv4_input);
+	else if (!target)
 		failed = !bpf_program__attach(program);
 	else if (!strcmp(hook, "freplace"))
 		failed = attach_filter(patched, if_nametoindex(target)) || !bpf_program__attach(program);
@@ -102,6 +105,8 @@ static int attach(const char *hook, const char *target)
 		failed = attach_filter(fd, if_nametoindex(target));
 	else if (!strcmp(hook, "tcx"))
 		failed = bpf_link_create(fd, if_nametoindex(target), (int)TCX_EGRESS, NULL) < 0;
+	else if (!strcmp(hook, "netkit"))
+		failed = bpf_link_create(fd, if_nametoindex(target), (int)NETKIT_PEER, NULL) < 0;
 	else
 		failed = bpf_prog_attach(fd, open(target, O_RDONLY), BPF_CGROUP_INET4_CONNECT, 0);
 	if (failed)

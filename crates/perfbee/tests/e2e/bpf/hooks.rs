@@ -120,16 +120,25 @@ fn attachments_are_found_with_and_without_links() {
 }
 
 #[test]
-fn tcx_uprobes_and_iterators_are_found() {
+fn the_newer_kinds_of_link_are_found() {
     guest_only!();
     if matches!(guest().as_deref(), Some("5.10" | "6.1" | "arm64")) {
         skip!("kernel-lacks-it");
     }
     let scratch = Scratch::new();
-    let (_loader, ids) = attach(bpf_hook(), "0", ["tcx=lo", "uprobe", "iter"]);
+    let _pair = set_up("ip link add kit type netkit", "ip link del kit");
+    let hooks = ["tcx=lo", "netkit=kit", "netfilter", "lsm", "uprobe", "iter"];
+    let (_loader, ids) = attach(bpf_hook(), "0", hooks);
     scratch.ok(&[&record_flags()[..], &["--bpf-capture", "user", "--", "true"]].concat());
     let recorded = Recorded::read(&scratch);
-    let expected = ["tcx/egress:lo", "uprobe:/proc/self/exe", "iter:task"];
+    let expected = [
+        "tcx/egress:lo",
+        "netkit/peer:kit",
+        "netfilter:family 2 hook 1",
+        "lsm:bpf_lsm_task_setnice",
+        "uprobe:/proc/self/exe",
+        "iter:task",
+    ];
     assert_eq!(ids.map(|id| recorded.attachments(id).join(" ")), expected);
 }
 

@@ -158,6 +158,28 @@ fn the_page_switches_between_cpu_off_cpu_and_wall() {
 }
 
 #[test]
+fn each_kind_of_time_has_its_own_colour_in_both_themes() {
+    host_only!();
+    let (bpf, waits) = (workload("bpf_run"), workload("waits"));
+    let script = format!("{bpf} three_lines 400; {waits} states 400 20000 </dev/null");
+    let mut browser = open(&record(&["--off-cpu"], &["sh", "-c", &script]));
+    // The hue at the top of the widest frame of each kind, above its text.
+    let hues = "['user', 'kernel', 'bpf', 'blocked', 'runnable'].map(kind => {
+        const boxes = page.graph.boxes.filter(box => page.profile.functions[box.frame.func].kind === kind);
+        const box = boxes.sort((a, b) => b.width - a.width)[0];
+        const pen = page.graph.canvas.getContext('2d');
+        const [r, g, b] = pen.getImageData(box.x + box.width / 2, box.frame.depth * ROW + 1, 1, 1).data;
+        return Math.atan2(Math.sqrt(3) * (g - b), 2 * r - g - b) * 180 / Math.PI;
+    })";
+    for _ in 0..2 {
+        let mut hues: Vec<f64> = serde_json::from_value(browser.eval(hues)).unwrap();
+        hues.sort_by(f64::total_cmp);
+        assert!(hues.windows(2).all(|pair| pair[1] - pair[0] > 15.0), "{hues:?}");
+        browser.press("t");
+    }
+}
+
+#[test]
 fn a_click_zooms_the_picture() {
     host_only!();
     let (scratch, mut browser) = (known_tree(), Chromium::start());

@@ -89,6 +89,19 @@ fn a_compression_bomb_is_refused_at_the_limit() {
 }
 
 #[test]
+fn a_record_from_before_the_sorting_window_is_kept_with_a_warning() {
+    host_only!();
+    let mut crafted = Crafted::new();
+    let count = limits::SORT_WINDOW_BYTES / 64_000 * 9 / 8;
+    crafted.samples(count as u64, (1, 1), &["deep"; 8000]);
+    let late = Sample { id: 1, time: 1, ..Sample::default() };
+    crafted.records.sample(&crafted.events[0].attr, misc::KERNEL, &late);
+    let stats = crafted.save().ok(&["report", "--stats", "--json"]).json();
+    assert_eq!(stats["events"][0]["samples"], count + 1);
+    assert_eq!(stats["notices"][0]["code"], "out-of-order", "{stats}");
+}
+
+#[test]
 fn more_events_than_the_limit_are_refused() {
     host_only!();
     let mut crafted = Crafted::example();
