@@ -8,25 +8,27 @@ use perfdata::{Attr, Event, Features, RecordBuf, Sample, SampleId, Words, Writer
 use super::*;
 use crate::support::{perfs, succeed};
 
+/// Each perf must print at least `count` samples of `waits MODE...` that have all these `parts`.
+fn each_perf_prints(flag: &str, mode: &[&str], count: usize, parts: &[&str]) {
+    let scratch = Scratch::new();
+    // With no shell between, since perf 6.1 often unwinds wrongly after an exec.
+    succeed(record(&scratch, &[flag, "--wakers", &workload("waits")]).args(mode));
+    assert!(!perfs().is_empty());
+    for perf in perfs() {
+        let script = succeed(scratch.command(perf).args(["script", "--no-inline"])).stdout;
+        let has_all = |sample: &&str| parts.iter().all(|part| sample.contains(part));
+        assert!(script.split("\n\n").filter(has_all).count() >= count, "{parts:?}: {script}");
+    }
+}
+
 #[test]
 fn perf_prints_the_stacks() {
     host_only!();
     for (flag, function) in [("-g", " main"), ("--call-graph=dwarf", "long_site")] {
-        let scratch = Scratch::new();
+        let sleep = ["offcpu-time:", "hrtimer_nanosleep", function];
+        each_perf_prints(flag, &["sites", "5000", "3"], 3, &sleep);
         // A sleeper may get its CPU at once, but two fighters share one.
-        let job = r#""$0" sites 5000 3 && "$0" states 200 20000 </dev/null"#;
-        succeed(&mut record(&scratch, &[flag, "--wakers", "sh", "-c", job, &workload("waits")]));
-        assert!(!perfs().is_empty());
-        for perf in perfs() {
-            let script = succeed(scratch.command(perf).args(["script", "--no-inline"])).stdout;
-            let having = |parts: &[&str]| {
-                let samples = script.split("\n\n");
-                samples.filter(|sample| parts.iter().all(|part| sample.contains(part))).count()
-            };
-            let sleeps = having(&["offcpu-time:", "hrtimer_nanosleep", function]);
-            assert!(sleeps >= 3, "{flag}: {script}");
-            assert!(having(&["runqueue-time:", "fighter-"]) > 0, "{flag}: {script}");
-        }
+        each_perf_prints(flag, &["states", "200", "20000"], 1, &["runqueue-time:", "fighter-"]);
     }
 }
 

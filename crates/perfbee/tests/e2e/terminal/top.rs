@@ -232,7 +232,7 @@ fn the_whole_machine_is_the_default() {
     attached.hear("loaded");
     first_snapshot_with(&[], |snapshot| {
         let hooked = row(snapshot, "BPF programs", "hooked_tracepoint")?;
-        hooked.iter().find(|cell| *cell == "tracepoint:task_rename")?;
+        hooked.iter().find(|cell| *cell == "task_rename")?;
         let entry = row(snapshot, "BPF programs", "three_lines_entry_point")?;
         (entry[0].ends_with('%') && entry.get(4)?.starts_with("bpf_run[")).then_some(())
     });
