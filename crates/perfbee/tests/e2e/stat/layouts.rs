@@ -33,7 +33,8 @@ fn every_format_has_the_columns_and_keys_of_perf() {
     let targets: [&[&str]; 4] = [
         &["--", &spin, "1"],
         &["-r", "2", "--", &spin, "1"],
-        &["-I", "100000", "--", &spin, "1"],
+        // perf prints no interval at all for a command that ends before it first looks.
+        &["-I", "500", "--interval-count", "1", "-p", &pid],
         &["--per-thread", "-p", &pid, "--", "sleep", "0.5"],
     ];
     for target in targets {
