@@ -115,6 +115,13 @@ impl Drop for Server {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("the server's log:\n{}", self.log());
+            // If it hangs, this says where.
+            let threads = fs::read_dir(format!("/proc/{}/task", self.process.pid()));
+            for thread in threads.into_iter().flatten().flatten() {
+                for name in ["stat", "syscall", "stack"] {
+                    eprint!("{}", fs::read_to_string(thread.path().join(name)).unwrap_or_default());
+                }
+            }
         }
     }
 }
