@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A function is filed under the smallest of these block sizes that is at least its own, so that
 /// it touches two blocks at most.
@@ -34,7 +34,7 @@ pub struct Found {
     pub index: u32,
     /// From the function's start.
     pub distance: u32,
-    /// Other functions were there too, and nothing says when.
+    /// Other functions were there too, or may have been, and nothing says when.
     pub is_ambiguous: bool,
 }
 
@@ -43,6 +43,8 @@ pub struct Functions {
     all: Vec<Function>,
     /// Indexes in `all`, ordered by time and then by index.
     blocks: FxHashMap<(u32, u64), Vec<u32>>,
+    /// The blocks that lack a function, because it came too far out of order.
+    incomplete: FxHashSet<(u32, u64)>,
 }
 
 impl Functions {
@@ -58,6 +60,8 @@ impl Functions {
                 indexes.partition_point(|&known| self.all[known as usize].time <= function.time);
             if indexes.len() - at < MOST_SEARCHED {
                 indexes.insert(at, index);
+            } else {
+                self.incomplete.insert((bits, block));
             }
         }
         self.all.push(function);
@@ -71,25 +75,33 @@ impl Functions {
     pub fn at_time(&self, address: u64, time: u64) -> Option<Found> {
         let (index, function) = self.last_at(address, time)?;
         let is_rival = |(_, other): (u32, &Function)| other.name != function.name;
-        let has_rival = |block: &[u32]| self.holding(address, block).any(is_rival);
+        let may_have_rival = |block: &[u32]| {
+            block.len() > MOST_SEARCHED || self.holding(address, block).any(is_rival)
+        };
+        let is_incomplete = |bits| self.incomplete.contains(&(bits, address >> bits));
         Some(Found {
             index,
             distance: (address - function.address) as u32,
-            is_ambiguous: function.time.is_none() && self.blocks_at(address, time).any(has_rival),
+            is_ambiguous: BLOCK_BITS.into_iter().any(is_incomplete)
+                || function.time.is_none() && self.blocks_at(address, time).any(may_have_rival),
         })
     }
 
     /// The last function that was put at `address` by `time`, with its index.
     pub fn last_at(&self, address: u64, time: u64) -> Option<(u32, &Function)> {
-        let mut last: Option<(u32, &Function)> = None;
+        let order = |index: u32| (self.all[index as usize].time, index);
+        let (mut last, mut last_unsearched) = (None, None);
         for block in self.blocks_at(address, time) {
-            let found = self.holding(address, block).next();
-            if found.is_none() && block.len() > MOST_SEARCHED {
-                return None;
+            match self.holding(address, block).next() {
+                Some((index, _)) => last = last.max(Some(order(index))),
+                None => {
+                    let unsearched = block.iter().nth_back(MOST_SEARCHED);
+                    last_unsearched = last_unsearched.max(unsearched.copied().map(order));
+                }
             }
-            last = last.into_iter().chain(found).max_by_key(|(index, it)| (it.time, *index));
         }
-        last
+        let (_, index) = last.filter(|_| last > last_unsearched)?;
+        Some((index, &self.all[index as usize]))
     }
 
     /// What each block around `address` had been given by `time`.
@@ -148,5 +160,25 @@ mod tests {
         }
         assert_eq!(name_at(&functions, 0x1000, 1000), Some(("buried", false)));
         assert_eq!(name_at(&functions, 0x1000, u64::MAX), None);
+        add(&mut functions, "newer", 0x1000, 4096, Some(500_000));
+        assert_eq!(name_at(&functions, 0x1000, u64::MAX), Some(("newer", false)));
+    }
+
+    #[test]
+    fn a_name_is_doubted_where_a_pile_may_hide_its_rival() {
+        let pile = |functions: &mut Functions, time| {
+            (0..MOST_SEARCHED).for_each(|_| add(functions, "neighbour", 0x1010, 16, time));
+        };
+        let mut timed = Functions::default();
+        add(&mut timed, "older", 0x1000, 16, Some(1));
+        pile(&mut timed, Some(10));
+        add(&mut timed, "told late", 0x1000, 16, Some(2));
+        assert_eq!(name_at(&timed, 0x1000, 3), Some(("older", true)));
+
+        let mut untimed = Functions::default();
+        add(&mut untimed, "rival", 0x1000, 16, None);
+        pile(&mut untimed, None);
+        add(&mut untimed, "last", 0x1000, 16, None);
+        assert_eq!(name_at(&untimed, 0x1000, 0), Some(("last", true)));
     }
 }
