@@ -245,12 +245,15 @@ fn integer_type(tokens: &[Token<'_>]) -> Option<Integer> {
     let (bits, signed) = match words.collect::<Option<Vec<_>>>()?[..] {
         ["u8" | "uint8_t"] | ["unsigned", "char"] => (8, false),
         ["s8" | "int8_t"] | ["signed", "char"] => (8, true),
-        ["u16" | "uint16_t"] | ["unsigned", "short"] => (16, false),
-        ["s16" | "int16_t" | "short"] => (16, true),
+        ["u16" | "uint16_t"] => (16, false),
+        ["s16" | "int16_t"] => (16, true),
         ["u32" | "uint32_t" | "unsigned"] | ["unsigned", "int"] => (32, false),
-        ["s32" | "int32_t" | "int"] => (32, true),
-        ["u64" | "uint64_t" | "size_t"] | ["unsigned", "long", ..] => (64, false),
-        ["s64" | "int64_t" | "ssize_t"] | ["long", ..] => (64, true),
+        ["s32" | "int32_t" | "pid_t" | "int" | "signed"] | ["signed", "int"] => (32, true),
+        ["u64" | "uint64_t" | "size_t"] => (64, false),
+        ["s64" | "int64_t" | "ssize_t" | "off_t" | "loff_t" | "ktime_t"] => (64, true),
+        // C takes these words in any order.
+        ref words if words.contains(&"short") => (16, !words.contains(&"unsigned")),
+        ref words if words.contains(&"long") => (64, !words.contains(&"unsigned")),
         _ => return None,
     };
     Some(Integer { bits, signed })
