@@ -94,8 +94,9 @@ impl Watch {
     }
 
     pub fn add(&mut self, path: &Path) {
-        if self.seen.iter().all(|(known, _)| known != path) {
-            self.seen.extend(fs::metadata(path).map(|file| (path.into(), file)));
+        let Ok(file) = fs::metadata(path) else { return };
+        if !self.seen.iter().any(|(known, then)| known == path && then.ino() == file.ino()) {
+            self.seen.push((path.into(), file));
         }
     }
 
