@@ -7,6 +7,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
 use super::packaged;
 use super::pprof::Profile;
 use crate::support::{Running, Scratch, guest, perfbee_path, wait_until, workload};
@@ -79,9 +81,15 @@ impl Server {
 
     /// Connects, and sends these bytes.
     pub fn send(&self, request: &str) -> TcpStream {
+        // If two CPUs handle the handshake's last packet and the request at once, Linux may reset
+        // the connection, or queue it and never wake the server. Emulation makes that likely.
+        let (allowed, mut this_cpu) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+        this_cpu.set(sched_getcpu());
+        sched_setaffinity(None, &this_cpu).unwrap();
         let mut stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
         stream.write_all(request.as_bytes()).unwrap();
+        sched_setaffinity(None, &allowed).unwrap();
         stream
     }
 
