@@ -7,7 +7,7 @@ use perfdata::record::{BpfEvent, Ksymbol, Mmap};
 use perfdata::text;
 use rustc_hash::FxHashMap;
 
-use super::mappings::{Mapping, Mappings};
+use super::mappings::{Code, Mapping, Mappings};
 use crate::{BpfFunction, CodeKind, LocationId, Module, Recording, UNKNOWN};
 
 const KERNEL: &str = "[kernel.kallsyms]";
@@ -56,8 +56,7 @@ impl Kernel {
             start: mmap.start,
             end,
             offset: mmap.start,
-            module,
-            jit: false,
+            target: Code { module, jit: false },
         });
     }
 
@@ -69,7 +68,7 @@ impl Kernel {
             if self
                 .generated
                 .find(start)
-                .is_some_and(|old| old.start == start && *old.module.name == *name)
+                .is_some_and(|old| old.start == start && *old.target.module.name == *name)
             {
                 self.generated.remove(start, start.saturating_add(1));
             }
@@ -100,11 +99,16 @@ impl Kernel {
         let end = neighbour.map_or(end, |next| end.min(next));
         // Whatever else it overlaps has been freed, even if the record that said so is missing.
         for old in self.generated.remove(start, end) {
-            if old.module.kind != CodeKind::Bpf && old.start < start {
+            if old.target.module.kind != CodeKind::Bpf && old.start < start {
                 self.generated.insert(Mapping { end: start, ..old });
             }
         }
-        self.generated.insert(Mapping { start, end, offset: start, module, jit: false });
+        self.generated.insert(Mapping {
+            start,
+            end,
+            offset: start,
+            target: Code { module, jit: false },
+        });
         if self.lasting.find(start).is_some() {
             self.lasting.forget_resolved();
         }
@@ -149,10 +153,10 @@ impl Kernel {
         recording: &mut Recording,
     ) -> LocationId {
         if let Some(mapping) = self.generated.find(address) {
-            return recording.locations.intern(&mapping.module, address, is_return);
+            return recording.locations.intern(&mapping.target.module, address, is_return);
         }
         if let Some(mapping) = self.lasting.find(address) {
-            let location = recording.locations.intern(&mapping.module, address, is_return);
+            let location = recording.locations.intern(&mapping.target.module, address, is_return);
             self.lasting.remember(address, is_return, location);
             return location;
         }

@@ -1,88 +1,63 @@
 //! What is where in one address space, at the moment that the replay has reached.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use perfdata::address_space::{self, AddressSpace};
 use symbols::ImageId;
 
 use crate::location_table::LocationTable;
 use crate::{LocationId, Module};
 
 #[derive(Debug, Clone)]
-pub(super) struct Mapping {
-    pub start: u64,
-    pub end: u64,
-    /// The module's offset for `start`.
-    pub offset: u64,
+pub(super) struct Code {
     pub module: Arc<Module>,
-    /// Anonymous memory, where a runtime may put other code at any time.
+    /// Memory where a runtime may put other code at any time.
     pub jit: bool,
 }
 
-impl Mapping {
-    pub fn offset_of(&self, address: u64) -> u64 {
-        address.wrapping_sub(self.start).wrapping_add(self.offset)
-    }
-}
+pub(super) type Mapping = address_space::Mapping<Code>;
 
 #[derive(Default)]
 pub(super) struct Mappings {
-    /// Shared with the parent until either changes it.
-    by_start: Arc<BTreeMap<u64, Mapping>>,
+    space: AddressSpace<Code>,
     /// Addresses resolved so far: exact ones, then return addresses.
     resolved: [LocationTable<u64>; 2],
 }
 
 impl Mappings {
     pub fn forked(&self) -> Self {
-        Self { by_start: self.by_start.clone(), resolved: Default::default() }
+        Self { space: self.space.clone(), resolved: Default::default() }
     }
 
     pub fn find(&self, address: u64) -> Option<&Mapping> {
-        self.by_start
-            .range(..=address)
-            .next_back()
-            .map(|entry| entry.1)
-            .filter(|mapping| address < mapping.end)
+        self.space.find(address)
     }
 
     /// The file that is mapped at this address, and the offset in it.
     pub fn in_image(&self, address: u64) -> Option<(ImageId, u64)> {
-        self.find(address).and_then(|found| Some((found.module.image?, found.offset_of(address))))
+        let found = self.find(address)?;
+        Some((found.target.module.image?, found.offset_of(address)))
     }
 
     /// Where the first mapping that starts after this address does.
     pub fn next_after(&self, address: u64) -> Option<u64> {
-        self.by_start.range(address.checked_add(1)?..).next().map(|entry| *entry.0)
+        self.space.iter_from(address).map(|it| it.start).find(|&start| start > address)
     }
 
     /// What the new mapping covers of older ones is gone; the rest of them stays.
     pub fn insert(&mut self, new: Mapping) {
-        for old in self.remove(new.start, new.end) {
-            let all = Arc::make_mut(&mut self.by_start);
-            if old.start < new.start {
-                all.insert(old.start, Mapping { end: new.start, ..old.clone() });
-            }
-            if old.end > new.end {
-                all.insert(
-                    new.end,
-                    Mapping { start: new.end, offset: old.offset_of(new.end), ..old },
-                );
-            }
+        if self.space.iter_from(new.start).next().is_some_and(|old| old.start < new.end) {
+            self.forget_resolved();
         }
-        if new.start < new.end {
-            Arc::make_mut(&mut self.by_start).insert(new.start, new);
-        }
+        self.space.insert(new);
     }
 
     /// Takes out each mapping that overlaps the range, whole.
     pub fn remove(&mut self, start: u64, end: u64) -> Vec<Mapping> {
-        let below = self.by_start.range(..end).rev().map(|entry| entry.1);
-        let old: Vec<_> = below.take_while(|old| old.end > start && start < end).cloned().collect();
-        for mapping in &old {
-            Arc::make_mut(&mut self.by_start).remove(&mapping.start);
-        }
-        if !old.is_empty() {
+        let overlapping = self.space.iter_from(start).take_while(|old| old.start.max(start) < end);
+        let old: Vec<_> = overlapping.cloned().collect();
+        if let (Some(first), Some(last)) = (old.first(), old.last()) {
+            self.space.unmap(first.start, last.end);
             self.forget_resolved();
         }
         old

@@ -17,6 +17,7 @@ struct Live {
     thread: Thread,
     /// Given out at its first sample under this name.
     id: Option<ThreadId>,
+    exited_at: Option<u64>,
 }
 
 #[derive(Default)]
@@ -31,15 +32,15 @@ pub(super) struct Process {
 pub(super) struct Tasks {
     threads: FxHashMap<u32, Live>,
     processes: FxHashMap<u32, Process>,
-    /// The time, tid and life of each thread that has exited, the earliest first.
-    exited: VecDeque<(u64, u32, u64)>,
+    /// The time and tid of each thread that has exited, the earliest first.
+    exited: VecDeque<(u64, u32)>,
     lives: u64,
 }
 
 impl Tasks {
     #[inline]
     pub fn thread_id(&mut self, pid: u32, tid: u32, recording: &mut Recording) -> ThreadId {
-        if let Some(Live { id: Some(id), thread }) = self.threads.get(&tid)
+        if let Some(Live { id: Some(id), thread, .. }) = self.threads.get(&tid)
             && thread.pid == pid
         {
             return *id;
@@ -69,7 +70,7 @@ impl Tasks {
         }
         if comm.exec {
             // A thread that calls exec takes over the id of its leader, whose exit came just before.
-            self.exited.retain(|&(_, tid, _)| tid != comm.tid);
+            live.exited_at = None;
             let process = self.process(comm.pid);
             process.before_exec = Some(std::mem::take(&mut process.mappings));
         }
@@ -95,16 +96,15 @@ impl Tasks {
     }
 
     pub fn exit(&mut self, task: &Task, time: u64) {
-        if let Some(live) = self.threads.get(&task.tid) {
-            self.exited.push_back((time, task.tid, live.thread.life));
-        }
+        self.thread(task.pid, task.tid).exited_at = Some(time);
+        self.exited.push_back((time, task.tid));
         if let Some(process) = self.processes.get_mut(&task.pid).filter(|_| task.pid == task.tid) {
             process.mappings.forget_resolved();
         }
-        while let Some((_, tid, life)) =
+        while let Some((exited_at, tid)) =
             self.exited.pop_front_if(|exit| time.saturating_sub(exit.0) > AFTERLIFE_NS)
         {
-            if self.threads.get(&tid).is_some_and(|live| live.thread.life == life) {
+            if self.threads.get(&tid).is_some_and(|live| live.exited_at == Some(exited_at)) {
                 self.remove(tid);
             }
         }
@@ -136,7 +136,7 @@ impl Tasks {
         self.process(pid).threads += 1;
         self.lives += 1;
         let thread = Thread { pid, tid, comm: comm.unwrap_or_else(unnamed), life: self.lives };
-        self.threads.entry(tid).insert_entry(Live { thread, id: None }).into_mut()
+        self.threads.entry(tid).insert_entry(Live { thread, id: None, exited_at: None }).into_mut()
     }
 
     fn remove(&mut self, tid: u32) {

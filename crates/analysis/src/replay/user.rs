@@ -7,7 +7,7 @@ use perfdata::text;
 use rustc_hash::FxHashMap;
 use symbols::ImageId;
 
-use super::mappings::Mapping;
+use super::mappings::{Code, Mapping};
 use super::tasks::Process;
 use crate::{CodeKind, LocationId, Module, Recording, ThreadId, UNKNOWN};
 
@@ -46,7 +46,7 @@ impl Binaries {
                 .or_insert_with(|| Module::named(CodeKind::User, name, &path, Some(image)));
             (module.clone(), mmap.offset, false)
         };
-        process.mappings.insert(Mapping { start, end, offset, module, jit });
+        process.mappings.insert(Mapping { start, end, offset, target: Code { module, jit } });
     }
 
     /// Drops the binaries that no mapping and no location holds.
@@ -91,27 +91,32 @@ impl Binaries {
         let Some(mapping) = at.process.mappings.find(address) else {
             return match at.process.before_exec.as_ref().and_then(|mappings| mappings.find(address))
             {
-                Some(old) => {
-                    recording.locations.intern(&old.module, old.offset_of(address), is_return)
-                }
+                Some(old) => recording.locations.intern(
+                    &old.target.module,
+                    old.offset_of(address),
+                    is_return,
+                ),
                 None => {
                     recording.locations.intern(&self.unknown, self.unmapped(address), is_return)
                 }
             };
         };
-        if mapping.jit {
+        if mapping.target.jit {
             let thread = &recording.threads[at.thread.index()];
             let Some((image, offset)) =
                 recording.symbolizer.jit_code(thread.pid, &thread.comm, address, at.time)
             else {
-                return recording.locations.intern(&mapping.module, address, is_return);
+                return recording.locations.intern(&mapping.target.module, address, is_return);
             };
             let module =
                 self.by_image.entry(image).or_insert_with(|| jit_module(thread.pid, Some(image)));
             return recording.locations.intern(module, offset, is_return);
         }
-        let location =
-            recording.locations.intern(&mapping.module, mapping.offset_of(address), is_return);
+        let location = recording.locations.intern(
+            &mapping.target.module,
+            mapping.offset_of(address),
+            is_return,
+        );
         at.process.mappings.remember(address, is_return, location);
         location
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use perfdata::address_space::{AddressSpace, Mapping};
 use perfdata::extension::MachineRecord;
 use perfdata::record::{Mmap, Task};
 use perfdata::sample::ABSENT;
@@ -13,10 +14,30 @@ use super::past::Kept;
 use super::sweeper::Sweeper;
 use crate::record::existing;
 
+/// The record that made a mapping.
+#[derive(Clone)]
+struct Made(Arc<Kept>);
+
+impl PartialEq for Made {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Made {
+    fn mmap(&self, pid: u32) -> Option<Mmap<'_>> {
+        let Ok(Record::Mmap(mmap)) = Record::parse(self.0.raw()) else { return None };
+        Some(Mmap { pid, tid: if mmap.in_kernel { mmap.tid } else { pid }, ..mmap })
+    }
+}
+
 #[derive(Default)]
 struct Process {
-    /// By start and end, and shared with the parent. Where two overlap, the later one counts.
-    mappings: Arc<BTreeMap<(u64, u64), Arc<Kept>>>,
+    mappings: AddressSpace<Made>,
+    /// The same for processes that got their mappings from one another.
+    family: Option<u64>,
+    /// The place of its fork among all records.
+    forked: u64,
     /// The name of each thread, if it is known.
     threads: BTreeMap<u32, Option<Box<[u8]>>>,
 }
@@ -34,11 +55,11 @@ pub struct Tasks {
 impl Tasks {
     pub fn apply(&mut self, kept: Kept) {
         match Record::parse(kept.raw()) {
-            Ok(Record::Mmap(Mmap { pid, start, len, .. })) => {
-                let end = start.saturating_add(len.max(1));
-                let mappings = Arc::make_mut(&mut self.processes.entry(pid).or_default().mappings);
-                mappings.extract_if((start, 0)..(end, 0), |old, _| old.1 <= end).for_each(drop);
-                mappings.insert((start, end), Arc::new(kept));
+            Ok(Record::Mmap(Mmap { pid, start, len, offset, .. })) => {
+                let (end, process) =
+                    (start.saturating_add(len.max(1)), self.processes.entry(pid).or_default());
+                process.family.get_or_insert(kept.order);
+                process.mappings.insert(Mapping { start, end, offset, target: Made(kept.into()) });
             }
             Ok(Record::Comm(comm)) => {
                 let process = self.processes.entry(comm.pid).or_default();
@@ -47,7 +68,7 @@ impl Tasks {
                 }
                 process.threads.insert(comm.tid, Some(comm.name.into()));
             }
-            Ok(Record::Fork(task)) => self.fork(&task),
+            Ok(Record::Fork(task)) => self.fork(&task, kept.order),
             Ok(Record::Exit(task)) => {
                 let Some(process) = self.processes.get_mut(&task.pid) else { return };
                 process.threads.remove(&task.tid);
@@ -59,12 +80,13 @@ impl Tasks {
         }
     }
 
-    fn fork(&mut self, task: &Task) {
+    fn fork(&mut self, task: &Task, forked: u64) {
         let parent = self.processes.get(&task.parent_pid);
         let name = parent.and_then(|parent| parent.threads.get(&task.parent_tid)?.clone());
         if task.pid != task.parent_pid {
             let mappings = parent.map(|parent| parent.mappings.clone()).unwrap_or_default();
-            self.processes.insert(task.pid, Process { mappings, threads: BTreeMap::new() });
+            let (family, threads) = (parent.and_then(|parent| parent.family), BTreeMap::new());
+            self.processes.insert(task.pid, Process { mappings, family, forked, threads });
         }
         self.processes.entry(task.pid).or_default().threads.insert(task.tid, name);
     }
@@ -80,20 +102,54 @@ impl Tasks {
     }
 
     pub fn write(&self, out: &mut RecordBuf) {
-        for (&pid, process) in &self.processes {
+        let mut processes: Vec<_> = self.processes.iter().map(|(&pid, it)| (pid, it)).collect();
+        processes.sort_by_key(|(_, process)| (process.family, process.forked));
+        let mut previous: Option<(u32, &Process)> = None;
+        for (pid, process) in processes {
             if let Some(name) = self.jit_files.get(&pid).cloned() {
                 out.extension(&Extension::Machine(MachineRecord::JitFiles { pid, name }));
+            }
+            let relative = previous.replace((pid, process));
+            let relative =
+                relative.filter(|(_, it)| it.family.is_some() && it.family == process.family);
+            if let Some((parent_pid, _)) = relative {
+                let fork =
+                    Task { pid, tid: pid, parent_pid, parent_tid: parent_pid, ..Task::default() };
+                out.fork(&fork, existing::before_start(pid, pid));
             }
             for (&tid, name) in &process.threads {
                 name.iter().for_each(|name| existing::name_task(pid, tid, name, out));
             }
-            let mut mappings: Vec<_> = process.mappings.values().collect();
-            mappings.sort_by_key(|kept| kept.order);
-            for kept in mappings {
-                let Ok(Record::Mmap(mmap)) = Record::parse(kept.raw()) else { continue };
-                let tid = if mmap.in_kernel { mmap.tid } else { pid };
-                out.mmap(&Mmap { pid, tid, ..mmap }, existing::before_start(pid, tid));
+            match relative {
+                Some((_, relative)) => process.write_changes(pid, relative, out),
+                None => process.write_mappings(pid, out),
             }
+        }
+    }
+}
+
+impl Process {
+    fn write_mappings(&self, pid: u32, out: &mut RecordBuf) {
+        let mut records: Vec<_> = self.mappings.iter_from(0).map(|it| &it.target).collect();
+        records.sort_by_key(|made| made.0.order);
+        records.dedup();
+        for mmap in records.into_iter().filter_map(|made| made.mmap(pid)) {
+            out.mmap(&mmap, existing::before_start(pid, mmap.tid));
+        }
+    }
+
+    /// Whole, the workers of a server would take their number times its mappings.
+    fn write_changes(&self, pid: u32, relative: &Self, out: &mut RecordBuf) {
+        let mut write = |mapping: &Mapping<Made>, mmap: Mmap<'_>| {
+            let (start, len, offset) = (mapping.start, mapping.end - mapping.start, mapping.offset);
+            out.mmap(&Mmap { start, len, offset, ..mmap }, existing::before_start(pid, pid));
+        };
+        // No record unmaps, but memory that holds no code does as well.
+        for gone in relative.mappings.difference(&self.mappings) {
+            write(gone, Mmap { pid, tid: pid, path: b"//anon", ..Mmap::default() });
+        }
+        for new in self.mappings.difference(&relative.mappings) {
+            new.target.mmap(pid).into_iter().for_each(|mmap| write(new, mmap));
         }
     }
 }

@@ -56,6 +56,7 @@ impl Fixture {
             Item::Record(raw) => match Record::parse(raw).unwrap() {
                 Record::Mmap(mmap) => format!("{} maps {}", mmap.pid, mmap.path.escape_ascii()),
                 Record::Comm(comm) => format!("{} is {}", comm.tid, comm.name.escape_ascii()),
+                Record::Fork(task) => format!("{} copies {}", task.pid, task.parent_pid),
                 Record::Ksymbol(symbol) => format!("symbol {}", symbol.address >> 8),
                 Record::BpfEvent(event) => format!("load {}", event.id),
                 other => format!("{other:?}"),
@@ -88,6 +89,19 @@ fn a_child_keeps_what_its_dead_parent_had_mapped() {
     f.map(1, (0x2000, 0x4000), "late", before_fork);
     f.rounds(3);
     assert_eq!(f.past(), ["2 is parent", "2 maps partly-covered", "2 maps late"]);
+}
+
+#[test]
+fn what_workers_share_is_written_once() {
+    let mut f = Fixture::new();
+    (1..=1000).for_each(|page| f.map(1, (page << 12, 0x1000), "shared", f.at(1)));
+    for pid in [2, 3] {
+        f.out.fork(&child(pid, 1), f.at(2));
+        f.map(pid, (u64::from(pid) << 32, 0x1000), "own", f.at(2));
+    }
+    f.rounds(4);
+    let changes = ["2 copies 1", "2 maps own", "3 copies 2", "3 maps //anon", "3 maps own"];
+    assert_eq!(f.past(), [&["1 maps shared"; 1000][..], &changes].concat());
 }
 
 #[test]
