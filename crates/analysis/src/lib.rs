@@ -25,7 +25,7 @@ pub mod waits;
 
 pub use cgroup::Container;
 pub use context::Context;
-pub use filter::{Filter, TimeRanges};
+pub use filter::{Filter, Names, TimeRanges};
 pub use frame::Frame;
 pub use location::{BpfFunction, CodeKind, Location, LocationId, Module, slot};
 pub use perfdata::extension::Notice;

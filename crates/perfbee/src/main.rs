@@ -6,6 +6,8 @@ use clap::{Parser, Subcommand};
 
 mod annotate;
 mod browser;
+mod csv;
+mod destination;
 mod diff;
 mod doctor;
 mod export;
@@ -19,6 +21,7 @@ mod script;
 mod serve;
 mod stat;
 mod top;
+mod values;
 
 const EXAMPLE: &str = "\
 Example:
@@ -51,7 +54,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = match Cli::try_parse().or_else(|_| Cli::try_parse_from(perf_flags::respelled())) {
+    let cli = match perf_flags::parse::<Cli>() {
         Ok(cli) => cli,
         Err(error) => return perf_flags::refuse(&error),
     };

@@ -1,5 +1,6 @@
 //! Turns a command line that was not understood into one clear line.
 
+use std::error::Error;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -9,8 +10,16 @@ use crate::output;
 
 const USAGE_ERROR: u8 = 2;
 
+/// A bad value is not parsed again, since its `file://` may be a pipe.
+pub fn parse<T: clap::Parser>() -> Result<T, clap::Error> {
+    T::try_parse().or_else(|error| match error.kind() {
+        ErrorKind::ValueValidation => Err(error),
+        _ => T::try_parse_from(respelled()),
+    })
+}
+
 /// The command line, with perf's `-z3` as `-z=3`: clap takes an optional value in no other form.
-pub fn respelled() -> Vec<OsString> {
+fn respelled() -> Vec<OsString> {
     let mut words: Vec<_> = std::env::args_os().collect();
     let level = |word: &OsString| word.to_str()?.strip_prefix("-z")?.parse::<u32>().ok();
     if let Some((level, word)) = words.iter_mut().find_map(|word| Some((level(word)?, word))) {
@@ -31,6 +40,7 @@ pub fn refuse(error: &clap::Error) -> ExitCode {
     let similar =
         about(ContextKind::SuggestedArg).or_else(|| about(ContextKind::SuggestedSubcommand));
     let similar = similar.map(|word| format!(" (did you mean {word}?)")).unwrap_or_default();
+    let causes = || std::iter::successors(error.source(), |&cause| cause.source());
     let message = match (error.kind(), about(ContextKind::InvalidArg)) {
         (ErrorKind::InvalidSubcommand, _) => {
             format!("there is no command `{command}`{similar}; `perfbee --help` lists them")
@@ -43,6 +53,13 @@ pub fn refuse(error: &clap::Error) -> ExitCode {
                 "{command} does not support {flag}{similar}; `perfbee {command} --help` lists its flags"
             )
         }
+        (ErrorKind::ValueValidation, Some(flag)) => {
+            let value = about(ContextKind::InvalidValue).unwrap_or_default();
+            let cause = causes().map(ToString::to_string).collect::<Vec<_>>().join(": ");
+            format!(
+                "invalid value '{value:.200}' for '{flag}': {cause}; see `perfbee {command} --help`"
+            )
+        }
         _ => {
             let whole = error.render().to_string();
             let first =
@@ -52,5 +69,6 @@ pub fn refuse(error: &clap::Error) -> ExitCode {
         }
     };
     output::error(message);
-    ExitCode::from(USAGE_ERROR)
+    let is_unreadable = causes().any(|cause| cause.is::<std::io::Error>());
+    if is_unreadable { ExitCode::FAILURE } else { ExitCode::from(USAGE_ERROR) }
 }

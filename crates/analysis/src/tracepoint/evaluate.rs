@@ -36,6 +36,7 @@ impl Expression {
                     usize::try_from(number(index)?).ok().filter(|&index| index < array.count)?;
                 let item = FieldFormat {
                     name: String::new(),
+                    declared: String::new(),
                     offset: array.offset + index * size,
                     size,
                     layout: Layout::Number,

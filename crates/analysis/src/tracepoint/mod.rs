@@ -3,9 +3,12 @@
 mod evaluate;
 mod expression;
 mod printf;
+mod typed;
 
 use crate::{Recording, text};
 use expression::Expression;
+use perfdata::attr::kind;
+pub use typed::Typed;
 
 /// Real formats have a few dozen.
 const MOST_FIELDS: usize = 256;
@@ -26,6 +29,8 @@ pub struct Format {
 
 struct FieldFormat {
     name: String,
+    /// Its C type, or that of its items, without qualifiers.
+    declared: String,
     offset: usize,
     size: usize,
     signed: bool,
@@ -45,6 +50,19 @@ enum Layout {
 }
 
 impl Format {
+    /// That of each event from the `first` on, if it is a tracepoint whose format was recorded.
+    pub fn of_events(recording: &Recording, first: usize) -> impl Iterator<Item = Option<Self>> {
+        let tracing = recording.header.features.tracing.iter();
+        let points = tracing.flat_map(|tracing| &tracing.tracepoints);
+        let by_id: rustc_hash::FxHashMap<_, _> =
+            points.filter_map(|point| Some((point.id()?, point))).collect();
+        recording.events()[first..].iter().map(move |event| {
+            let point =
+                by_id.get(&event.attr.config).filter(|_| event.attr.kind == kind::TRACEPOINT);
+            point.map(|point| Self::parse(&point.format))
+        })
+    }
+
     pub fn parse(text: &str) -> Self {
         let fields: Vec<_> =
             text.lines().filter_map(FieldFormat::parse).take(MOST_FIELDS).collect();
@@ -82,8 +100,12 @@ impl FieldFormat {
         };
         let named =
             if layout == Layout::Array { declaration.split('[').next()? } else { declaration };
+        let name = named.rsplit([' ', '*']).next()?;
+        let words = named.strip_suffix(name)?.split([' ', '[', ']']);
+        let words = words.filter(|word| !["", "const", "__data_loc", "__rel_loc"].contains(word));
         Some(Self {
-            name: named.rsplit([' ', '*']).next()?.to_owned(),
+            name: name.to_owned(),
+            declared: words.collect::<Vec<_>>().join(" "),
             offset: part("offset:")?.parse::<u16>().ok()?.into(),
             size: part("size:")?.parse::<u16>().ok()?.into(),
             signed: part("signed:") == Some("1"),

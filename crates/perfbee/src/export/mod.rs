@@ -1,6 +1,6 @@
 //! `perfbee export`.
 
-pub mod destination;
+mod gzip;
 pub mod selection;
 
 use std::path::{Path, PathBuf};
@@ -13,7 +13,9 @@ use export::Options;
 use export::firefox::Timeline;
 use export::html::Page;
 
-use self::destination::{Destination, gzip};
+use self::gzip::gzip;
+pub(crate) use crate::destination;
+use crate::destination::Destination;
 use crate::{input, output};
 
 const EXAMPLE: &str = "\
@@ -123,6 +125,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         _ => replay.step_into(&mut profile),
     })?;
     let recording = &mut replay.recording;
+    input::require_match(&mut profile.filter, recording)?;
     let mut table = || args.selection.apply(recording, &mut profile);
     match format {
         Format::Html => {

@@ -6,12 +6,13 @@ pub mod view;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use analysis::{Filter, Notice, Options, Profile, Recording, Replay, TimeRanges};
-use anyhow::{Context, Result, bail};
+use analysis::{Filter, Names, Notice, Options, Profile, Recording, Replay, TimeRanges};
+use anyhow::{Result, bail};
 pub use progress::Progress;
 use symbols::SearchOptions;
 
 use crate::output;
+use crate::values::{List, list, text};
 
 /// Which recording to read, and how.
 #[derive(clap::Args, Clone, Default)]
@@ -36,23 +37,23 @@ pub struct Args {
 #[command(next_help_heading = "Filters")]
 pub struct FilterArgs {
     /// Only threads with these names
-    #[arg(long, value_name = "LIST")]
-    comms: Vec<String>,
+    #[arg(long, value_name = "LIST", value_parser = list::names)]
+    comms: Vec<List<String>>,
     /// Only these processes
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    pid: Vec<u32>,
+    #[arg(long, value_name = "LIST", value_parser = list::ids)]
+    pid: Vec<List<u32>>,
     /// Only these threads
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    tid: Vec<u32>,
+    #[arg(long, value_name = "LIST", value_parser = list::ids)]
+    tid: Vec<List<u32>>,
     /// Only samples on these CPUs, such as 0,2-3
-    #[arg(short = 'C', long, value_name = "LIST")]
+    #[arg(short = 'C', long, value_name = "LIST", value_parser = list::cpus)]
     cpu: Option<String>,
     /// Only samples in these binaries
-    #[arg(long, value_name = "LIST")]
-    dsos: Vec<String>,
+    #[arg(long, value_name = "LIST", value_parser = list::names)]
+    dsos: Vec<List<String>>,
     /// Only samples in these functions
-    #[arg(long, value_name = "LIST")]
-    symbols: Vec<String>,
+    #[arg(long, value_name = "LIST", value_parser = list::names)]
+    symbols: Vec<List<String>>,
     /// Only this time: START,STOP in seconds, or 10%-25%
     #[arg(long, value_name = "SPAN")]
     time: Option<String>,
@@ -102,42 +103,21 @@ impl FilterArgs {
             );
         }
         let span = recording.header.features.sample_time;
+        let names = |lists: &[List<String>]| Names::new(lists.concat());
+        let ids =
+            |lists: &[List<u32>]| Names::new(lists.iter().flatten().map(u32::to_string).collect());
+        let times = self.time.as_ref().map(|time| TimeRanges::parse(text::trim(time), span));
         Ok(Filter {
-            comms: names(&self.comms)?,
-            pids: self.pid.clone(),
-            tids: self.tid.clone(),
+            comms: names(&self.comms),
+            pids: ids(&self.pid),
+            tids: ids(&self.tid),
             cpus,
-            dsos: names(&self.dsos)?,
-            symbols: names(&self.symbols)?,
-            times: self
-                .time
-                .as_ref()
-                .map(|time| TimeRanges::parse(time, span))
-                .transpose()?
-                .unwrap_or_default(),
+            dsos: names(&self.dsos),
+            symbols: names(&self.symbols),
+            times: times.transpose()?.unwrap_or_default(),
             ..Filter::default()
         })
     }
-}
-
-/// Splits lists at their commas. `file://PATH` stands for the lines of that file.
-fn names(lists: &[String]) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    for list in lists {
-        for name in list.split(',') {
-            match name.strip_prefix("file://") {
-                Some(path) => {
-                    let lines = std::fs::read_to_string(path)
-                        .with_context(|| format!("cannot read {path}"))?;
-                    names.extend(lines.lines().map(str::to_owned));
-                }
-                None => names.push(name.to_owned()),
-            }
-        }
-        // A C++ or Rust name may have commas of its own.
-        names.extend(list.contains(',').then(|| list.clone()));
-    }
-    Ok(names)
 }
 
 impl Args {
@@ -180,7 +160,18 @@ pub fn open(path: &Path, filter: &FilterArgs, symbols: &SymbolArgs) -> Result<(R
 /// Adds all of a replay to `profile`.
 pub fn profile(mut replay: Replay, mut profile: Profile) -> Result<(Recording, Profile)> {
     run(&mut replay, |replay| replay.step_into(&mut profile))?;
+    require_match(&mut profile.filter, &mut replay.recording)?;
     Ok((replay.recording, profile))
+}
+
+/// Warns of the names that no sample had, and fails if that leaves nothing to show.
+pub fn require_match(filter: &mut Filter, recording: &mut Recording) -> Result<()> {
+    filter.report_unmatched(recording);
+    if filter.matched_nothing() {
+        let causes = filter.unmatched().collect::<Vec<_>>().join(", and ");
+        bail!("nothing passes the filters: {causes}; `perfbee report` shows what there is");
+    }
+    Ok(())
 }
 
 /// Calls `step` until it returns false, with a progress bar if that takes long. Fails if damage

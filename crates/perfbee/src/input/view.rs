@@ -7,6 +7,7 @@ use analysis::{Profile, Recording};
 use anyhow::Result;
 
 use crate::output;
+use crate::values::quantity;
 
 #[derive(clap::Args, Clone, Default)]
 #[group(id = "view_flags")]
@@ -15,7 +16,7 @@ pub struct Args {
     #[arg(long, value_name = "VIEW")]
     view: Option<Choice>,
     /// Only waits at least this long: ms, or 50us, 2s
-    #[arg(long, value_name = "TIME", value_parser = crate::record::off_cpu::parse_wait)]
+    #[arg(long, value_name = "TIME", value_parser = quantity::wait)]
     min_wait: Option<Duration>,
 }
 

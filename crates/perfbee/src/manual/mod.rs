@@ -1,12 +1,13 @@
 //! `perfbee manual`: the man pages and shell completions that the packages ship.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use clap::CommandFactory;
 use clap_complete::Shell;
+
+use crate::destination::Destination;
 
 /// Where each shell looks for completions, under `share`.
 const COMPLETIONS: [(Shell, &str); 3] = [
@@ -24,22 +25,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    write(&args.share).with_context(|| format!("cannot write under {}", args.share.display()))?;
-    Ok(ExitCode::SUCCESS)
-}
-
-fn write(share: &Path) -> std::io::Result<()> {
-    let pages = share.join("man/man1");
-    fs::create_dir_all(&pages)?;
-    clap_mangen::generate_to(crate::Cli::command(), pages)?;
+    let mut cli = crate::Cli::command().disable_help_subcommand(true);
+    cli.build();
+    for command in cli.get_subcommands().filter(|it| !it.is_hide_set()).chain([&cli]) {
+        let page = clap_mangen::Man::new(command.clone());
+        let path = args.share.join("man/man1").join(page.get_filename());
+        Destination::with_folders(&path)?.write(|out| page.render(out))?;
+    }
     for (shell, name) in COMPLETIONS {
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut crate::Cli::command(), "perfbee", &mut script);
-        let path = share.join(name);
-        fs::create_dir_all(path.parent().unwrap_or(share))?;
-        fs::write(path, script)?;
+        Destination::with_folders(&args.share.join(name))?.write(|out| out.write_all(&script))?;
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! `perfbee record`.
 
 pub mod bpf;
-mod destination;
 pub mod live;
 pub mod off_cpu;
 mod overwrite;
@@ -12,12 +11,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use capture::record::{Control, Error, Options, Recorder, Summary, default_cache};
+use capture::record::{Control, Error, Options, Output, Recorder, Summary, default_cache};
 use capture::target::{Stdout, exit_code};
 use perfdata::extension::Notice;
 use rustix::time::ClockId;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2, SIGXFSZ};
 
+use crate::destination::{Destination, Pending, shown};
 use crate::output;
 
 const EXAMPLE: &str = "\
@@ -89,21 +89,24 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     capture::bpf::load::set_verbose(args.verbose > 0);
     let options = args.options()?;
     // Before the names are looked up, since one from the v1 tree would only be called missing.
-    if args.target.cgroup.iter().any(|name| !name.is_empty())
+    if !args.target.cgroup.is_empty()
         && let Some(cause) = capture::record::legacy_controller()
     {
         anyhow::bail!("-G: {cause}");
     }
-    let to_stdout = destination::is_stdout(&args.output);
-    let mut target =
-        args.target.open(if to_stdout { Stdout::ToStderr } else { Stdout::Inherit })?;
+    let destination = Destination::of_recording(&args.output)?;
+    let mut target = args.target.open(if destination.is_stdout() {
+        Stdout::ToStderr
+    } else {
+        Stdout::Inherit
+    })?;
     // Opening a FIFO waits for its reader, and Ctrl-C must end that.
     let (output, pending, saver) = match args.overwrite {
         Some(size) => {
             let (output, saver) = overwrite::start(&args.output, size, &options, args.quiet)?;
             (output, None, Some(saver))
         }
-        None => destination::open(&args.output).map(|(output, pending)| (output, pending, None))?,
+        None => open(&destination).map(|(output, pending)| (output, pending, None))?,
     };
     let control = catch_signals()?;
     let sources = [args.bpf.source(&options)?, args.off_cpu.source(&options)?];
@@ -111,7 +114,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let started = Recorder::start(options, &mut target, sources, output);
     let recorder = started.map_err(|error| args.explain(error, ""))?;
-    pending.map(destination::Pending::commit).transpose()?;
+    pending.map(Pending::commit).transpose()?;
     if args.verbose > 0 {
         recorder.describe().iter().for_each(output::note);
     }
@@ -169,8 +172,16 @@ fn tell_written(summary: &Summary, path: &Path) {
     output::note(format!("wrote {samples} samples to {} ({megabytes:.3} MB)", shown(path)));
 }
 
-fn shown(path: &Path) -> String {
-    if destination::is_stdout(path) { "standard output".into() } else { path.display().to_string() }
+/// An earlier file is not touched until sampling has begun.
+fn open(destination: &Destination) -> anyhow::Result<(Output, Option<Pending<'_>>)> {
+    if destination.is_terminal() {
+        anyhow::bail!("a recording is binary: pipe it to a command, or use -o FILE");
+    }
+    if !destination.is_file() {
+        return Ok((Output::Pipe(Box::new(destination.open_in_place(false)?)), None));
+    }
+    let (file, pending) = destination.start_recording()?;
+    Ok((Output::File(file), Some(pending)))
 }
 
 /// Called after the command is forked, which keeps the signal handling that it was given.

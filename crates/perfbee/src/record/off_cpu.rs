@@ -5,6 +5,8 @@ use std::time::Duration;
 use capture::offcpu::{Method, OffCpu, Settings};
 use capture::record::{Options, Source};
 
+use crate::values::quantity;
+
 #[derive(clap::Args, Default, Clone)]
 #[group(id = "off_cpu_flags")]
 pub struct Args {
@@ -13,7 +15,7 @@ pub struct Args {
     off_cpu: bool,
 
     /// Waits this long are each a sample, and shorter ones are sampled: ms, or 50us, 2s [default: 10]
-    #[arg(long, value_name = "TIME", requires = "off_cpu", value_parser = parse_wait)]
+    #[arg(long, value_name = "TIME", requires = "off_cpu", value_parser = quantity::wait)]
     off_cpu_thresh: Option<Duration>,
 
     /// Also record the thread or interrupt that ended each wait, with its stack
@@ -48,17 +50,4 @@ impl Args {
         };
         Ok(Some(Box::new(OffCpu::new(&settings, options)?)))
     }
-}
-
-/// Reads the length of a wait. A bare number is milliseconds, as in perf.
-pub fn parse_wait(text: &str) -> Result<Duration, String> {
-    const LONGEST_NS: f64 = 3600e9;
-    let units = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("", 1e6)];
-    let nanoseconds = units
-        .iter()
-        .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale));
-    nanoseconds
-        .filter(|nanoseconds| (0.0..=LONGEST_NS).contains(nanoseconds))
-        .map(|nanoseconds| Duration::from_nanos(nanoseconds.round() as u64))
-        .ok_or_else(|| "expected a time of up to an hour, such as 0.5 (ms), 50us or 2s".into())
 }

@@ -8,9 +8,10 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, anyhow, bail};
 use capture::record::{Options, Output, Snapshot, Summary};
 
-use super::destination::{self, Pending};
-use super::{sampling, tell_written};
+use super::tell_written;
+use crate::destination::Destination;
 use crate::output;
+use crate::values::quantity;
 
 const DEFAULT_BYTES: usize = 32 << 20;
 const FEWEST_BYTES: usize = 4 << 10;
@@ -20,7 +21,7 @@ const NAME_STEP: Duration = Duration::from_millis(10);
 pub struct Saver(JoinHandle<anyhow::Result<Summary>>);
 
 pub fn size(text: &str) -> Result<usize, &'static str> {
-    let bytes = sampling::bytes(text, 1).filter(|&bytes| bytes >= FEWEST_BYTES);
+    let bytes = quantity::bytes(text, 1).filter(|&bytes| bytes >= FEWEST_BYTES);
     bytes.ok_or("expected a size of at least 4K, such as 64M")
 }
 
@@ -30,11 +31,12 @@ pub fn start(
     options: &Options,
     quiet: bool,
 ) -> anyhow::Result<(Output, Saver)> {
-    if destination::is_stream(path) {
+    let destination = Destination::of_recording(path)?;
+    if !destination.is_file() {
         bail!("--overwrite writes files, and {} is none: use -o FILE", path.display());
     }
     // Finds out now what would otherwise fail when it matters.
-    Pending::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+    destination.start_recording()?;
     // As in perf, the buffers that -m asks for are what is kept.
     let cpus = capture::cpus::online()?.len();
     let bytes = size.or(options.ring_bytes.map(|ring| ring * cpus)).unwrap_or(DEFAULT_BYTES);
@@ -69,7 +71,8 @@ fn save_all(snapshots: &Receiver<Snapshot>, path: &Path, quiet: bool) -> anyhow:
 
 fn save(snapshot: Snapshot, path: &Path) -> anyhow::Result<Summary> {
     let context = || format!("cannot write {}", path.display());
-    let (file, pending) = Pending::create(path).with_context(context)?;
+    let destination = Destination::of_recording(path)?;
+    let (file, pending) = destination.start_recording()?;
     let summary = snapshot.write(file).with_context(context)?;
     pending.commit()?;
     Ok(summary)

@@ -2,6 +2,8 @@
 
 use capture::record::{CallGraph, Options, Rate};
 
+use crate::values::{list, quantity, text};
+
 const DEFAULT_STACK_BYTES: u32 = 8192;
 /// The kernel's limit: a whole record must fit in 64 KiB.
 const LARGEST_STACK_BYTES: u32 = 65528;
@@ -11,7 +13,7 @@ const LARGEST_RING_BYTES: usize = 1 << 30;
 #[group(id = "sampling")]
 pub struct Args {
     /// Events to sample, such as cycles:u,sched:sched_switch [default: cycles, else cpu-clock]
-    #[arg(short, long, value_name = "EVENT,...")]
+    #[arg(short, long, value_name = "EVENT,...", value_parser = list::events)]
     pub event: Vec<String>,
 
     /// Samples a second, or `max` [default: 4000]
@@ -53,6 +55,7 @@ impl Args {
 }
 
 fn frequency(text: &str) -> Result<Rate, &'static str> {
+    let text = text::trim(text);
     match (text, text.parse()) {
         ("max", _) => Ok(Rate::Highest),
         (_, Ok(hertz @ 1..)) => Ok(Rate::Frequency(hertz)),
@@ -61,11 +64,13 @@ fn frequency(text: &str) -> Result<Rate, &'static str> {
 }
 
 pub fn call_graph(text: &str) -> Result<CallGraph, String> {
-    match text.split_once(',').unwrap_or((text, "")) {
+    let (mode, size) = text.split_once(',').unwrap_or((text, ""));
+    match (text::trim(mode), text::trim(size)) {
         ("fp", "") => Ok(CallGraph::FramePointers),
         ("dwarf", "") => Ok(CallGraph::Dwarf { stack_bytes: DEFAULT_STACK_BYTES }),
-        ("dwarf", size) => match size.parse::<u32>() {
-            Ok(size @ 1..=LARGEST_STACK_BYTES) => {
+        ("dwarf", size) => match quantity::bytes(size, 1).and_then(|size| u32::try_from(size).ok())
+        {
+            Some(size @ 1..=LARGEST_STACK_BYTES) => {
                 Ok(CallGraph::Dwarf { stack_bytes: size.next_multiple_of(8) })
             }
             _ => Err(format!("the size must be from 1 to {LARGEST_STACK_BYTES} bytes")),
@@ -77,22 +82,8 @@ pub fn call_graph(text: &str) -> Result<CallGraph, String> {
 
 pub fn ring_bytes(text: &str) -> Result<usize, &'static str> {
     let page = rustix::param::page_size();
-    match bytes(text, page) {
+    match quantity::bytes(text, page) {
         Some(bytes @ 1..=LARGEST_RING_BYTES) => Ok(bytes.max(page).next_power_of_two()),
         _ => Err("expected a number of pages, or a size such as 4M, up to 1G"),
     }
-}
-
-/// Reads a size such as `4M`. A bare number counts units of `bare` bytes.
-pub fn bytes(text: &str, bare: usize) -> Option<usize> {
-    let digits = text.trim_end_matches(char::is_alphabetic);
-    let unit = match text[digits.len()..].to_ascii_uppercase().as_str() {
-        "" => bare,
-        "B" => 1,
-        "K" => 1 << 10,
-        "M" => 1 << 20,
-        "G" => 1 << 30,
-        _ => return None,
-    };
-    digits.parse::<usize>().ok()?.checked_mul(unit)
 }

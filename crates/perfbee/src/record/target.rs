@@ -7,31 +7,33 @@ use anyhow::{Context, bail};
 use capture::cgroup::Hierarchy;
 use capture::target::{Scope, Stdout, Target};
 
+use crate::values::{List, list};
+
 #[derive(clap::Args, Default, Clone)]
 #[group(id = "target")]
 #[command(next_help_heading = "What to measure")]
 pub struct Args {
     /// Running processes, with all their threads
-    #[arg(short, long, value_name = "PID,...", value_delimiter = ',')]
+    #[arg(short, long, value_name = "PID,...", value_parser = list::ids)]
     #[arg(conflicts_with_all = ["tid", "all_cpus", "cpu", "cgroup"])]
-    pub pid: Vec<u32>,
+    pub pid: Vec<List<u32>>,
 
     /// Running threads
-    #[arg(short, long, value_name = "TID,...", value_delimiter = ',')]
+    #[arg(short, long, value_name = "TID,...", value_parser = list::ids)]
     #[arg(conflicts_with_all = ["all_cpus", "cpu", "cgroup"])]
-    pub tid: Vec<u32>,
+    pub tid: Vec<List<u32>>,
 
     /// The whole machine (the default without a command)
     #[arg(short, long)]
     pub all_cpus: bool,
 
     /// Whatever runs on these CPUs, such as 0,2-3
-    #[arg(short = 'C', long, value_name = "CPUS")]
+    #[arg(short = 'C', long, value_name = "CPUS", value_parser = list::cpus)]
     pub cpu: Option<String>,
 
     /// Whatever runs in these cgroups, named from the root of the cgroup tree
-    #[arg(short = 'G', long, value_name = "NAME,...", value_delimiter = ',')]
-    pub cgroup: Vec<String>,
+    #[arg(short = 'G', long, value_name = "NAME,...", value_parser = list::places)]
+    pub cgroup: Vec<List<String>>,
 
     /// The command to measure. Beside another target, it only sets how long to measure
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
@@ -41,8 +43,8 @@ pub struct Args {
 impl Args {
     /// `None` if no flag names a target.
     pub fn scope(&self) -> anyhow::Result<Option<Scope>> {
-        let distinct = |ids: &[u32]| {
-            let mut ids = ids.to_vec();
+        let distinct = |ids: &[List<u32>]| {
+            let mut ids = ids.concat();
             ids.sort_unstable();
             ids.dedup();
             ids
@@ -67,7 +69,7 @@ impl Args {
             "" => Ok(PathBuf::new()),
             name => Hierarchy::find()?.resolve(name).map(|cgroup| cgroup.path),
         };
-        let cgroups = self.cgroup.iter().map(folder).collect::<Result<_, _>>()?;
+        let cgroups = self.cgroup.iter().flatten().map(folder).collect::<Result<_, _>>()?;
         Ok(Some(Scope::Machine { cpus, cgroups }))
     }
 

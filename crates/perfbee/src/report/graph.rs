@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use super::Args;
 use super::callers::Branch;
 use super::section::{Entry, Section, percent};
+use crate::values::quantity;
 
 const MARGIN: &str = "            ";
 
@@ -45,7 +46,7 @@ enum Value {
 }
 
 pub fn parse_percent(text: &str) -> Result<f64, String> {
-    let percent = text.trim_end_matches('%').parse().ok();
+    let percent = quantity::percent(text);
     percent
         .filter(|percent| (0.0..=100.0).contains(percent))
         .ok_or("give a number from 0 to 100".into())

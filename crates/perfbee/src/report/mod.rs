@@ -27,6 +27,7 @@ use keys::Key;
 use layout::Layout;
 pub use section::percent;
 
+use crate::values::list;
 use crate::{browser, input, output};
 
 const EXAMPLE: &str = "\
@@ -51,7 +52,7 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long, conflicts_with_all = ["stdio", "field_separator", "header_only"])]
     json: bool,
-    #[arg(short, long, value_name = "KEYS", help = keys::help())]
+    #[arg(short, long, value_name = "KEYS", help = keys::help(), value_parser = list::joined)]
     sort: Vec<String>,
     /// Add a column with the number of samples
     #[arg(short = 'n', long)]
@@ -71,6 +72,7 @@ pub struct Args {
     /// How to print call graphs: graph|fractal|flat|folded|none, a threshold in percent, a number
     /// of paths, caller|callee, function|address|srcline, percent|period|count
     #[arg(short = 'g', long, value_name = "LIST", num_args = 0..=1, default_missing_value = "graph")]
+    #[arg(value_parser = list::joined)]
     call_graph: Option<String>,
     /// Print call graphs from the caller down, as `-g caller` does
     #[arg(short = 'G', long)]
@@ -160,6 +162,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             return browse::run(args, layout, replay, profile);
         }
         let sections = sum::sections(&layout, &args.view, &mut replay, &mut profile)?;
+        profile.filter.report_unmatched(&mut replay.recording);
         let notices = replay.recording.notices();
         input::tell(&notices);
         let write = if args.json { json::write } else { text::write };

@@ -13,7 +13,7 @@ use super::keys::Key;
 use super::layout::Layout;
 use super::section::{Entry, Section};
 use super::{Args, programs, wall};
-use crate::output;
+use crate::{csv, output};
 
 /// One long name must not push every other row's columns off the screen.
 const WIDEST_PADDING: usize = 100;
@@ -74,12 +74,12 @@ pub fn write(
     notices: &[Notice],
 ) -> io::Result<()> {
     if args.header {
-        super::write_header(out, recording)?;
+        write_loose(out, args, |out| super::write_header(out, recording))?;
     }
     if !args.quiet {
         // A saved report keeps its warnings. A terminal has just shown them.
         if !io::stdout().is_terminal() {
-            output::write_warnings(out, notices)?;
+            write_loose(out, args, |out| output::write_warnings(out, notices))?;
         }
         writeln!(out, "#\n# Total Lost Samples: {}", recording.lost())?;
     }
@@ -87,13 +87,17 @@ pub fn write(
         if let Some(view) = section.view.filter(|_| !args.quiet) {
             if view == View::Wall && !section.threads.is_empty() {
                 writeln!(out, "#")?;
-                wall::write_threads(out, recording, &section.threads)?;
+                write_loose(out, args, |out| {
+                    wall::write_threads(out, recording, &section.threads)
+                })?;
             }
             let (time, samples) = (duration(section.total.period), section.total.samples);
             writeln!(out, "#\n# View '{}': {time} in {samples} samples\n#", view.name())?;
         } else if !args.quiet {
             let (samples, name) = (with_unit(section.total.samples), printable(&section.name));
-            writeln!(out, "#\n# Samples: {samples} of event '{name}'")?;
+            write_loose(out, args, |out| {
+                writeln!(out, "#\n# Samples: {samples} of event '{name}'")
+            })?;
             writeln!(out, "# Event count (approx.): {}\n#", section.total.period)?;
         }
         write_section(out, args, layout, section)?;
@@ -103,6 +107,17 @@ pub fn write(
         writeln!(out)?;
     }
     Ok(())
+}
+
+/// Writes lines that hold names and are no rows.
+fn write_loose(
+    out: &mut impl Write,
+    args: &Args,
+    lines: impl FnOnce(&mut Vec<u8>) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut text = Vec::new();
+    lines(&mut text)?;
+    out.write_all(&csv::loose_lines(&text, args.field_separator.as_deref()))
 }
 
 fn write_section(
@@ -142,7 +157,10 @@ fn write_section(
         let margin = if separator.is_some() { "" } else { "  " };
         write_line(out, margin, &mut columns.iter().map(|column| column.cell(row)))?;
         if let Some(style) = &layout.graph {
-            style.write(out, section, entry)?;
+            match separator {
+                Some(_) => write_loose(out, args, |out| style.write(out, section, entry))?,
+                None => style.write(out, section, entry)?,
+            }
         }
     }
     Ok(())
@@ -242,8 +260,7 @@ fn as_field(text: &str, separator: &str, is_number: bool) -> String {
     if is_number {
         return text.to_owned();
     }
-    let is_active = text.len() > 1 && text.starts_with(['"', '=', '+', '-', '@']);
-    format!("{}{}", if is_active { "'" } else { "" }, text.replace(separator, "."))
+    csv::as_unquoted_text(&text.replace(separator, ".")).into_owned()
 }
 
 /// As perf rounds the count in a heading.

@@ -85,7 +85,7 @@ impl Choice {
         for list in lists {
             // As in perf, a later plain list replaces an earlier one.
             let mut exactly = None;
-            for word in list.split(',').map(str::trim) {
+            for word in list.split(',') {
                 let name = word.trim_start_matches(['+', '-']);
                 let Some(&(field, ..)) = FIELDS.iter().find(|known| known.1 == name) else {
                     let known = FIELDS.map(|known| known.1).join(", ");

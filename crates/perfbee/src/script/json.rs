@@ -1,15 +1,25 @@
 //! A sample as one line of JSON.
 
 use std::io::Write;
+use std::time::{Duration, Instant};
 
-use analysis::{Context, Recording, Sample, StackEntry, slot};
+use analysis::tracepoint::{Format, Typed};
+use analysis::{Context, Notice, Recording, Sample, StackEntry, slot};
 use perfdata::sample::ABSENT;
 use serde_json::{Value, json};
 
 use super::Args;
 use crate::output::write_json;
 
+/// How long a live pipe's latest sample waits to learn whether it is the last.
+pub const LONGEST_HOLD: Duration = Duration::from_secs(2);
+
 pub struct Printer {
+    /// The latest sample, without its closing brace. The last one carries the notices, since
+    /// readers take every line for a sample.
+    held: Vec<u8>,
+    idle_since: Option<Instant>,
+    formats: Vec<Option<Format>>,
     inline: bool,
     max_stack: usize,
     /// The frames of each location, each without its opening brace and its address.
@@ -22,10 +32,38 @@ impl Printer {
             inline: !args.no_inline,
             max_stack: args.max_stack.unwrap_or(usize::MAX),
             frames: Vec::new(),
+            held: Vec::new(),
+            idle_since: None,
+            formats: Vec::new(),
+        }
+    }
+
+    /// Writes the sample that is held, if there is one.
+    pub fn release(&mut self, notices: &[Notice], out: &mut Vec<u8>) {
+        if self.held.is_empty() {
+            return;
+        }
+        out.append(&mut self.held);
+        if !notices.is_empty() {
+            out.extend_from_slice(b",\"notices\":");
+            let _ = write_json(&mut *out, &notices);
+        }
+        out.extend_from_slice(b"}\n");
+    }
+
+    pub fn release_if_idle(&mut self, out: &mut Vec<u8>) {
+        if self.idle_since.get_or_insert_with(Instant::now).elapsed() >= LONGEST_HOLD {
+            self.release(&[], out);
         }
     }
 
     pub fn print(&mut self, recording: &mut Recording, sample: &Sample<'_>, out: &mut Vec<u8>) {
+        self.release(&[], out);
+        self.idle_since = None;
+        if self.formats.len() != recording.events().len() {
+            self.formats.extend(Format::of_events(recording, self.formats.len()));
+        }
+        let out = &mut self.held;
         let thread = recording.thread(sample.thread);
         let mut head = json!({
             "comm": &*thread.comm,
@@ -46,6 +84,12 @@ impl Printer {
         if sample.weight != 0 {
             head["weight"] = json!(sample.weight);
         }
+        if let Some(format) = self.formats[sample.event].as_ref().filter(|_| !sample.raw.is_empty())
+        {
+            let field = |(name, value): (_, Option<_>)| (name, value.map_or(Value::Null, typed));
+            head["fields"] = format.values(sample.raw).map(field).collect();
+            head["trace"] = json!(format.print(sample.raw, recording));
+        }
         let _ = write_json(&mut *out, &head);
         out.pop();
         out.extend_from_slice(b",\"stack\":[");
@@ -63,7 +107,18 @@ impl Printer {
             }
         }
         out.pop_if(|last| *last == b',');
-        out.extend_from_slice(b"]}\n");
+        out.push(b']');
+    }
+}
+
+fn typed(value: Typed) -> Value {
+    match value {
+        Typed::Flag(flag) => json!(flag),
+        Typed::Signed(number) => json!(number),
+        Typed::Unsigned(number) => json!(number),
+        Typed::Pointer(address) => json!(format!("{address:#x}")),
+        Typed::Text(text) => json!(text),
+        Typed::Array(items) => items.into_iter().map(typed).collect(),
     }
 }
 

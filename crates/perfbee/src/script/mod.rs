@@ -9,11 +9,12 @@ use std::cell::RefCell;
 use std::io::Write;
 use std::process::ExitCode;
 
-use analysis::{LocationId, Recording, Sample};
+use analysis::{LocationId, Notice, Recording, Sample};
 use anyhow::{Context, Result};
 use fields::Choice;
 
 use crate::input;
+use crate::values::list;
 
 const EXAMPLE: &str = "\
 Example:
@@ -31,7 +32,7 @@ const WRITE_BYTES: usize = 64 << 10;
 pub struct Args {
     /// The fields to print: comm, pid, tid, cpu, time, event, period, trace, addr, weight, cgroup,
     /// ip, sym, symoff, dso, srcline. +FIELD and -FIELD change the default
-    #[arg(short = 'F', long, value_name = "LIST", allow_hyphen_values = true)]
+    #[arg(short = 'F', long, value_name = "LIST", allow_hyphen_values = true, value_parser = list::joined)]
     fields: Vec<String>,
     /// Print the sampled address without its callers
     #[arg(short = 'G', long)]
@@ -94,17 +95,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let mut progress = (!crate::output::stdout_may_be_seen()).then(input::Progress::new);
-    let (mut written, mut more) = (Ok(()), true);
+    let (mut written, mut more, mut has_printed) = (Ok(()), true, false);
+    let is_live_json = args.json && replay.progress().1.is_none();
     while more {
         let expect = |leaves: &mut dyn Iterator<Item = LocationId>| {
             if let Printer::Text(printer) = &*printer.borrow() {
                 printer.frames.expect(leaves);
             }
         };
-        more = replay.step_expecting(expect, |recording: &mut Recording, sample: &Sample<'_>| {
+        let print = |recording: &mut Recording, sample: &Sample<'_>| {
             if written.is_err() || !filter.covers(sample) || !filter.matches(recording, sample) {
                 return;
             }
+            has_printed = true;
             match &mut *printer.borrow_mut() {
                 Printer::Text(printer) => printer.print(recording, sample, &mut out),
                 Printer::Json(printer) => printer.print(recording, sample, &mut out),
@@ -113,7 +116,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 written = stdout.write_all(&out);
                 out.clear();
             }
-        });
+        };
+        more = match is_live_json {
+            true => replay.step_within(json::LONGEST_HOLD, print),
+            false => replay.step_expecting(expect, print),
+        };
+        if let (true, Printer::Json(printer)) = (is_live_json && more, &mut *printer.borrow_mut()) {
+            printer.release_if_idle(&mut out);
+        }
         // Written after each batch too, so that a live pipe is not held up.
         std::mem::replace(&mut written, Ok(()))
             .and_then(|()| stdout.write_all(&out))
@@ -123,6 +133,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     drop(progress);
     input::refuse_if_damaged(&mut replay.recording)?;
-    input::tell(&replay.recording.notices());
+    filter.report_unmatched(&mut replay.recording);
+    if !has_printed && !filter.is_empty() {
+        replay.recording.add_notice(Notice::note("no-rows", "no sample passes the filters"));
+    }
+    let notices = replay.recording.notices();
+    if let Printer::Json(mut printer) = printer.into_inner() {
+        printer.release(&notices, &mut out);
+        stdout.write_all(&out).context("cannot write the output")?;
+    }
+    input::tell(&notices);
     Ok(ExitCode::SUCCESS)
 }

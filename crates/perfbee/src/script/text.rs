@@ -5,7 +5,7 @@ use std::io::Write;
 use analysis::text::printable;
 use analysis::tracepoint::Format;
 use analysis::{Recording, Sample, StackEntry, slot};
-use perfdata::attr::{field, kind};
+use perfdata::attr::field;
 
 use super::Args;
 use super::fields::{Choice, Field, Fields};
@@ -65,16 +65,13 @@ impl Printer {
     fn lay_out(&mut self, recording: &Recording) {
         let widest =
             recording.events().iter().map(|event| event.name.len()).max().unwrap_or(0).min(256);
-        let tracepoints =
-            recording.header.features.tracing.iter().flat_map(|tracing| &tracing.tracepoints);
-        let by_id: rustc_hash::FxHashMap<_, _> =
-            tracepoints.filter_map(|point| Some((point.id()?, point))).collect();
-        let new = recording.events()[self.layouts.len()..].iter().map(|event| Layout {
+        let formats = Format::of_events(recording, self.layouts.len());
+        let events = recording.events()[self.layouts.len()..].iter().zip(formats);
+        let new = events.map(|(event, format)| Layout {
             fields: self.choice.for_event(event),
             name: format!("{:>widest$}: ", printable(&event.name)),
             with_callers: !self.hides_callers && event.attr.samples(field::CALLCHAIN),
-            format: (by_id.get(&event.attr.config).filter(|_| event.attr.kind == kind::TRACEPOINT))
-                .map(|point| Format::parse(&point.format)),
+            format,
         });
         self.layouts.extend(new);
     }

@@ -1,6 +1,5 @@
 //! Who may ask.
 
-use std::io::Read;
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -12,6 +11,7 @@ use hyper::{HeaderMap, StatusCode};
 
 use super::http::Refusal;
 use crate::output;
+use crate::values::text;
 
 const TOKEN_LENGTHS: std::ops::RangeInclusive<usize> = 16..=1024;
 
@@ -56,10 +56,11 @@ impl Access {
 
     pub fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         let Self::Token(token) = self else { return Ok(()) };
-        let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        match header.and_then(|header| header.split_once(' ')) {
+        let header =
+            headers.get(AUTHORIZATION).map(|value| String::from_utf8_lossy(value.as_bytes()));
+        match header.as_deref().and_then(|header| header.split_once(' ')) {
             Some((scheme, given))
-                if scheme.eq_ignore_ascii_case("bearer") && is_same(given.trim(), token) =>
+                if scheme.eq_ignore_ascii_case("bearer") && is_same(text::trim(given), token) =>
             {
                 Ok(())
             }
@@ -74,14 +75,13 @@ impl Access {
 fn read_token(path: &Path) -> anyhow::Result<String> {
     let file = std::fs::File::open(path)?;
     let is_public = file.metadata()?.permissions().mode() & 0o004 != 0;
-    let mut text = String::new();
-    file.take(2 * *TOKEN_LENGTHS.end() as u64).read_to_string(&mut text)?;
-    let token = text.trim();
+    let (fewest, most) = TOKEN_LENGTHS.into_inner();
+    let rule = || format!("must hold one word of {fewest} to {most} ASCII characters");
+    let contents = text::read(file, 4 * most).with_context(rule)?;
+    let token = text::trim(&contents);
     ensure!(
         TOKEN_LENGTHS.contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_graphic()),
-        "must hold one word of {} to {} ASCII characters",
-        TOKEN_LENGTHS.start(),
-        TOKEN_LENGTHS.end()
+        rule()
     );
     if is_public {
         output::warn(format_args!("every user can read {}: chmod 600 it", path.display()));

@@ -32,6 +32,7 @@ use self::subject::Subject;
 use self::warnings::Warnings;
 use crate::output;
 use crate::record::target;
+use crate::values::{quantity, text};
 
 const EXAMPLE: &str = "\
 Examples:
@@ -52,9 +53,8 @@ pub struct Args {
     token_file: Option<PathBuf>,
 
     /// How long a series outlives its program or cgroup, and a capture its last request
-    #[arg(long, value_name = "SECONDS", default_value_t = 120)]
-    #[arg(value_parser = clap::value_parser!(u64).range(..=3600))]
-    linger: u64,
+    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = linger)]
+    linger: Duration,
 
     #[command(flatten)]
     metrics: metrics::Args,
@@ -74,7 +74,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let address = listener.local_addr()?;
     listener.set_nonblocking(true)?;
 
-    let (linger, warnings) = (Duration::from_secs(args.linger), Arc::new(Warnings::default()));
+    let (linger, warnings) = (args.linger, Arc::new(Warnings::default()));
     let mut subject = Subject::new(target.scope())?;
     let settings = Settings::new(&args.profiles, linger)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -111,7 +111,13 @@ fn run_to_its_end(mut target: Target) -> anyhow::Result<oneshot::Receiver<Option
     Ok(receiver)
 }
 
+fn linger(text: &str) -> Result<Duration, &'static str> {
+    let time = quantity::duration(text, quantity::SECOND).filter(|&time| time <= quantity::HOUR);
+    time.ok_or("expected seconds, from 0 to 3600, or a time such as 5m")
+}
+
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text::trim(text);
     let local = text.strip_prefix("localhost:").and_then(|port| port.parse().ok());
     let local = local.map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
     local.or(text.parse().ok()).ok_or("expected IP:PORT, such as 127.0.0.1:4233 or [::]:4233")

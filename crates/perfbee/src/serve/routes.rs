@@ -13,6 +13,7 @@ use super::http::{PLAIN_TEXT, Refusal, Response, respond};
 use super::metrics::Metrics;
 use super::profiles::{Kind, Profiler};
 use super::warnings::Warnings;
+use crate::values::quantity;
 
 const DEFAULT_SECONDS: u64 = 30;
 const LONGEST_SECONDS: u64 = 300;
@@ -94,7 +95,10 @@ fn length(query: &str) -> Result<Duration, Refusal> {
     let parameters: Vec<_> = form_urlencoded::parse(query.as_bytes()).collect();
     let seconds = match &parameters[..] {
         [] => Some(DEFAULT_SECONDS),
-        [(name, value)] if name == "seconds" => value.parse().ok(),
+        [(name, value)] if name == "seconds" => {
+            let length = quantity::duration(value, quantity::SECOND);
+            length.filter(|length| length.subsec_nanos() == 0).map(|length| length.as_secs())
+        }
         _ => None,
     };
     let seconds = seconds.filter(|seconds| (1..=LONGEST_SECONDS).contains(seconds));

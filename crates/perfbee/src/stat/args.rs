@@ -1,10 +1,12 @@
 //! The flags of `stat`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::value_parser;
 
 use crate::record::target;
+use crate::values::{List, list, quantity};
 
 const EXAMPLE: &str = "\
 Examples:
@@ -17,7 +19,7 @@ Examples:
 #[command(after_help = EXAMPLE)]
 pub struct Args {
     /// The events to count, such as cycles,sched:sched_switch
-    #[arg(short, long, value_name = "EVENT,...")]
+    #[arg(short, long, value_name = "EVENT,...", value_parser = list::events)]
     pub event: Vec<String>,
 
     /// Add cache events. Repeat for more
@@ -25,10 +27,10 @@ pub struct Args {
     pub detailed: u8,
 
     /// Count only while these BPF programs run: ids, names, tags, pinned paths, or `all`
-    #[arg(short, long, value_name = "PROG,...", value_delimiter = ',')]
+    #[arg(short, long, value_name = "PROG,...", value_parser = list::words_or_paths)]
     #[arg(conflicts_with_all = ["pid", "tid", "cpu", "cgroup", "for_each_cgroup", "bpf_counters"])]
     #[arg(conflicts_with_all = ["no_aggr", "per_thread", "no_inherit"])]
-    pub bpf_prog: Vec<String>,
+    pub bpf_prog: Vec<List<String>>,
 
     /// Share one counter a CPU with every other perfbee, so that none has to take turns
     #[arg(long)]
@@ -36,7 +38,8 @@ pub struct Args {
 
     /// Count every event in each of these cgroups: names or regular expressions
     #[arg(long, value_name = "NAME,...", conflicts_with_all = ["pid", "tid", "cgroup"])]
-    pub for_each_cgroup: Option<String>,
+    #[arg(value_parser = list::names)]
+    pub for_each_cgroup: Option<List<String>>,
 
     /// Show each CPU
     #[arg(short = 'A', long, conflicts_with_all = ["pid", "tid"])]
@@ -55,19 +58,18 @@ pub struct Args {
     #[arg(value_parser = value_parser!(u32).range(1..), requires = "command")]
     pub repeat: u32,
 
-    /// Print the counts of every MS milliseconds
-    #[arg(short = 'I', long, value_name = "MS", conflicts_with = "repeat")]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
-    pub interval_print: Option<u32>,
+    /// Print the counts of each interval: ms, or 1s, 2m
+    #[arg(short = 'I', long, value_name = "TIME", conflicts_with = "repeat", value_parser = time)]
+    pub interval_print: Option<Duration>,
 
     /// Stop after this many intervals
     #[arg(long, value_name = "N", requires = "interval_print")]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     pub interval_count: Option<u32>,
 
-    /// Stop after MS milliseconds
-    #[arg(long, value_name = "MS", value_parser = value_parser!(u32).range(1..))]
-    pub timeout: Option<u32>,
+    /// Stop after this long: ms, or 1s, 2m
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub timeout: Option<Duration>,
 
     /// Print CSV, with this separator
     #[arg(short = 'x', long, value_name = "SEP", value_parser = separator)]
@@ -99,6 +101,12 @@ pub struct Args {
 
     #[command(flatten)]
     pub target: target::Args,
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    let time = quantity::duration(text, quantity::MILLISECOND);
+    time.filter(|&time| time >= quantity::MILLISECOND)
+        .ok_or("expected a time of 1 ms or more, such as 500 (ms), 1s or 2m")
 }
 
 fn separator(text: &str) -> Result<String, &'static str> {

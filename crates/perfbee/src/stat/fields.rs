@@ -5,6 +5,7 @@ use perfdata::text::printable;
 use serde_json::{Map, json};
 
 use super::rows::Row;
+use crate::csv;
 
 pub fn missing(value: Value) -> &'static str {
     if value == Value::Unsupported { "<not supported>" } else { "<not counted>" }
@@ -29,10 +30,13 @@ pub fn ids(program: &Subject, separator: &str) -> String {
 
 /// `has_cgroups` gives the column to a row without a cgroup too.
 pub fn csv(row: &Row, time: Option<f64>, has_cgroups: bool, separator: &str) -> String {
+    let name = |name: &str| csv::as_text(&printable(name)).into_owned();
     let mut fields = Vec::new();
-    fields.extend(row.place.cpu.map(|cpu| format!("CPU{cpu}")).or_else(|| thread(row)));
-    fields.extend([count(row), row.spec.unit.clone(), row.spec.name.clone()]);
-    fields.extend(has_cgroups.then(|| row.place.cgroup.clone().unwrap_or_default()));
+    fields.extend(
+        row.place.cpu.map(|cpu| format!("CPU{cpu}")).or_else(|| thread(row).as_deref().map(name)),
+    );
+    fields.extend([count(row), name(&row.spec.unit), name(&row.spec.name)]);
+    fields.extend(has_cgroups.then(|| name(row.place.cgroup.as_deref().unwrap_or_default())));
     fields.extend(row.spread.map(|spread| format!("{:.2}%", 100.0 * spread)));
     fields.extend([row.running.to_string(), format!("{:.2}", 100.0 * row.coverage)]);
     let metric = row.metric.map(|metric| [metric.digits(), metric.unit.to_owned()]);
@@ -41,7 +45,7 @@ pub fn csv(row: &Row, time: Option<f64>, has_cgroups: bool, separator: &str) -> 
         let scaled = |number: Option<f64>, decimals: usize| {
             number.map(|number| format!("{number:.decimals$}")).unwrap_or_default()
         };
-        fields.extend([program.name.clone(), ids(program, " "), basis.method.name().to_owned()]);
+        fields.extend([name(&program.name), ids(program, " "), basis.method.name().to_owned()]);
         fields.push(scaled(basis.error.map(|error| error * row.spec.scale), 2));
         fields.extend([scaled(basis.probe_cost, 2), basis.dropped.to_string()]);
     }

@@ -67,6 +67,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     if plan.each_cgroup && !session.saw_anything {
         notices.push(Notice::warning("no-cgroup", "no cgroup ever fitted --for-each-cgroup"));
+    } else {
+        notices.extend(plan.patterns.iter().filter_map(plan::Pattern::unmatched));
     }
     session.printer.tell(notices)?;
     Ok(failure.map_or(ExitCode::SUCCESS, |status| exit_code(status).into()))
@@ -75,12 +77,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 impl Session<'_> {
     /// Counts until the end, printing each interval. Returns the last, which without -I is all.
     fn measure(&mut self, counters: &mut dyn Counters, target: &mut Target) -> anyhow::Result<Run> {
-        let milliseconds = |count: u32| Duration::from_millis(count.into());
-        let interval = self.args.interval_print.map(milliseconds);
+        let interval = self.args.interval_print;
         counters.start()?;
         let started = Instant::now();
         target.start()?;
-        let deadline = self.args.timeout.map(|timeout| started + milliseconds(timeout));
+        let deadline = self.args.timeout.map(|timeout| started + timeout);
         let (mut since, mut intervals) = (started, 0);
         loop {
             // Intervals keep to one grid, and skip the points that were missed.

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, bail, ensure};
 use capture::cgroup::Hierarchy;
 use capture::counters::{Cgroups, Counters, Own, Programs, Request, Selection, Shared, Split};
 use capture::event::{self, Spec};
 use capture::target::Scope;
+use perfdata::extension::Notice;
 use regex_lite::Regex;
 
 use super::Args;
@@ -26,6 +28,7 @@ pub struct Plan {
     /// The name of each cgroup that was given by name, and how it was written.
     pub spellings: Vec<(String, String)>,
     pub each_cgroup: bool,
+    pub patterns: Arc<[Pattern]>,
     specs: Vec<Spec>,
     cgroups: Cgroups,
     split: Split,
@@ -35,7 +38,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(args: &Args) -> anyhow::Result<Self> {
-        let programs = match &args.bpf_prog[..] {
+        let programs = match &args.bpf_prog.concat()[..] {
             [] => None,
             [word] if word == "all" => Some(Selection::All),
             words if words.iter().any(|word| word == "all") => {
@@ -65,9 +68,9 @@ impl Plan {
         let specs = lists.map(event::parse).collect::<Result<Vec<_>, _>>()?.concat();
 
         let mut spellings = Vec::new();
-        let cgroups = match &args.for_each_cgroup {
+        let (cgroups, patterns) = match &args.for_each_cgroup {
             Some(list) => each_of(list, &mut spellings)?,
-            None => by_event(args, specs.len(), &mut spellings)?,
+            None => (by_event(args, specs.len(), &mut spellings)?, Arc::default()),
         };
         let split = match (args.no_aggr, args.per_thread) {
             (true, _) => Split::ByCpu,
@@ -75,7 +78,18 @@ impl Plan {
             _ => Split::Total,
         };
         let (inherit, shared) = (!args.no_inherit, args.bpf_counters);
-        Ok(Self { scope, programs, spellings, each_cgroup, specs, cgroups, split, inherit, shared })
+        Ok(Self {
+            scope,
+            programs,
+            spellings,
+            each_cgroup,
+            patterns,
+            specs,
+            cgroups,
+            split,
+            inherit,
+            shared,
+        })
     }
 
     pub fn open(&self, scope: &Scope) -> anyhow::Result<Box<dyn Counters>> {
@@ -114,7 +128,7 @@ fn by_event(
     events: usize,
     spellings: &mut Vec<(String, String)>,
 ) -> anyhow::Result<Cgroups> {
-    let words = &args.target.cgroup;
+    let words = &args.target.cgroup.concat();
     ensure!(
         words.len() <= 1 || !args.event.is_empty() && words.len() <= events,
         "-G pairs each cgroup with one event of -e; --for-each-cgroup counts every event in each"
@@ -133,41 +147,54 @@ fn by_event(
     })
 }
 
-fn each_of(list: &str, spellings: &mut Vec<(String, String)>) -> anyhow::Result<Cgroups> {
+/// A regular expression of `--for-each-cgroup`.
+pub struct Pattern {
+    regex: Regex,
+    has_fitted: AtomicBool,
+}
+
+impl Pattern {
+    fn fits(&self, name: &str) -> bool {
+        let fits = self.regex.is_match(without_root(name)) || self.regex.is_match(name);
+        self.has_fitted.fetch_or(fits, Ordering::Relaxed);
+        fits
+    }
+
+    pub fn unmatched(&self) -> Option<Notice> {
+        let text = format!("no cgroup ever fitted `{}` of --for-each-cgroup", self.regex);
+        (!self.has_fitted.load(Ordering::Relaxed)).then(|| Notice::warning("no-cgroup", text))
+    }
+}
+
+fn each_of(
+    list: &[String],
+    spellings: &mut Vec<(String, String)>,
+) -> anyhow::Result<(Cgroups, Arc<[Pattern]>)> {
     let hierarchy = Hierarchy::find()?;
     let mut patterns = Vec::new();
-    for word in split_outside_brackets(list) {
-        ensure!(!word.is_empty(), "--for-each-cgroup has an empty name; the root is `/`");
+    for word in list {
         match hierarchy.resolve(word) {
             Ok(cgroup) => spellings.push((cgroup.name, word.to_owned())),
             Err(_) if word.contains(|character| "{}[]()|*+?^$".contains(character)) => {
                 let context = || format!("`{word}` is no cgroup and no regular expression");
-                patterns.push(Regex::new(word).with_context(context)?);
+                let regex = Regex::new(word).with_context(context)?;
+                patterns.push(Pattern { regex, has_fitted: false.into() });
             }
             Err(error) => return Err(error.into()),
         }
     }
     let names: Vec<String> = spellings.iter().map(|(name, _)| name.clone()).collect();
-    Ok(Cgroups::Matching(Arc::new(move |name| {
-        let fits = |pattern: &Regex| pattern.is_match(without_root(name)) || pattern.is_match(name);
-        names.iter().any(|named| named == name) || patterns.iter().any(fits)
-    })))
+    let patterns = Arc::<[Pattern]>::from(patterns);
+    let tried = patterns.clone();
+    // Every pattern is tried, so that each learns whether it fits.
+    let passes = move |name: &str| {
+        tried.iter().filter(|pattern| pattern.fits(name)).count() > 0
+            || names.iter().any(|named| named == name)
+    };
+    Ok((Cgroups::Matching(Arc::new(passes)), patterns))
 }
 
 /// How perf writes a cgroup's name.
 pub fn without_root(name: &str) -> &str {
     name.strip_prefix('/').filter(|rest| !rest.is_empty()).unwrap_or(name)
-}
-
-/// The comma in `a{1,2}` belongs to its pattern.
-fn split_outside_brackets(list: &str) -> impl Iterator<Item = &str> {
-    let mut depth = 0_u32;
-    list.split(move |character| {
-        match character {
-            '{' | '[' | '(' => depth += 1,
-            '}' | ']' | ')' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        character == ',' && depth == 0
-    })
 }

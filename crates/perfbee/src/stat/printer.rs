@@ -17,7 +17,8 @@ use super::fields;
 use super::plan::Plan;
 use super::rows::{Row, Run};
 use super::text::{self, Text};
-use crate::output;
+use crate::destination::Destination;
+use crate::{csv, output};
 
 /// Intervals between headings.
 const HEADING_EVERY: u32 = 25;
@@ -49,10 +50,7 @@ impl Printer {
         };
         let file = match args.output.as_deref() {
             Some(path) if path == Path::new("-") => Some(output::stdout()?),
-            Some(path) => Some(
-                create(path, args.append, !args.json_output)
-                    .with_context(|| format!("cannot write {}", path.display()))?,
-            ),
+            Some(path) => Some(create(path, args.append, !args.json_output)?),
             None => None,
         };
         Ok(Self { format, file, title: title(args, plan), intervals: 0, told: Vec::new() })
@@ -128,6 +126,9 @@ impl Printer {
             }
             self.told.push(notice);
         }
+        if let Format::Csv(separator) = &self.format {
+            out = csv::loose_lines(&out, Some(separator));
+        }
         self.write(&out)
     }
 
@@ -146,12 +147,12 @@ fn json_line(out: &mut Vec<u8>, value: &impl serde::Serialize) -> io::Result<()>
 }
 
 /// Readers of perf's files skip its two first lines.
-fn create(path: &Path, append: bool, with_date: bool) -> io::Result<File> {
-    let mut file =
-        File::options().create(true).write(true).append(append).truncate(!append).open(path)?;
+fn create(path: &Path, append: bool, with_date: bool) -> anyhow::Result<File> {
+    let mut file = Destination::of_log(path)?.open_in_place(append)?;
     if with_date {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        writeln!(file, "# started on {}\n", crate::report::header::utc(now))?;
+        writeln!(file, "# started on {}\n", crate::report::header::utc(now))
+            .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(file)
 }
@@ -165,7 +166,9 @@ fn locale_groups_digits() -> bool {
 fn title(args: &Args, plan: &Plan) -> String {
     let list = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     match (&plan.scope, &args.target.cpu) {
-        _ if plan.programs.is_some() => format!("'BPF program(s) {}'", args.bpf_prog.join(",")),
+        _ if plan.programs.is_some() => {
+            format!("'BPF program(s) {}'", args.bpf_prog.concat().join(","))
+        }
         (Some(Scope::Processes(pids)), _) => format!("process id '{}'", list(pids)),
         (Some(Scope::Threads(tids)), _) => format!("thread id '{}'", list(tids)),
         (Some(_), Some(cpus)) => format!("'CPU(s) {cpus}'"),

@@ -18,6 +18,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::browser::{self, Browser, Focus, Halt, Place, Snapshot, Tab, Terminal};
 use crate::record::{bpf, sampling, target};
+use crate::values::{List, list, quantity};
 use crate::{input, output};
 
 const EXAMPLE: &str = "\
@@ -39,9 +40,10 @@ pub struct Args {
     /// Seconds from one refresh to the next
     #[arg(short, long, value_name = "SECONDS", default_value = "2", value_parser = delay)]
     delay: Duration,
-    /// The tabs to have, the first in front [default: all, or functions,programs as text]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    tabs: Vec<Tab>,
+    /// Of functions, programs, waits and processes: the tabs to have, the first in front
+    /// [default: all, or functions,programs as text]
+    #[arg(long, value_name = "LIST", value_parser = list::choices::<Tab>)]
+    tabs: Vec<List<Tab>>,
     /// Print plain snapshots, even on a terminal
     #[arg(long)]
     stdio: bool,
@@ -68,16 +70,17 @@ pub struct Args {
 }
 
 fn delay(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.2..=3600.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.2 to 3600")
+    let allowed = Duration::from_millis(200)..=quantity::HOUR;
+    let delay = quantity::duration(text, quantity::SECOND).filter(|delay| allowed.contains(delay));
+    delay.ok_or("expected seconds, from 0.2 to 3600, or a time such as 500ms")
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let wants_text = args.stdio || args.entries.is_some() || args.snapshots.is_some();
     let browses = browser::is_wanted(args.tui, wants_text, Path::new(""))?;
     let usual = if browses { &Tab::USUAL[..] } else { &[Tab::Functions, Tab::Programs] };
-    let mut tabs = Vec::new();
-    for &tab in if args.tabs.is_empty() { usual } else { &args.tabs } {
+    let (chosen, mut tabs) = (args.tabs.concat(), Vec::new());
+    for &tab in if chosen.is_empty() { usual } else { &chosen } {
         tabs.extend((!tabs.contains(&tab)).then_some(tab));
     }
     let stdout = if browses { Stdout::OffTerminal } else { Stdout::Inherit };
@@ -185,11 +188,12 @@ fn write_snapshot(
 }
 
 fn describe(target: &target::Args) -> String {
-    let ids = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    let ids =
+        |ids: &[List<u32>]| ids.iter().flatten().map(u32::to_string).collect::<Vec<_>>().join(",");
     match (&target.cpu, target.command.first()) {
         _ if !target.pid.is_empty() => format!("pid {}", ids(&target.pid)),
         _ if !target.tid.is_empty() => format!("tid {}", ids(&target.tid)),
-        _ if !target.cgroup.is_empty() => format!("cgroup {}", target.cgroup.join(",")),
+        _ if !target.cgroup.is_empty() => format!("cgroup {}", target.cgroup.concat().join(",")),
         (Some(cpus), _) => format!("CPU {cpus}"),
         (None, Some(command)) if !target.all_cpus => {
             Path::new(command).file_name().unwrap_or(command).to_string_lossy().into_owned()

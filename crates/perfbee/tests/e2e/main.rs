@@ -6,6 +6,7 @@ mod support;
 
 mod annotate;
 mod bpf;
+mod destinations;
 mod diff;
 mod export;
 mod machines;
@@ -18,3 +19,4 @@ mod serve;
 mod stat;
 mod symbols;
 mod terminal;
+mod values;

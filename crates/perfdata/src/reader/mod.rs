@@ -2,6 +2,7 @@
 
 mod header;
 mod intake;
+mod packed;
 mod queue;
 mod simpleperf;
 mod stream;
@@ -146,7 +147,10 @@ fn read_start(input: &mut impl Read) -> Result<u64, Error> {
         [] => Err(Error::Empty),
         b"2ELIFREP" => Err(Error::BigEndian),
         b"PERFFILE" => Err(Error::FirstFormat),
-        _ if !MAGIC.starts_with(magic) => Err(Error::NotPerfData),
+        _ if !MAGIC.starts_with(magic) => {
+            input.take(packed::TELLING_BYTES).read_to_end(&mut start)?;
+            Err(packed::explain(&start))
+        }
         _ => match size.try_into().map(u64::from_le_bytes) {
             Ok(size @ (PIPE_HEADER_SIZE | FILE_HEADER_SIZE..4096)) => Ok(size),
             Ok(_) => Err(Error::Damaged { offset: 8, what: "its header has an impossible size" }),

@@ -28,6 +28,7 @@ use self::waits::Waits;
 use super::exposition::Exposition;
 use super::http::Refusal;
 use super::warnings::Warnings;
+use crate::values::{List, list};
 
 /// Figures vanish with their program or cgroup, so they are read between scrapes too.
 const POLL_EVERY: Duration = Duration::from_secs(1);
@@ -38,17 +39,18 @@ const POLL_WAITS_EVERY: Duration = Duration::from_secs(10);
 #[group(id = "metric_flags")]
 #[command(next_help_heading = "Metrics")]
 pub struct Args {
-    /// What to gather. One that is named must work [default: all that work]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    metrics: Vec<Collector>,
+    /// What to gather: programs, events, waits, or none. One that is named must work
+    /// [default: all that work]
+    #[arg(long, value_name = "LIST", value_parser = list::choices::<Collector>)]
+    metrics: Vec<List<Collector>>,
 
     /// Events to count in each cgroup [default: task-clock,context-switches,page-faults]
-    #[arg(short, long, value_name = "EVENT,...")]
+    #[arg(short, long, value_name = "EVENT,...", value_parser = list::events)]
     event: Vec<String>,
 
     /// Only these BPF programs, by name, id, or the start of a name and `*`
-    #[arg(short, long, value_name = "PROGRAM,...", value_delimiter = ',')]
-    bpf_prog: Vec<String>,
+    #[arg(short, long, value_name = "PROGRAM,...", value_parser = list::words)]
+    bpf_prog: Vec<List<String>>,
 
     /// How many levels of cgroups below the root, or below those of -G, get series
     #[arg(long, value_name = "LEVELS", default_value_t = 2)]
@@ -93,7 +95,7 @@ impl Metrics {
         let gatherer = Gatherer {
             bell: bell.clone(),
             programs: health.start("programs", args.need(Collector::Programs)?, || {
-                Programs::start(&args.bpf_prog, limits)
+                Programs::start(&args.bpf_prog.concat(), limits)
             })?,
             events: health.start("events", args.need(Collector::Events)?, || {
                 Events::start(&args.event, scope, depth, limits)
@@ -138,7 +140,7 @@ impl Args {
             Collector::Events if !self.event.is_empty() => Some(("-e", "events")),
             _ => None,
         };
-        let is_named = self.metrics.contains(&collector);
+        let is_named = self.metrics.concat().contains(&collector);
         if let Some((flag, name)) = flag {
             ensure!(is_named || self.metrics.is_empty(), "{flag} needs `{name}` among --metrics");
         }

@@ -19,6 +19,8 @@ pub struct Programs {
     _enabled: StatsGuard,
     /// Names, starts of names and ids. Empty is all.
     wanted: Vec<String>,
+    /// Those that no program has matched, until they are reported.
+    unmatched: Vec<String>,
     /// By id. Those that are not wanted are `None`.
     loaded: BTreeMap<u32, Option<Tracked>>,
     newest_id: Option<u32>,
@@ -47,6 +49,7 @@ impl Programs {
         let mut programs = Self {
             _enabled: StatsGuard::enable()?,
             wanted: wanted.to_vec(),
+            unmatched: wanted.to_vec(),
             loaded: BTreeMap::new(),
             newest_id: None,
             series: Series::new(limits),
@@ -80,7 +83,7 @@ impl Programs {
         Ok(())
     }
 
-    fn labels(&self, program: &Loaded) -> Option<(String, String)> {
+    fn labels(&mut self, program: &Loaded) -> Option<(String, String)> {
         let name = match program.name.as_str() {
             "" => format!("{:016x}", u64::from_be_bytes(program.tag)),
             name => printable(name).into_owned(),
@@ -89,6 +92,7 @@ impl Programs {
             Some(start) => name.starts_with(start),
             None => *wanted == name || wanted.parse() == Ok(program.id),
         };
+        self.unmatched.retain(|wanted| !matches(wanted));
         let is_wanted = self.wanted.is_empty() || self.wanted.iter().any(matches);
         is_wanted.then(|| (name, program_kind_name(program.kind).to_string()))
     }
@@ -113,7 +117,11 @@ impl Programs {
             }
         }
         let text = "some programs are summed as `[other]`; raise --max-series, or choose with -b";
-        Ok(Vec::from_iter((self.other.copies > 0).then(|| Notice::warning("series-full", text))))
+        let full = (self.other.copies > 0).then(|| Notice::warning("series-full", text));
+        let unmatched: Vec<_> = self.unmatched.drain(..).map(|name| format!("`{name}`")).collect();
+        let text = format!("no loaded program matches {} of -b yet", unmatched.join(" or "));
+        let unmatched = (!unmatched.is_empty()).then(|| Notice::warning("filter-unmatched", text));
+        Ok(full.into_iter().chain(unmatched).collect())
     }
 
     pub fn expose(&self, out: &mut Exposition) {

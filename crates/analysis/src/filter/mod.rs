@@ -1,0 +1,217 @@
+//! Choosing samples, as perf's `--comms`, `--dsos`, `--symbols` and `--time` do.
+
+mod names;
+
+use std::ops::RangeInclusive;
+
+pub use names::Names;
+
+use crate::location::slot;
+use crate::{Error, Notice, Recording, Sample, Thread, ThreadId};
+
+/// An empty list lets everything pass. Binaries and symbols are those of the sampled address.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    pub comms: Names,
+    pub pids: Names,
+    pub tids: Names,
+    pub cpus: Vec<u32>,
+    pub dsos: Names,
+    pub symbols: Names,
+    pub times: TimeRanges,
+    /// The verdict on each location so far.
+    pub verdicts: Vec<Option<bool>>,
+    pub thread_verdicts: Vec<Option<bool>>,
+}
+
+impl Filter {
+    /// Whether it lets everything pass.
+    pub fn is_empty(&self) -> bool {
+        self.by_flag().iter().all(|(_, names)| names.is_empty())
+            && self.cpus.is_empty()
+            && self.times.0.is_empty()
+    }
+
+    fn by_flag(&self) -> [(&'static str, &Names); 5] {
+        let Self { comms, pids, tids, dsos, symbols, .. } = self;
+        [("comms", comms), ("pid", pids), ("tid", tids), ("dsos", dsos), ("symbols", symbols)]
+    }
+
+    /// Whether it is in the chosen time and on a chosen CPU. Shares are of all such samples.
+    #[inline]
+    pub fn covers(&self, sample: &Sample<'_>) -> bool {
+        self.times.contains(sample.time)
+            && (self.cpus.is_empty() || self.cpus.contains(&sample.cpu))
+    }
+
+    pub fn has_thread(&self, thread: &Thread) -> bool {
+        self.comms.lets_pass(&thread.comm)
+            && self.pids.lets_pass(&thread.pid.to_string())
+            && self.tids.lets_pass(&thread.tid.to_string())
+    }
+
+    fn meet_thread(&mut self, thread: &Thread) -> bool {
+        self.comms.meet(&[&thread.comm])
+            & self.pids.meet(&[&thread.pid.to_string()])
+            & self.tids.meet(&[&thread.tid.to_string()])
+    }
+
+    fn thread_verdict(&mut self, recording: &Recording, id: ThreadId) -> bool {
+        let known = *slot(&mut self.thread_verdicts, id.index());
+        let verdict = known.unwrap_or_else(|| self.meet_thread(recording.thread(id)));
+        *self.thread_verdicts[id.index()].insert(verdict)
+    }
+
+    /// Whether its thread, binary and symbol are among those chosen.
+    #[inline]
+    pub fn matches(&mut self, recording: &mut Recording, sample: &Sample<'_>) -> bool {
+        let has_thread = self.comms.is_empty() && self.pids.is_empty() && self.tids.is_empty()
+            || self.thread_verdict(recording, sample.thread);
+        // A name that only other threads have is no mistake.
+        let is_sought = has_thread || self.dsos.has_unmet() || self.symbols.has_unmet();
+        if !is_sought || self.dsos.is_empty() && self.symbols.is_empty() {
+            return has_thread;
+        }
+        let has_place = *slot(&mut self.verdicts, sample.leaf.index()).get_or_insert_with(|| {
+            let frame = recording.function(sample.leaf);
+            self.dsos.meet(&[&frame.module.name, &frame.module.path])
+                & self.symbols.meet(&[frame.name(), frame.plain_name()])
+        });
+        has_thread && has_place
+    }
+
+    /// Whether no sample had any of the names of some flag.
+    pub fn matched_nothing(&self) -> bool {
+        self.by_flag().iter().any(|(_, names)| names.let_nothing_pass())
+    }
+
+    /// For each flag, a sentence with its names that no sample had.
+    pub fn unmatched(&self) -> impl Iterator<Item = String> {
+        self.by_flag().into_iter().filter(|(_, names)| names.has_unmet()).map(|(flag, names)| {
+            let names: Vec<_> = names.unmet().map(|name| format!("`{name}`")).collect();
+            format!("no sample matches {} of --{flag}", names.join(" or "))
+        })
+    }
+
+    /// Call this after the last sample.
+    pub fn report_unmatched(&mut self, recording: &mut Recording) {
+        // The wall view has a thread's time even if it has no sample.
+        for thread in recording.threads.iter().filter(|_| recording.has_waits()) {
+            self.meet_thread(thread);
+        }
+        for text in self.unmatched() {
+            let text = format!("{text}; `perfbee report` shows what there is");
+            recording.add_notice(Notice::warning("filter-unmatched", text));
+        }
+    }
+}
+
+/// Spans of the recording's clock, in nanoseconds. With none, all time is chosen.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct TimeRanges(pub Vec<RangeInclusive<u64>>);
+
+impl TimeRanges {
+    /// Takes `START,STOP` in seconds, with either left out and several apart by spaces; or shares
+    /// of the sampled `span` apart by commas: `10%-25%`, or `10%/2` for the second tenth.
+    pub fn parse(text: &str, span: Option<(u64, u64)>) -> Result<Self, Error> {
+        let ranges: Option<Vec<_>> = if text.contains('%') {
+            let advice = "--time with % needs the times of the first and last sample, which this recording lacks; give seconds";
+            let span = span.ok_or_else(|| Error::Options(advice.into()))?;
+            let text = close_up(text, &['-', '/']).replace(" %", "%");
+            let parts = text.split([',', ' ']).filter(|part| !part.is_empty());
+            parts.map(|part| share_range(part, span)).collect()
+        } else {
+            second_ranges(text)
+        };
+        ranges
+            .filter(|ranges| !ranges.is_empty() && ranges.iter().all(|range| !range.is_empty()))
+            .map(Self)
+            .ok_or_else(|| {
+                Error::Options(format!(
+                    "--time {text} is not a span of time; write START,STOP in seconds, or 10%-25%"
+                ))
+            })
+    }
+
+    #[inline]
+    pub fn contains(&self, time: u64) -> bool {
+        self.0.is_empty() || self.0.iter().any(|range| range.contains(&time))
+    }
+}
+
+/// Leaves one space between words, and none around `marks`.
+fn close_up(text: &str, marks: &[char]) -> String {
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    text.split_inclusive(marks).map(str::trim_start).fold(String::new(), |all, part| {
+        let word = part.trim_end_matches(marks);
+        all + word.trim_end() + &part[word.len()..]
+    })
+}
+
+/// A space parts two spans only if each has its comma: `1, 2` is one span, and `1, 2,3` two.
+fn second_ranges(text: &str) -> Option<Vec<RangeInclusive<u64>>> {
+    let are_spans = |text: &str| {
+        let spans = || text.split_whitespace();
+        spans().count() == 1 || spans().all(|span| span.matches(',').count() == 1)
+    };
+    let closed = close_up(text, &[',']);
+    let text = [text, &closed].into_iter().find(|text| are_spans(text))?;
+    text.split_whitespace().map(second_range).collect()
+}
+
+fn second_range(text: &str) -> Option<RangeInclusive<u64>> {
+    let nanoseconds = |text: &str, default| {
+        let digits = text.strip_suffix('s').filter(|digits| !digits.is_empty()).unwrap_or(text);
+        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+        match text {
+            "" => Some(default),
+            _ if fraction.len() > 9 => None,
+            _ => format!("{whole}{fraction:0<9}").parse().ok(),
+        }
+    };
+    let (start, stop) = text.split_once(',').unwrap_or((text, ""));
+    Some(nanoseconds(start, 0)?..=nanoseconds(stop, u64::MAX)?)
+}
+
+fn share_range(text: &str, (first, last): (u64, u64)) -> Option<RangeInclusive<u64>> {
+    let percent = |text: &str| text.strip_suffix('%')?.parse::<f64>().ok();
+    let (from, to) = if let Some((from, to)) = text.split_once('-') {
+        (percent(from)?, percent(to)?)
+    } else {
+        let (size, slice) = text.split_once('/').unwrap_or((text, "1"));
+        let (size, slice) = (percent(size)?, f64::from(slice.parse::<u32>().ok()?));
+        (size * (slice - 1.0), size * slice)
+    };
+    let at = |percent: f64| {
+        first.saturating_add((last.saturating_sub(first) as f64 * percent / 100.0) as u64)
+    };
+    // Slices that touch share no sample.
+    let stop = if to == 100.0 { last } else { at(to).saturating_sub(1) };
+    (from >= 0.0 && to <= 100.0).then(|| at(from)..=stop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_seconds_and_shares() {
+        let parse = |text| TimeRanges::parse(text, Some((1000, 2000))).map(|ranges| ranges.0).ok();
+        assert_eq!(
+            parse("1.5,2 3,"),
+            Some(vec![1_500_000_000..=2_000_000_000, 3_000_000_000..=u64::MAX])
+        );
+        assert_eq!(parse("10%/2,90%-100%"), Some(vec![1100..=1199, 1900..=2000]));
+        for (typed, clean) in [
+            ("1, 2", "1,2"),
+            (" 1s ,\r\n2s", "1,2"),
+            ("1, 2\n3, 4", "1,2 3,4"),
+            ("10 % - 20%, 10% / 4\n90%-100%", "10%-20%,10%/4,90%-100%"),
+        ] {
+            assert_eq!(parse(typed).unwrap(), parse(clean).unwrap(), "{typed:?}");
+        }
+        for bad in ["", "1 2", "1,2 3", "2,1", "soon", "10%/11", "10%/0", "1.0000000001,"] {
+            assert_eq!(parse(bad), None, "{bad}");
+        }
+    }
+}
