@@ -158,6 +158,23 @@ impl Mmap<'_> {
         !matches!(self.file, FileId::BuildId(_)) && (self.path.is_empty() || is_named_so)
     }
 
+    /// The record has neither a build id nor the generation that marks a stamped binary.
+    pub fn is_unidentified(&self) -> bool {
+        match self.file {
+            FileId::BuildId(_) => false,
+            FileId::Inode { generation, .. } => generation >> 63 == 0,
+            FileId::Unknown => self.is_anonymous() || self.path.starts_with(b"/"),
+        }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.flags & MAP_SHARED != 0
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.path.ends_with(b" (deleted)")
+    }
+
     /// A JIT maps its jitdump only to tell the profiler where that is.
     pub fn is_jitdump(&self) -> bool {
         let name = self.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
@@ -166,7 +183,9 @@ impl Mmap<'_> {
 }
 
 pub const PROT_READ: u32 = 1;
+pub const PROT_WRITE: u32 = 2;
 pub const PROT_EXEC: u32 = 4;
+const MAP_SHARED: u32 = 1;
 
 /// Which file a mapping is of, whatever its path names by now.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]

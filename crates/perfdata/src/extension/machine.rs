@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{JitFiles, JitMapText};
 use crate::features::BuildId;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -13,12 +14,13 @@ pub enum MachineRecord {
     BuildId(BuildId),
     /// What identifies a mapped file that has no build id.
     FileStamp(FileStamp),
-    /// The build-id cache gets this process's JIT map as `jit/NAME.map`, and its jitdump as
-    /// `jit/NAME.dump`, when it or the recording ends.
+    /// What older recordings have in place of the next.
     JitFiles {
         pid: u32,
         name: String,
     },
+    FollowedJitFiles(JitFiles),
+    JitMapText(JitMapText),
     /// Sampling began at this time.
     Started {
         time: u64,

@@ -7,12 +7,14 @@
 
 mod bpf;
 mod carrier;
+mod jit;
 mod machine;
 mod scan;
 mod waits;
 
 pub use bpf::*;
 pub(crate) use carrier::{Assembler, Carried};
+pub use jit::*;
 pub use machine::*;
 pub use scan::{Item, items};
 use serde::{Deserialize, Serialize};
