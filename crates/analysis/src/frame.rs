@@ -6,12 +6,16 @@ use symbols::Symbol;
 use symbols::bpf::COMPILER_GENERATED;
 
 use crate::location::slot;
+use crate::symbol_cache::Function;
 use crate::{CodeKind, LocationId, Module, Recording, UNKNOWN};
 
 #[derive(Debug, Clone)]
 pub struct Frame {
     pub module: Arc<Module>,
     pub symbol: Option<Arc<str>>,
+    /// The function has no symbol. Its unwind entry bounds it, and `symbol` is made of its binary
+    /// and its start.
+    pub stripped: bool,
     /// Bytes from the start of the real function.
     pub symbol_offset: u64,
     pub file: Option<Arc<str>>,
@@ -26,6 +30,11 @@ impl Frame {
     /// The symbol as perf shows it.
     pub fn name(&self) -> &str {
         self.symbol.as_deref().unwrap_or(UNKNOWN)
+    }
+
+    /// Its symbol, unless that was made up.
+    pub fn own_symbol(&self) -> Option<&str> {
+        self.symbol.as_deref().filter(|_| !self.stripped)
     }
 
     /// The name in the source: a BPF function's without `bpf_prog_` and its tag.
@@ -57,6 +66,10 @@ pub(crate) fn without_tag(symbol: &str) -> Option<&str> {
 impl Recording {
     /// The real function at a location. It reads no debug information.
     pub fn symbol(&mut self, id: LocationId) -> Option<Symbol> {
+        Some(self.find_function(id)?.symbol)
+    }
+
+    fn find_function(&mut self, id: LocationId) -> Option<Function> {
         if let Some(known) = self.symbol_cache.get(id) {
             return known.clone();
         }
@@ -80,13 +93,20 @@ impl Recording {
             }
             (None, None) => None,
         };
+        let found = found.map(|symbol| Function { symbol, stripped: false }).or_else(|| {
+            let image = location.module.image?;
+            let symbol = self.symbolizer.stripped_function(image, location.instruction())?;
+            Some(Function { symbol, stripped: true })
+        });
         self.symbol_cache.insert(id, &found);
         found
     }
 
     /// The real function at a location, as a frame without a source line.
     pub fn function(&mut self, id: LocationId) -> Frame {
-        let symbol = self.symbol(id);
+        let function = self.find_function(id);
+        let stripped = function.as_ref().is_some_and(|function| function.stripped);
+        let symbol = function.map(|function| function.symbol);
         let location = self.locations.get(id);
         Frame {
             module: location.module.clone(),
@@ -94,6 +114,7 @@ impl Recording {
                 .as_ref()
                 .map_or(0, |symbol| location.offset.saturating_sub(symbol.start)),
             symbol: symbol.map(|symbol| symbol.name),
+            stripped,
             file: None,
             line: None,
             text: None,
@@ -105,7 +126,10 @@ impl Recording {
     pub fn real_frame(&mut self, id: LocationId, with_line: bool) -> Frame {
         let real = self.function(id);
         match with_line {
-            true => Frame { symbol: real.symbol, inlined: false, ..self.frames(id)[0].clone() },
+            true => {
+                let Frame { file, line, text, .. } = self.frames(id)[0].clone();
+                Frame { file, line, text, ..real }
+            }
             false => real,
         }
     }
@@ -131,10 +155,11 @@ impl Recording {
         let count = sources.len();
         let frames = sources.into_iter().enumerate().map(|(index, source)| {
             let inlined = index + 1 < count;
-            let symbol =
-                if inlined { source.function } else { real.symbol.clone().or(source.function) };
+            // DWARF may know a function whose symbol was stripped.
+            let by_source = inlined || real.own_symbol().is_none() && source.function.is_some();
             Frame {
-                symbol,
+                symbol: if by_source { source.function } else { real.symbol.clone() },
+                stripped: real.stripped && !by_source,
                 file: source.file,
                 line: source.line,
                 text: source.text,

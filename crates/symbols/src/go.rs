@@ -58,13 +58,18 @@ impl GoTable {
         {
             return at(section.address);
         }
+        let search = |start: u64, bytes: Bytes| {
+            let words = bytes.as_chunks::<8>().0.iter().enumerate();
+            let headers = words.filter(|(_, word)| header(word).is_some());
+            headers.take(16).find_map(|(index, _)| at(start.wrapping_add(index as u64 * 8)))
+        };
+        if !elf.has_headers {
+            return elf.loads().find_map(|it| search(it.address, elf.loaded_at(it.address)?));
+        }
         // The system's linker merges the table with other data.
         elf.section(".go.buildinfo")?;
         let section = elf.section(".data.rel.ro")?;
-        let bytes = elf.contents(section)?;
-        let headers =
-            bytes.as_chunks::<8>().0.iter().enumerate().filter(|(_, word)| header(word).is_some());
-        headers.take(16).find_map(|(index, _)| at(section.address.wrapping_add(index as u64 * 8)))
+        search(section.address, elf.contents(section)?)
     }
 
     fn parse(bytes: Bytes) -> Option<Self> {

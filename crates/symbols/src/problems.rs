@@ -15,6 +15,8 @@ pub enum Problem {
     MissingJitMap,
     UnnamedPython,
     StrippedBinary,
+    MissingSplitDwarf,
+    FoldedFunction,
     DebuginfodFailed,
 }
 
@@ -114,6 +116,20 @@ fn notice(problem: Problem, list: &str) -> Notice {
             "stripped-binary",
             format!(
                 "some functions have no name in stripped {list}; install the debug package (-dbgsym or -debuginfo), or set DEBUGINFOD_URLS"
+            ),
+        ),
+        Problem::MissingSplitDwarf => (
+            false,
+            "missing-split-dwarf",
+            format!(
+                "inlined functions are missing in {list}: it was built with -gsplit-dwarf; put that build's .dwp or .dwo files beside it"
+            ),
+        ),
+        Problem::FoldedFunction => (
+            false,
+            "folded-function",
+            format!(
+                "the compiler or linker gave one copy of code to several functions, so the cost of all is shown under {list}; to tell them apart, build without --icf and with -fno-ipa-icf"
             ),
         ),
         Problem::DebuginfodFailed => (

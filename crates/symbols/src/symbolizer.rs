@@ -216,6 +216,15 @@ impl Symbolizer {
         }
     }
 
+    /// For code without a symbol: the function that its binary's unwind table has there, named by
+    /// the binary and its start, as in `gzip+0x4a20`.
+    pub fn stripped_function(&mut self, image: ImageId, offset: u64) -> Option<Symbol> {
+        match self.images.get_mut(image.0 as usize)? {
+            Image::User(image) => image.stripped_function(offset, &mut self.search),
+            _ => None,
+        }
+    }
+
     /// Inlined functions first and the real one last. Empty without debug information.
     pub fn source(&mut self, image: ImageId, offset: u64) -> Vec<SourceFrame> {
         let frames = match self.images.get_mut(image.0 as usize) {

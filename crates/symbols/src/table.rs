@@ -47,7 +47,22 @@ pub struct Table {
     /// The start of every `BLOCK`th entry. A search of these stays in the processor's cache.
     block_starts: Vec<u64>,
     strings: Vec<Bytes>,
-    found: FxHashMap<usize, Symbol>,
+    found: FxHashMap<usize, Found>,
+}
+
+struct Found {
+    symbol: Symbol,
+    entry: Entry,
+    has_aliases: bool,
+}
+
+/// A symbol as the file has it.
+#[derive(Clone, Copy)]
+pub struct RawSymbol<'a> {
+    pub name: &'a [u8],
+    pub start: u64,
+    /// Whether its code has other names too.
+    pub has_aliases: bool,
 }
 
 impl Table {
@@ -94,32 +109,61 @@ impl Table {
         self.entries.iter().find(|entry| self.raw_name(entry) == name).map(|entry| entry.start)
     }
 
-    pub fn find(&mut self, address: u64, no_demangle: bool) -> Option<Symbol> {
+    /// The index of the last entry that holds `address`.
+    fn holder(&self, address: u64) -> Option<usize> {
         let block = self.block_starts.partition_point(|&start| start <= address).checked_sub(1)?;
         let in_block = self.entries[block * BLOCK..].iter().take(BLOCK);
         let after = block * BLOCK + in_block.filter(|entry| entry.start <= address).count();
         let covers = |entry: &Entry| address - entry.start < entry.len.into();
-        let last = (after.saturating_sub(MOST_NESTED)..after)
-            .rfind(|&index| covers(&self.entries[index]))?;
+        (after.saturating_sub(MOST_NESTED)..after).rfind(|&index| covers(&self.entries[index]))
+    }
+
+    pub fn find(&mut self, address: u64, no_demangle: bool) -> Option<Symbol> {
+        self.find_preferring(address, no_demangle, |_, _| false)
+    }
+
+    /// Among names for the same code, one for which `is_preferred` holds comes before perf's choice.
+    /// It is given the start and the name.
+    pub fn find_preferring(
+        &mut self,
+        address: u64,
+        no_demangle: bool,
+        mut is_preferred: impl FnMut(u64, &[u8]) -> bool,
+    ) -> Option<Symbol> {
+        let last = self.holder(address)?;
         if let Some(known) = self.found.get(&last) {
-            return Some(known.clone());
+            return Some(known.symbol.clone());
         }
         let Entry { start, len, .. } = self.entries[last];
         let before = self.entries[..=last].iter().rev().take(MOST_ALIASES);
         let aliases =
             before.take_while(|entry| entry.start == start).filter(|entry| entry.len >= len);
-        let rank = |entry: &Entry| (entry.typed, entry.binding);
-        let best = aliases.clone().map(rank).max()?;
+        let a_name = self.raw_name(&self.entries[last]);
+        let has_aliases = aliases.clone().any(|entry| self.raw_name(entry) != a_name);
+        let mut rank = |entry: &Entry| {
+            (has_aliases && is_preferred(start, self.raw_name(entry)), entry.typed, entry.binding)
+        };
+        let best = aliases.clone().map(&mut rank).max()?;
         // `max_by_key` takes the last of equals, which is the first in the file, as perf does.
-        let name = aliases
+        let (name, &entry) = aliases
             .filter(|entry| rank(entry) == best)
-            .map(|entry| shown_name(self.raw_name(entry), no_demangle))
-            .max_by_key(|name| {
+            .map(|entry| (shown_name(self.raw_name(entry), no_demangle), entry))
+            .max_by_key(|(name, _)| {
                 (Reverse(name.bytes().take_while(|&byte| byte == b'_').count()), name.len())
             })?;
         let symbol = Symbol { name, start, len: len.into() };
-        self.found.insert(last, symbol.clone());
+        self.found.insert(last, Found { symbol: symbol.clone(), entry, has_aliases });
         Some(symbol)
+    }
+
+    /// The symbol that [`Table::find`] has given for this address.
+    pub fn found_at(&self, address: u64) -> Option<RawSymbol<'_>> {
+        let Found { entry, has_aliases, .. } = self.found.get(&self.holder(address)?)?;
+        Some(RawSymbol {
+            name: self.raw_name(entry),
+            start: entry.start,
+            has_aliases: *has_aliases,
+        })
     }
 
     fn raw_name(&self, entry: &Entry) -> &[u8] {

@@ -39,6 +39,11 @@ fn address_of(binary: &Binary, bias: Option<u64>, offset: u64) -> Option<u64> {
     bias.map(|bias| offset.wrapping_add(bias)).or_else(|| binary.elf.address_of(offset))
 }
 
+/// `address` is in the symbol, and at `offset` in the file.
+fn in_offsets(symbol: Symbol, address: u64, offset: u64) -> Option<Symbol> {
+    Some(Symbol { start: offset.checked_sub(address.wrapping_sub(symbol.start))?, ..symbol })
+}
+
 impl UserImage {
     pub fn new(file: MappedFile, mmap: &Mmap<'_>) -> Self {
         Self {
@@ -168,7 +173,13 @@ impl UserImage {
             }
             return None;
         };
-        Some(Symbol { start: offset.checked_sub(address.wrapping_sub(symbol.start))?, ..symbol })
+        in_offsets(symbol, address, offset)
+    }
+
+    pub fn stripped_function(&mut self, offset: u64, search: &mut Search) -> Option<Symbol> {
+        let loaded = self.loaded(search)?;
+        let address = address_of(&loaded.binary, loaded.bias, offset)?;
+        in_offsets(loaded.binary.stripped_function(address)?, address, offset)
     }
 
     pub fn source(&mut self, offset: u64, search: &mut Search) -> Option<Vec<SourceFrame>> {

@@ -36,7 +36,9 @@ pub(super) fn fill(
     let mut listed = Lines::default();
     for decoded in disassemble(architecture, address, &bytes) {
         let instruction = lines::describe(&decoded, &range, |target| {
-            let symbol = recording.symbolizer.symbol(image, offset_of(target))?;
+            let symbol = recording.symbolizer.symbol(image, offset_of(target));
+            let symbol = symbol
+                .or_else(|| recording.symbolizer.stripped_function(image, offset_of(target)))?;
             Some(match offset_of(target).wrapping_sub(symbol.start) {
                 0 => symbol.name,
                 inside => format!("{}+{inside:#x}", symbol.name).into(),

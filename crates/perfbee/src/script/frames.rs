@@ -121,8 +121,10 @@ impl Frames {
         let (fields, mut offset) = (shape.fields, NO_OFFSET);
         if fields.has(Field::Sym) {
             self.draft.push(b' ');
-            self.draft.extend_from_slice(printable(frame.name()).as_bytes());
-            if fields.has(Field::Symoff) && frame.symbol.is_some() {
+            // Programs that read this text know a stripped function as perf prints it.
+            let symbol = frame.own_symbol();
+            self.draft.extend_from_slice(printable(symbol.unwrap_or(UNKNOWN)).as_bytes());
+            if fields.has(Field::Symoff) && symbol.is_some() {
                 match frame.symbol_offset.saturating_sub(shape.byte_earlier.into()) {
                     near if near < NO_OFFSET.into() => offset = near as u32,
                     far => _ = write!(self.draft, "+{far:#x}"),

@@ -1,7 +1,10 @@
 //! Machine code as text, for either architecture on either host.
 
 mod arm64;
+mod extent;
 mod x86;
+
+pub(crate) use extent::reachable_len;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Architecture {

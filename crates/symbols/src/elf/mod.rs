@@ -1,11 +1,14 @@
 //! A little-endian ELF file of either width: its segments, sections and build id.
 
+mod dynamic;
+mod frames;
 mod plt;
 mod symbols;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use frames::{FrameTable, Slice};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, elf};
 pub use plt::StubTarget;
@@ -23,7 +26,7 @@ pub struct Segment {
     pub memory_len: u64,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Section {
     name: u32,
     pub kind: u32,
@@ -56,6 +59,8 @@ pub struct Elf {
     relocatable: bool,
     pub segments: Vec<Segment>,
     sections: Vec<Section>,
+    /// False if the sections were made from the segments.
+    pub has_headers: bool,
     /// The sections that hold code, of which there are few.
     code: Vec<Section>,
     section_names: Bytes,
@@ -87,6 +92,8 @@ impl Elf {
         }?;
         if elf.relocatable {
             elf.lay_out_module();
+        } else if !elf.sections.iter().any(|section| section.has(elf::SHF_ALLOC)) {
+            elf.make_sections();
         }
         elf.code = elf.sections.iter().filter(|it| it.holds(it.address)).copied().collect();
         elf.code.sort_by_key(|section| section.address);
@@ -129,6 +136,7 @@ impl Elf {
             segments: segments.collect(),
             section_names: names.and_then(|it| bytes.part(it.offset, it.len)).unwrap_or_default(),
             code: Vec::new(),
+            has_headers: true,
             sections,
             bytes,
         })
@@ -187,6 +195,20 @@ impl Elf {
         unpack(Packing::Zlib, packed.get(12..)?)
     }
 
+    /// A file that was never linked may have several sections of one name.
+    pub fn joined_contents_of(&self, name: &str) -> Vec<u8> {
+        let mut joined = Vec::new();
+        let mut end = 0;
+        for section in self.sections.iter().filter(|it| self.name_of(it) == name.as_bytes()) {
+            // Each byte of the file is taken once.
+            if section.offset >= end {
+                joined.extend_from_slice(&self.contents(section).unwrap_or_default());
+                end = section.offset.saturating_add(section.len);
+            }
+        }
+        joined
+    }
+
     pub fn has_symtab(&self) -> bool {
         self.sections.iter().any(|section| section.kind == elf::SHT_SYMTAB)
     }
@@ -220,6 +242,11 @@ impl Elf {
     fn code_section(&self, address: u64) -> Option<&Section> {
         let after = self.code.partition_point(|section| section.address <= address);
         self.code[..after].last().filter(|section| section.holds(address))
+    }
+
+    /// A linker gives address 0 to what it discards, and no code is there.
+    pub fn is_code(&self, address: u64) -> bool {
+        address != 0 && self.code_section(address).is_some()
     }
 
     /// Where the code section that holds this address ends.

@@ -25,21 +25,30 @@ const SYMBOL_LEN: usize = 24;
 impl Elf {
     fn plt_section(&self, address: u64) -> Option<&Section> {
         let names: [&[u8]; 4] = [b".plt", b".plt.sec", b".plt.got", b".iplt"];
-        self.code_section(address).filter(|it| names.contains(&self.name_of(it)))
+        self.code_section(address).filter(|section| match self.has_headers {
+            true => names.contains(&self.name_of(section)),
+            false => self
+                .decode(section, address)
+                .is_some_and(|(_, _, slot)| slot.is_some_and(|slot| self.is_slot_of_stub(slot))),
+        })
     }
 
     pub fn in_plt(&self, address: u64) -> bool {
         self.plt_section(address).is_some()
     }
 
-    pub fn stub(&self, address: u64) -> Option<Stub> {
-        let section = self.plt_section(address)?;
+    fn decode(&self, section: &Section, address: u64) -> Decoded {
         let (code, at) = (self.contents(section)?, address.wrapping_sub(section.address) as usize);
-        let (start, len, slot) = match self.machine {
+        match self.machine {
             elf::EM_X86_64 if self.is_64 => x86_stub(section, &code, at),
             elf::EM_AARCH64 if self.is_64 => arm_stub(section, &code, at),
             _ => None,
-        }?;
+        }
+    }
+
+    pub fn stub(&self, address: u64) -> Option<Stub> {
+        let section = self.plt_section(address)?;
+        let (start, len, slot) = self.decode(section, address)?;
         let target = slot.and_then(|slot| self.slot_target(slot)).unwrap_or(StubTarget::Linker);
         Some(Stub { start: section.address.wrapping_add(start as u64), len: len as u64, target })
     }

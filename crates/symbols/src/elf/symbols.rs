@@ -25,7 +25,12 @@ impl Elf {
         let names = self.contents(self.sections.get(section.link as usize)?)?;
         let (strings, symbols) = (table.add_strings(names.clone()), self.contents(section)?);
         for symbol in object::pod::slice_from_all_bytes::<S>(&symbols).ok()? {
-            let home = self.sections.get(usize::from(symbol.st_shndx(e)));
+            let home = match self.has_headers {
+                true => self.sections.get(usize::from(symbol.st_shndx(e))),
+                // A segment of code may hold constants too.
+                false if symbol.is_undefined(e) || symbol.st_type() == elf::STT_OBJECT => None,
+                false => self.code_section(symbol.st_value(e).into()),
+            };
             let Some(home) = home.filter(|it| it.has(elf::SHF_EXECINSTR)) else { continue };
             let name = symbol.st_name(e);
             let hidden = matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL);

@@ -1,19 +1,14 @@
 //! Reads unwind rules from `.eh_frame` and `.debug_frame`.
 
-use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor,
-};
-use object::elf::{EM_AARCH64, PT_GNU_EH_FRAME};
+use gimli::{CfaRule, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor};
+use object::elf::EM_AARCH64;
 
 use super::Arch;
 use super::rules::{Base, REGISTERS, Row, Rule, Saved};
 use crate::binary::Binary;
-use crate::elf::Elf;
-use crate::files::{Bytes, u64_at};
+use crate::elf::{Elf, FrameTable, Slice};
+use crate::files::u64_at;
 use crate::search::Search;
-
-type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// `mov x8, #139; svc #0`
 const ARM_SIGNAL_RETURN: u64 = 0xd400_0001_d280_1168;
@@ -23,36 +18,18 @@ const LONGEST_LEAF: u64 = 16 << 10;
 
 #[derive(Default)]
 pub struct Tables {
-    eh_frame: Option<Option<Table>>,
-    debug_frame: Option<Option<Table>>,
-}
-
-struct Table {
-    bytes: Bytes,
-    bases: BaseAddresses,
-    is_eh_frame: bool,
-    /// The linker's index, `.eh_frame_hdr`.
-    header: Option<Bytes>,
-    /// Ours, without that: the start of each function and the offset of its entry.
-    index: Vec<(u64, usize)>,
+    debug_frame: Option<Option<FrameTable>>,
 }
 
 impl Tables {
     pub fn rule(&mut self, address: u64, binary: &mut Binary, search: &mut Search) -> Rule {
         let arch = if binary.elf.machine == EM_AARCH64 { Arch::Arm64 } else { Arch::X86_64 };
         let row = arm_signal_return(&binary.elf, address)
-            .or_else(|| {
-                self.eh_frame
-                    .get_or_insert_with(|| Table::eh_frame(&binary.elf))
-                    .as_ref()?
-                    .row(address, arch)
-            })
+            .or_else(|| row_in(binary.frame_table()?, address, arch))
             .or_else(|| binary.elf.in_plt(address).then(|| at_entry(arch)))
             .or_else(|| {
-                self.debug_frame
-                    .get_or_insert_with(|| Table::debug_frame(binary, search))
-                    .as_ref()?
-                    .row(address, arch)
+                let table = self.debug_frame.get_or_insert_with(|| debug_frame(binary, search));
+                row_in(table.as_ref()?, address, arch)
             });
         let row = row.or_else(|| arm_leaf(binary, address, search).map(|()| at_entry(arch)));
         row.map_or(Rule::FramePointer, Rule::Table)
@@ -113,91 +90,34 @@ fn arm_signal_return(elf: &Elf, address: u64) -> Option<Row> {
     })
 }
 
-impl Table {
-    fn eh_frame(elf: &Elf) -> Option<Self> {
-        let with_header = || {
-            let address =
-                elf.segments.iter().find(|segment| segment.kind == PT_GNU_EH_FRAME)?.address;
-            let (header, bases) =
-                (elf.loaded_at(address)?, BaseAddresses::default().set_eh_frame_hdr(address));
-            let parsed = EhFrameHdr::new(&header, LittleEndian).parse(&bases, 8).ok()?;
-            let start = parsed.table().and(parsed.eh_frame_ptr().direct().ok())?;
-            let (bytes, bases) = (elf.loaded_at(start)?, bases.set_eh_frame(start));
-            Some(Self { bytes, bases, is_eh_frame: true, header: Some(header), index: Vec::new() })
-        };
-        with_header().filter(|_| elf.has_code()).or_else(|| {
-            let section = elf.section(".eh_frame")?;
-            let (bytes, bases) =
-                (elf.contents(section)?, BaseAddresses::default().set_eh_frame(section.address));
-            let index = index(&EhFrame::new(&bytes, LittleEndian), &bases);
-            Some(Self { bytes, bases, is_eh_frame: true, header: None, index })
-        })
-    }
-
-    fn debug_frame(binary: &mut Binary, search: &mut Search) -> Option<Self> {
-        let has_table = |elf: &Elf| {
-            elf.section(".debug_frame").or_else(|| elf.section(".zdebug_frame")).is_some()
-        };
-        let (bytes, bases) = (
-            binary.file_with(has_table, search)?.contents_of(".debug_frame")?,
-            BaseAddresses::default(),
-        );
-        let index = index(&DebugFrame::new(&bytes, LittleEndian), &bases);
-        Some(Self { bytes, bases, is_eh_frame: false, header: None, index })
-    }
-
-    /// The offset of the only entry that can hold `address`.
-    fn entry(&self, address: u64) -> Option<usize> {
-        let Some(header) = &self.header else {
-            let after = self.index.partition_point(|(start, _)| *start <= address);
-            return Some(self.index[..after].last()?.1);
-        };
-        let header = EhFrameHdr::new(header, LittleEndian).parse(&self.bases, 8).ok()?;
-        let entry = header.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
-        Some(entry.checked_sub(header.eh_frame_ptr().direct().ok()?)? as usize)
-    }
-
-    fn row(&self, address: u64, arch: Arch) -> Option<Row> {
-        let entry = self.entry(address)?;
-        // This allows the instruction that says a return address is signed.
-        let vendor = if arch == Arch::Arm64 { Vendor::AArch64 } else { Vendor::Default };
-        if self.is_eh_frame {
-            let mut section = EhFrame::new(&self.bytes, LittleEndian);
-            section.set_vendor(vendor);
-            row(&section, &self.bases, entry, address)
-        } else {
-            let mut section = DebugFrame::new(&self.bytes, LittleEndian);
-            section.set_vendor(vendor);
-            row(&section, &self.bases, entry, address)
-        }
-    }
+fn debug_frame(binary: &mut Binary, search: &mut Search) -> Option<FrameTable> {
+    let has_table =
+        |elf: &Elf| elf.section(".debug_frame").or_else(|| elf.section(".zdebug_frame")).is_some();
+    FrameTable::debug_frame(&binary.file_with(has_table, search)?)
 }
 
-fn index<'a, S: UnwindSection<Slice<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<(u64, usize)> {
-    let (mut entries, mut index) = (section.entries(bases), Vec::new());
-    while let Ok(Some(entry)) = entries.next() {
-        if let CieOrFde::Fde(entry) = entry
-            && let Ok(entry) = entry.parse(S::cie_from_offset)
-        {
-            index.push((entry.initial_address(), entry.offset()));
-        }
+fn row_in(table: &FrameTable, address: u64, arch: Arch) -> Option<Row> {
+    // This allows the instruction that says a return address is signed.
+    let vendor = if arch == Arch::Arm64 { Vendor::AArch64 } else { Vendor::Default };
+    if table.is_eh_frame {
+        let mut section = table.as_eh_frame();
+        section.set_vendor(vendor);
+        row(table, &section, address)
+    } else {
+        let mut section = table.as_debug_frame();
+        section.set_vendor(vendor);
+        row(table, &section, address)
     }
-    index.sort_unstable();
-    index
 }
 
 fn row<'a, S: UnwindSection<Slice<'a>>>(
+    table: &FrameTable,
     section: &S,
-    bases: &BaseAddresses,
-    entry: usize,
     address: u64,
 ) -> Option<Row> {
-    let entry = section
-        .fde_from_offset(bases, entry.into(), S::cie_from_offset)
-        .ok()
-        .filter(|it| it.contains(address))?;
+    let entry = table.entry(section, address)?;
     let mut context = UnwindContext::new();
-    let found = entry.unwind_info_for_address(section, bases, &mut context, address).ok()?;
+    let found = entry.unwind_info_for_address(section, &table.bases, &mut context, address).ok()?;
     let code =
         |expression: &UnwindExpression<usize>| Some(expression.get(section).ok()?.0.slice().into());
     let base = match found.cfa() {

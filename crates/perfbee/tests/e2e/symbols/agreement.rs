@@ -113,7 +113,8 @@ fn assert_same_report(scratch: &Scratch, perf: &Path, flags: &[&str]) {
     assert_eq!(ours.values().sum::<u64>(), theirs.values().sum::<u64>());
     assert!(ours.keys().any(|(_, symbol)| symbol == "burn"), "{ours:?}");
     for ((dso, symbol), samples) in ours {
-        let excused = is_stub(&symbol) || symbol.starts_with("0x") || symbol.starts_with("bpf_");
+        let is_unnamed = symbol.starts_with("0x") || symbol.starts_with(&format!("{dso}+0x"));
+        let excused = is_stub(&symbol) || is_unnamed || symbol.starts_with("bpf_");
         assert!(
             excused || theirs.get(&(dso.clone(), symbol.clone())) == Some(&samples),
             "{samples} in {dso} {symbol}: {theirs:?}"

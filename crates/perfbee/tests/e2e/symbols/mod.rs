@@ -9,6 +9,7 @@ mod languages;
 mod made_up;
 mod paths;
 mod stripped;
+mod toolchains;
 mod unwinding;
 
 use std::fs;
