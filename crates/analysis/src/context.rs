@@ -1,6 +1,6 @@
 //! Whether a stack was taken in a task or in an interrupt.
 
-use crate::{CodeKind, LocationId, Recording};
+use crate::{CodeKind, LocationId, Recording, ThreadId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Context {
@@ -61,5 +61,21 @@ impl Context {
             Self::Irq => "irq",
             Self::Unknown => crate::UNKNOWN,
         }
+    }
+}
+
+impl Recording {
+    /// Whether a sample is of the idle task, in a function that waits for work.
+    pub fn is_idling(&mut self, thread: ThreadId, leaf: LocationId) -> bool {
+        /// The scheduler's search for a CPU is work.
+        const SEARCHES: [&str; 4] = ["select_idle", "idle_cpu", "idlest", "newidle"];
+        if self.thread(thread).tid != 0 {
+            return false;
+        }
+        let function = self.function(leaf);
+        let name = function.name();
+        function.module.kind == CodeKind::Kernel
+            && (name.contains("idle") || name.ends_with("_halt"))
+            && !SEARCHES.iter().any(|part| name.contains(part))
     }
 }

@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
-use analysis::diff::{Cost, Judge};
+use analysis::diff::{Cost, Costs, Judge, Run};
 use analysis::text::printable;
 use analysis::waits::Table;
-use analysis::{Notice, Profile, Recording, Row};
+use analysis::{Notice, Profile, Recording};
 
 use crate::function::Kind;
 use crate::tree::{Detail, Tree};
@@ -36,7 +36,7 @@ pub fn write(
 ) -> io::Result<()> {
     let mut tree = Tree::new(options, Detail::Containers);
     let ends = tree.add(recording, profile, table);
-    let costs = costs_with_callees(&tree, &ends);
+    let costs = costs_with_callees(&tree, ends.iter().map(|&(node, row)| (node, Cost::of(row))));
     let total = costs[0].period;
     let is_used = |kind: &Kind| tree.functions.values.iter().any(|function| function.kind == *kind);
     let kinds = Kind::ALL.into_iter().skip(1).filter(is_used);
@@ -57,37 +57,42 @@ pub fn write(
     })
 }
 
-/// One of the two profiles of a differential graph.
-pub struct Side<'a> {
-    pub recording: &'a mut Recording,
-    pub profile: &'a Profile,
-    pub table: &'a Table,
-}
-
 /// A frame is as wide as its old and new costs together, so that what has vanished shows too.
 pub fn write_difference(
-    [old, new]: [Side; 2],
-    judge: Judge,
+    sides: &mut [Vec<Run>; 2],
+    judge: &Judge,
     title: &str,
     notices: &[Notice],
     out: &mut impl Write,
 ) -> io::Result<()> {
     let mut tree = Tree::new(Options::default(), Detail::Names);
-    let old_ends = tree.add(old.recording, old.profile, old.table);
-    let new_ends = tree.add(new.recording, new.profile, new.table);
-    let before = costs_with_callees(&tree, &old_ends);
-    let after = costs_with_callees(&tree, &new_ends);
+    let mut ends = Vec::new();
+    for (side, runs) in sides.iter_mut().enumerate() {
+        for (index, run) in runs.iter_mut().enumerate() {
+            let costs = run.costs().into_iter().map(|(_, cost)| cost);
+            let nodes = tree.add(&mut run.recording, &run.profile, &run.table).into_iter();
+            ends.push((side, index, nodes.map(|(node, _)| node).zip(costs).collect::<Vec<_>>()));
+        }
+    }
+    let mut costs = vec![[Costs::default(), Costs::default()]; tree.nodes().len()];
+    for (side, index, ends) in ends {
+        for (costs, cost) in costs.iter_mut().zip(costs_with_callees(&tree, ends)) {
+            costs[side].add(index, cost);
+        }
+    }
     let judge = judge.among(tree.nodes().len());
-    let changes: Vec<_> = before.iter().zip(&after).map(|(a, b)| judge.change(*a, *b)).collect();
+    let changes: Vec<_> = costs.iter().map(|costs| judge.change(costs)).collect();
+    let [before, after] = [0, 1].map(|side| {
+        let mean = costs[0][side].sum().period / sides[side].len() as u64;
+        about::amount(&sides[side][0].table, mean)
+    });
     let largest = changes.iter().map(|change| change.delta.abs()).fold(0.0, f64::max);
     let widths: Vec<_> = changes.iter().map(|change| change.old + change.new).collect();
     let heading = Heading {
         title: title.to_owned(),
         subtitle: format!(
-            "{} → {} {} · width is the old and the new cost together",
-            about::amount(old.table, before[0].period),
-            about::amount(new.table, after[0].period),
-            about::measure(new.table)
+            "{before} → {after} {} · width is the old and the new cost together",
+            about::measure(&sides[1][0].table)
         ),
         legend: vec![(heat(1.0), "Grew"), (heat(-1.0), "Shrank"), (UNCHANGED.into(), "Noise")],
         notices: notices.to_vec(),
@@ -114,10 +119,10 @@ fn heat(strength: f64) -> String {
     }
 }
 
-fn costs_with_callees(tree: &Tree, ends: &[(u32, &Row)]) -> Vec<Cost> {
+fn costs_with_callees(tree: &Tree, ends: impl IntoIterator<Item = (u32, Cost)>) -> Vec<Cost> {
     let mut costs = vec![Cost::default(); tree.nodes().len()];
-    for &(node, row) in ends {
-        costs[node as usize] += Cost::of(row);
+    for (node, cost) in ends {
+        costs[node as usize] += cost;
     }
     for (index, node) in tree.nodes().iter().enumerate().skip(1).rev() {
         let cost = costs[index];

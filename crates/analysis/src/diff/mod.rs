@@ -1,15 +1,18 @@
-//! What changed between two profiles, by BPF program, function and source line.
+//! What changed between old and new recordings, by BPF program, function and source line.
 
 mod align;
 mod noise;
+mod per_run;
 mod tally;
+mod work;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use noise::{Change, Cost, Judge};
-use tally::FunctionTally;
-pub use tally::{Line, Owner, Tally};
+pub use noise::{Change, Cost, Costs, Judge};
+use tally::{FunctionTally, Tally};
+pub use tally::{Line, Owner};
+pub use work::{Basis, Run};
 
 use crate::Notice;
 
@@ -17,8 +20,15 @@ use crate::Notice;
 #[derive(Debug, Clone)]
 pub struct Entry<What> {
     pub what: What,
-    pub costs: [Cost; 2],
+    pub costs: [Costs; 2],
     pub change: Change,
+}
+
+#[derive(Debug, Clone)]
+pub struct Program {
+    pub name: Arc<str>,
+    /// If it has these, its change is in percent of the old one, and not of the profile.
+    pub nanoseconds_per_run: Option<[f64; 2]>,
 }
 
 #[derive(Debug, Clone)]
@@ -30,19 +40,67 @@ pub struct LinePair {
     pub is_guess: bool,
 }
 
+/// What the user wants to compare.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Measure {
+    Shares,
+    /// Costs, on the basis that suits the recordings.
+    Costs,
+    /// Costs, of recordings that are known to have done the same work.
+    Totals,
+}
+
 /// Each list has the changes beyond noise first, and then the largest first.
 pub struct Diff {
+    pub basis: Basis,
     pub judge: Judge,
-    pub totals: [Cost; 2],
-    pub programs: Vec<Entry<Arc<str>>>,
+    pub totals: [Costs; 2],
+    pub programs: Vec<Entry<Program>>,
     pub functions: Vec<Entry<Owner>>,
     pub lines: Vec<Entry<LinePair>>,
     pub notices: Vec<Notice>,
 }
 
 impl Diff {
-    /// Neither tally may be empty.
-    pub fn new(old: Tally, new: Tally, is_absolute: bool) -> Self {
+    /// `sides` is the old recordings and the new ones. Each side has one at least, and each
+    /// recording has a cost.
+    pub fn new(sides: &mut [Vec<Run>; 2], measure: Measure) -> Self {
+        let tally = |sides: &mut [Vec<Run>; 2], basis| {
+            Self::of_tallies(sides.each_mut().map(|runs| Tally::new(runs)), basis)
+        };
+        let basis = match measure {
+            Measure::Shares => return tally(sides, Basis::Share),
+            Measure::Costs => work::basis_of_costs(sides),
+            Measure::Totals => Basis::Total,
+        };
+        work::weigh(sides, basis);
+        let per_run = per_run::weigh(sides);
+        let mut diff = tally(sides, basis);
+        let is_equally_long = work::are_equally_long(sides);
+        if measure == Measure::Costs
+            && !per_run.are_the_work
+            && let Some(ratio) = diff.work_in_fixed_time(is_equally_long)
+        {
+            sides[1].iter_mut().for_each(|run| run.weights.rest /= ratio);
+            diff = tally(sides, Basis::Typical);
+            diff.notices.push(estimate_notice(ratio));
+        } else if basis == Basis::Second && !is_equally_long {
+            let text = "the recordings differ in length, so costs are compared for each second; if \
+                they did the same work, use --absolute";
+            diff.notices.push(Notice::note("diff-per-second", text));
+        }
+        let is_per_run = |name: &Arc<str>| per_run.programs.iter().any(|it| it.what.name == *name);
+        diff.programs.retain(|program| !is_per_run(&program.what.name));
+        diff.programs.extend(per_run.programs);
+        sort(&mut diff.programs);
+        diff
+    }
+
+    pub fn total(&self) -> Change {
+        self.judge.change(&self.totals)
+    }
+
+    fn of_tallies([old, new]: [Tally; 2], basis: Basis) -> Self {
         let totals = [old.total, new.total];
         let programs = side_by_side([old.programs, new.programs]);
         let (mut functions, mut lines) = (Vec::new(), Vec::new());
@@ -53,22 +111,43 @@ impl Diff {
         functions.retain(|(_, costs)| has_cost(costs));
         lines.retain(|(_, costs)| has_cost(costs));
 
-        let judge = Judge::new(totals, is_absolute);
-        let notices = [rebuilt_notice(&lines), total_notice(totals).filter(|_| !is_absolute)];
+        let is_absolute = basis != Basis::Share;
+        let notices = [rebuilt_notice(&lines), total_notice(&totals).filter(|_| !is_absolute)];
+        let judge = Judge::new(totals.clone(), is_absolute);
         let judge_of_all = judge.among(programs.len() + functions.len() + lines.len());
+        let program = |(name, costs)| (Program { name, nanoseconds_per_run: None }, costs);
         Self {
+            basis,
             judge,
             totals,
-            programs: judged(judge_of_all, programs),
-            functions: judged(judge_of_all, functions),
-            lines: judged(judge_of_all, lines),
+            programs: judged(&judge_of_all, programs.into_iter().map(program)),
+            functions: judged(&judge_of_all, functions),
+            lines: judged(&judge_of_all, lines),
             notices: notices.into_iter().flatten().collect(),
         }
     }
+
+    /// In a fixed time, what one function saves the others spend on more work. Where a growth is
+    /// offset like that, returns how many times as much work the new side seems to have done.
+    fn work_in_fixed_time(&self, is_equally_long: bool) -> Option<f64> {
+        let total = self.total();
+        let is_fixed = self.basis == Basis::Second
+            || is_equally_long
+            || work::are_alike([total.old, total.new]);
+        let shares = Judge::new(self.totals.clone(), false).among(self.functions.len());
+        let grown = self.functions.iter().filter(|it| is_fixed && it.change.delta > 0.0);
+        let grown = grown.filter(|function| !shares.change(&function.costs).is_noise());
+        let growth = grown.map(|function| function.change.delta).max_by(f64::total_cmp)?;
+        let costs = self.functions.iter().map(|it| (it.change.old, it.change.new));
+        let ratio = work::typical_ratio(costs);
+        // If the total fell too, most functions may simply be faster, which is not less work.
+        let is_offset = total.delta < growth / 2.0 && (ratio > 1.0 || total.delta > -growth / 2.0);
+        (is_offset && !work::are_alike([1.0, ratio])).then_some(ratio)
+    }
 }
 
-fn has_cost(costs: &[Cost; 2]) -> bool {
-    costs.iter().any(|cost| cost.period > 0)
+fn has_cost(costs: &[Costs; 2]) -> bool {
+    costs.iter().any(|costs| costs.sum().period > 0)
 }
 
 fn side_by_side<Key: Ord, Value: Default>(
@@ -87,12 +166,13 @@ fn pair_lines(
     owner: &Owner,
     old: &FunctionTally,
     new: &FunctionTally,
-) -> Vec<(LinePair, [Cost; 2])> {
+) -> Vec<(LinePair, [Costs; 2])> {
     // If one side ran the function but lacks its lines, all the other's would look new.
-    if [old, new].iter().any(|side| side.own.period > 0 && side.lines.is_empty()) {
+    if [old, new].iter().any(|side| side.own.sum().period > 0 && side.lines.is_empty()) {
         return Vec::new();
     }
-    let is_guess = !old.lines.is_empty() && !new.lines.is_empty() && old.build_id != new.build_id;
+    let is_rebuilt = old.build_ids.union(&new.build_ids).count() > 1;
+    let is_guess = !old.lines.is_empty() && !new.lines.is_empty() && is_rebuilt;
     let partners = if owner.program.is_some() {
         align::align(&old.texts(), &new.texts())
     } else {
@@ -110,29 +190,38 @@ fn pair_lines(
     pairs.extend(unpaired.into_iter().flatten().map(|new| [None, Some(new)]));
     let described = pairs.into_iter().map(|pair| {
         let lines = pair.map(|side| side.map(|(line, _)| line.clone()));
-        let costs = pair.map(|side| side.map(|(_, cost)| *cost).unwrap_or_default());
+        let costs = pair.map(|side| side.map(|(_, costs)| costs.clone()).unwrap_or_default());
         (LinePair { owner: owner.clone(), lines, is_guess }, costs)
     });
     described.collect()
 }
 
 fn judged<What>(
-    judge: Judge,
-    costs: impl IntoIterator<Item = (What, [Cost; 2])>,
+    judge: &Judge,
+    costs: impl IntoIterator<Item = (What, [Costs; 2])>,
 ) -> Vec<Entry<What>> {
-    let entry = |(what, costs): (What, [Cost; 2])| Entry {
-        what,
-        costs,
-        change: judge.change(costs[0], costs[1]),
-    };
+    let entry = |(what, costs)| Entry { what, change: judge.change(&costs), costs };
     let mut entries: Vec<_> = costs.into_iter().map(entry).collect();
-    entries.sort_by(|Entry { change: a, .. }, Entry { change: b, .. }| {
-        a.is_noise().cmp(&b.is_noise()).then(b.delta.abs().total_cmp(&a.delta.abs()))
-    });
+    sort(&mut entries);
     entries
 }
 
-fn rebuilt_notice(lines: &[(LinePair, [Cost; 2])]) -> Option<Notice> {
+fn sort<What>(entries: &mut [Entry<What>]) {
+    entries.sort_by(|Entry { change: a, .. }, Entry { change: b, .. }| {
+        a.is_noise().cmp(&b.is_noise()).then(b.delta.abs().total_cmp(&a.delta.abs()))
+    });
+}
+
+fn estimate_notice(ratio: f64) -> Notice {
+    let text = format!(
+        "some functions took the time that others gave up, and the recordings do not say how much \
+         work was done; the typical function suggests {ratio:.2} times the old work, so the new \
+         costs are divided by that. If the work was the same, use --absolute"
+    );
+    Notice::warning("diff-work-estimated", text)
+}
+
+fn rebuilt_notice(lines: &[(LinePair, [Costs; 2])]) -> Option<Notice> {
     let guesses = lines.iter().filter(|(pair, _)| pair.is_guess);
     let mut binaries: Vec<&str> = guesses.map(|(pair, _)| &*pair.owner.dso).collect();
     binaries.sort();
@@ -145,8 +234,8 @@ fn rebuilt_notice(lines: &[(LinePair, [Cost; 2])]) -> Option<Notice> {
     (!binaries.is_empty()).then(|| Notice::warning("diff-lines-by-number", text))
 }
 
-fn total_notice(totals: [Cost; 2]) -> Option<Notice> {
-    let change = Judge::new(totals, true).change(totals[0], totals[1]);
+fn total_notice(totals: &[Costs; 2]) -> Option<Notice> {
+    let change = Judge::new(totals.clone(), true).change(totals);
     let text = format!(
         "the total changed by {:+.0}%, which shares cannot show; if both runs did the same work, use --absolute",
         change.delta
@@ -161,24 +250,26 @@ mod tests {
 
     /// One native function, with all its cost on one line if it has debug information.
     fn tally(build: u8, line: Option<u32>) -> Tally {
-        let cost = Cost::from(Total { samples: 1000, period: 1000 });
+        let cost = Costs::from_iter([Total { samples: 1000, period: 1000 }.into()]);
         let mut function = FunctionTally::default();
-        (function.own, function.build_id) = (cost, Some(vec![build]));
+        (function.own, function.build_ids) = (cost.clone(), [Some(vec![build])].into());
         let line = line.map(|number| Line { file: "a.c".into(), number, text: None });
-        function.lines.extend(line.map(|line| (line, cost)));
+        function.lines.extend(line.map(|line| (line, cost.clone())));
         let owner = Owner { dso: "a".into(), program: None, symbol: "f".into() };
         Tally { total: cost, functions: [(owner, function)].into(), ..Tally::default() }
     }
 
     #[test]
     fn lines_that_only_one_side_knows_did_not_grow() {
-        assert!(Diff::new(tally(1, None), tally(1, Some(5)), false).lines.is_empty());
+        assert!(
+            Diff::of_tallies([tally(1, None), tally(1, Some(5))], Basis::Share).lines.is_empty()
+        );
     }
 
     #[test]
     fn lines_of_a_rebuilt_binary_are_guesses() {
         for (build, is_guess) in [(1, false), (2, true)] {
-            let diff = Diff::new(tally(1, Some(5)), tally(build, Some(6)), false);
+            let diff = Diff::of_tallies([tally(1, Some(5)), tally(build, Some(6))], Basis::Share);
             assert_eq!(diff.lines[0].what.is_guess, is_guess);
             assert_eq!(diff.notices.len(), usize::from(is_guess));
         }

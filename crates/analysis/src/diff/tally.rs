@@ -1,14 +1,13 @@
-//! One profile's costs, under names that outlast an edit: no tags, ids or addresses.
+//! One side's costs, under names that outlast an edit: no tags, ids or addresses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use symbols::bpf::COMPILER_GENERATED;
 
-use super::Cost;
-use crate::waits::Table;
-use crate::{CodeKind, Frame, LocationId, Profile, Recording, programs};
+use super::{Cost, Costs, Run};
+use crate::{CodeKind, Frame, LocationId, Recording, programs};
 
 /// A function.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,10 +39,10 @@ impl Line {
 
 #[derive(Default)]
 pub(super) struct FunctionTally {
-    pub own: Cost,
+    pub own: Costs,
     /// For BPF, every line of the function, sampled or not.
-    pub lines: BTreeMap<Line, Cost>,
-    pub build_id: Option<Vec<u8>>,
+    pub lines: BTreeMap<Line, Costs>,
+    pub build_ids: BTreeSet<Option<Vec<u8>>>,
     first_line: Option<Line>,
 }
 
@@ -63,46 +62,54 @@ impl FunctionTally {
 /// A function has its own cost. A BPF program and a BPF line also have that of the kernel
 /// functions that they call, since a line is often slow in a helper.
 #[derive(Default)]
-pub struct Tally {
-    pub total: Cost,
-    pub(super) programs: BTreeMap<Arc<str>, Cost>,
-    pub(super) functions: BTreeMap<Owner, FunctionTally>,
+pub(super) struct Tally {
+    pub total: Costs,
+    pub programs: BTreeMap<Arc<str>, Costs>,
+    pub functions: BTreeMap<Owner, FunctionTally>,
 }
 
 impl Tally {
-    pub fn new(recording: &mut Recording, profile: &Profile, table: &Table) -> Self {
+    pub fn new(runs: &mut [Run]) -> Self {
         let mut tally = Self::default();
+        runs.iter_mut().enumerate().for_each(|(index, run)| tally.add(index, run));
+        tally
+    }
+
+    fn add(&mut self, index: usize, run: &mut Run) {
+        let (rows, Run { recording, profile, .. }) = (run.costs(), run);
         let mut by_leaf: FxHashMap<LocationId, Cost> = FxHashMap::default();
         let mut by_line: FxHashMap<LocationId, Cost> = FxHashMap::default();
-        for row in profile.rows.iter().filter(|row| table.has(row)) {
-            let (stack, cost) = (profile.stack(row.stack), Cost::of(row));
+        for (row, cost) in rows {
+            self.total.add(index, cost);
+            if cost.weighted == 0.0 {
+                continue;
+            }
+            let stack = profile.stack(row.stack);
             *by_leaf.entry(stack[0]).or_default() += cost;
             *by_line
                 .entry(stack[programs::innermost(recording, stack).unwrap_or(0)])
                 .or_default() += cost;
-            tally.total += cost;
         }
         for (location, cost) in by_leaf {
-            tally.functions.entry(owner(recording, location)).or_default().own += cost;
+            self.functions.entry(owner(recording, location)).or_default().own.add(index, cost);
         }
         let mut listed = FxHashSet::default();
         for (location, cost) in by_line {
             let function = recording.function(location);
             let owner = owner(recording, location);
             if let Some(program) = &owner.program {
-                *tally.programs.entry(program.clone()).or_default() += cost;
+                self.programs.entry(program.clone()).or_default().add(index, cost);
             }
-            let entry = tally.functions.entry(owner).or_default();
+            let entry = self.functions.entry(owner).or_default();
             let start = recording.symbol(location).map(|symbol| symbol.start);
             if listed.insert((Arc::as_ptr(&function.module), start)) {
                 describe(recording, &function, start, entry);
             }
             let frame = &recording.frames(location)[0];
             if let Some(line) = Line::new(frame.file.as_deref(), frame.line, frame.text.clone()) {
-                *entry.lines.entry(line).or_default() += cost;
+                entry.lines.entry(line).or_default().add(index, cost);
             }
         }
-        tally
     }
 }
 
@@ -136,6 +143,6 @@ fn describe(
     } else if let (Some(image), Some(start)) = (module.image, start) {
         let source = recording.symbolizer.source(image, start).pop().unwrap_or_default();
         tally.first_line = Line::new(source.file.as_deref(), source.line, None);
-        tally.build_id = recording.symbolizer.build_id(image);
+        tally.build_ids.insert(recording.symbolizer.build_id(image));
     }
 }

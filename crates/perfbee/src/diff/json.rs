@@ -2,30 +2,49 @@
 
 use std::io::{self, Write};
 
-use analysis::diff::{Diff, Entry, LinePair, Owner};
+use analysis::diff::{Basis, Diff, Entry, LinePair, Owner, Program};
 use analysis::waits::Table;
 use serde_json::{Value, json};
 
 use super::{Args, verdict};
 
 pub fn write(diff: &Diff, args: &Args, table: &Table, out: &mut impl Write) -> io::Result<()> {
-    let [old, new] = [(&args.old, diff.totals[0]), (&args.new, diff.totals[1])].map(|(path, total)| {
-        json!({"file": path.to_string_lossy(), "samples": total.samples, "period": total.period})
+    let paths = args.paths();
+    let [old, new] = [0, 1].map(|side| {
+        let files: Vec<_> = paths[side].iter().map(|path| path.to_string_lossy()).collect();
+        let total = diff.totals[side].sum();
+        json!({"file": files[0], "files": files, "samples": total.samples, "period": total.period})
     });
-    let programs = diff.programs.iter().map(|entry| row(json!({"prog": *entry.what}), entry));
+    let basis = match diff.basis {
+        Basis::Share => "share",
+        Basis::Total => "total",
+        Basis::Second => "second",
+        Basis::Typical => "typical",
+    };
+    let total = Entry { what: (), costs: diff.totals.clone(), change: diff.total() };
     let functions = diff.functions.iter().map(|entry| row(function(&entry.what), entry));
     let document = json!({
         "event": table.name,
-        "absolute": args.absolute,
+        "absolute": diff.basis != Basis::Share,
+        "basis": basis,
         "old": old,
         "new": new,
-        "programs": Value::from_iter(programs),
+        "total": row(json!({}), &total),
+        "programs": Value::from_iter(diff.programs.iter().map(program)),
         "functions": Value::from_iter(functions),
         "lines": Value::from_iter(diff.lines.iter().map(line)),
         "notices": diff.notices,
     });
     crate::output::write_json(&mut *out, &document)?;
     writeln!(out)
+}
+
+fn program(entry: &Entry<Program>) -> Value {
+    let mut row = row(json!({"prog": *entry.what.name}), entry);
+    for (index, side) in ["old", "new"].into_iter().enumerate() {
+        row[side]["ns_per_run"] = json!(entry.what.nanoseconds_per_run.map(|times| times[index]));
+    }
+    row
 }
 
 fn function(owner: &Owner) -> Value {
@@ -43,7 +62,9 @@ fn line(entry: &Entry<LinePair>) -> Value {
 }
 
 fn row<What>(mut names: Value, Entry { costs, change, .. }: &Entry<What>) -> Value {
-    for (side, cost, percent) in [("old", costs[0], change.old), ("new", costs[1], change.new)] {
+    for (side, cost, percent) in
+        [("old", costs[0].sum(), change.old), ("new", costs[1].sum(), change.new)]
+    {
         names[side] = json!({"samples": cost.samples, "period": cost.period, "percent": percent});
     }
     names["delta"] = change.delta.into();

@@ -1,5 +1,6 @@
 //! `perfbee diff`.
 
+mod gate;
 mod json;
 mod run;
 mod text;
@@ -7,11 +8,9 @@ mod text;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use analysis::Notice;
-use analysis::diff::{Change, Diff};
+use analysis::diff::{Change, Diff, Measure};
 use anyhow::{Result, bail, ensure};
 
-use self::run::Run;
 use crate::export::destination::Destination;
 use crate::export::selection;
 use crate::{input, output};
@@ -19,14 +18,13 @@ use crate::{input, output};
 const EXAMPLE: &str = "\
 Examples:
   perfbee diff before.data after.data
-  perfbee diff before.data after.data --fail-above 5 --output change.svg";
+  perfbee diff before.data after.data --fail-above 5 --output change.svg
+  perfbee diff --old old.1 old.2 old.3 --new new.1 new.2 new.3 --fail-above 10";
 
 /// Tells a regression from a failure to compare (1) and from a bad command line (2).
 const REGRESSED: u8 = 3;
-/// The code of the notice that comes with it.
-const REGRESSION: &str = "diff-regression";
 
-/// Show what changed between two recordings, by function and by source line
+/// Show what changed between old and new recordings, by function and by source line
 #[derive(clap::Args)]
 // In `perf diff`, -C means threads and not CPUs.
 #[command(
@@ -43,6 +41,14 @@ pub struct Args {
     /// The recording from after it
     #[arg(default_value = "perf.data")]
     new: PathBuf,
+    /// Several recordings from before the change, whose spread tells the noise
+    #[arg(long = "old", value_name = "FILE", num_args = 1.., requires = "new_files")]
+    #[arg(conflicts_with_all = ["old", "new"])]
+    old_files: Vec<PathBuf>,
+    /// Several recordings from after it
+    #[arg(long = "new", value_name = "FILE", num_args = 1.., requires = "old_files")]
+    #[arg(conflicts_with_all = ["old", "new"])]
+    new_files: Vec<PathBuf>,
     /// What to write [default: by the output's extension, else text]
     #[arg(long)]
     format: Option<Format>,
@@ -52,10 +58,11 @@ pub struct Args {
     /// Where to write
     #[arg(long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
-    /// Compare costs instead of shares, for two runs that did the same work
+    /// Compare whole costs instead of shares, for runs that did the same work
     #[arg(long)]
     absolute: bool,
-    /// Exit with 3 if anything grew beyond noise, by more than this percentage of the profile
+    /// Compare costs, and exit with 3 if any grew beyond noise, by more than this percentage of
+    /// the old total or of a BPF program's time per run
     #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
     fail_above: Option<f64>,
     /// In text, leave out rows within noise that cost less than this
@@ -88,6 +95,22 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Args {
+    /// The old recordings, and the new ones.
+    fn paths(&self) -> [Vec<&Path>; 2] {
+        [(&self.old, &self.old_files), (&self.new, &self.new_files)].map(|(one, several)| {
+            let paths = if several.is_empty() { std::slice::from_ref(one) } else { several };
+            paths.iter().map(PathBuf::as_path).collect()
+        })
+    }
+
+    fn measure(&self) -> Measure {
+        match self.fail_above {
+            _ if self.absolute => Measure::Totals,
+            Some(_) => Measure::Costs,
+            None => Measure::Shares,
+        }
+    }
+
     fn format(&self) -> Result<Format> {
         let extension = self.output.extension().and_then(|extension| extension.to_str());
         Ok(match (self.format, extension) {
@@ -105,19 +128,26 @@ impl Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let format = args.format()?;
-    let destination = Destination::new(&args.output, &[&args.old, &args.new])?;
-    for path in [&args.old, &args.new] {
-        ensure!(
-            path == Path::new("-") || path.try_exists().unwrap_or(true),
-            "cannot read {}: there is no such file; name two recordings, the old one first",
-            path.display()
-        );
+    let paths = args.paths();
+    let all_paths = paths.concat();
+    let destination = Destination::new(&args.output, &all_paths)?;
+    paths.iter().try_for_each(|side| check_files(side))?;
+    let (mut sides, mut differences) = ([Vec::new(), Vec::new()], Vec::new());
+    for (side, paths) in paths.iter().enumerate() {
+        for &path in paths {
+            let run = run::read(path, &args)?;
+            if let Some(first) = sides[0].first() {
+                let mut found = run::check_comparable([(all_paths[0], first), (path, &run)])?;
+                found.retain(|notice| !differences.contains(notice));
+                differences.extend(found);
+            }
+            sides[side].push(run);
+        }
     }
-    let (mut old, mut new) = (Run::read(&args.old, &args)?, Run::read(&args.new, &args)?);
-    let differences = old.check_comparable(&new)?;
-    let mut diff = Diff::new(old.tally(), new.tally(), args.absolute);
-    diff.notices.extend(differences.into_iter().chain(old.notices(&mut new)));
-    let gate = args.fail_above.and_then(|limit| gate(&diff, limit));
+    let mut diff = Diff::new(&mut sides, args.measure());
+    diff.notices.extend(differences);
+    diff.notices.extend(run::notices(all_paths.into_iter().zip(sides.iter_mut().flatten())));
+    let gate = args.fail_above.and_then(|limit| gate::judge(&diff, limit));
     diff.notices.extend(gate.clone());
     diff.notices.sort_by_key(|notice| !notice.warning);
 
@@ -127,22 +157,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
             if !destination.is_terminal() {
                 output::write_warnings(out, &diff.notices)?;
             }
-            text::write(&diff, &args, [&old.table, &new.table], out)
+            text::write(&diff, &args, &sides, out)
         }
-        Format::Json => json::write(&diff, &args, &new.table, out),
+        Format::Json => json::write(&diff, &args, &sides[1][0].table, out),
         Format::Svg => {
-            let title = format!("{} → {}", args.old.display(), args.new.display());
-            export::svg::write_difference(
-                [old.side(), new.side()],
-                diff.judge,
-                &title,
-                &diff.notices,
-                out,
-            )
+            let title = paths.each_ref().map(|side| names(side)).join(" → ");
+            export::svg::write_difference(&mut sides, &diff.judge, &title, &diff.notices, out)
         }
     });
     input::tell(&diff.notices);
-    if gate.is_some_and(|notice| notice.code == REGRESSION) {
+    if gate.is_some_and(|notice| notice.code == gate::REGRESSION) {
         // A reader that closes the pipe early must not hide a regression.
         if let Err(error) = written {
             output::fail(&error);
@@ -152,31 +176,26 @@ pub fn run(args: Args) -> Result<ExitCode> {
     written.map(|()| ExitCode::SUCCESS)
 }
 
-/// The largest growth above the limit. One beyond noise comes before one that may be chance.
-fn gate(diff: &Diff, limit: f64) -> Option<Notice> {
-    let above = changes(diff).filter(|(_, change)| change.delta > limit);
-    let (name, change) = above.max_by(|(_, a), (_, b)| {
-        b.is_noise().cmp(&a.is_noise()).then(a.delta.total_cmp(&b.delta))
-    })?;
-    let text =
-        format!("{name} grew by {:.2}% of the profile, above the limit of {limit}%", change.delta);
-    Some(match change.is_noise() {
-        false => Notice::warning(REGRESSION, text),
-        true => Notice::warning(
-            "diff-inconclusive",
-            format!("{text} but within the noise of ±{:.2}; more samples may tell", change.noise),
-        ),
-    })
+fn check_files(side: &[&Path]) -> Result<()> {
+    let mut seen = std::collections::HashSet::new();
+    for &path in side {
+        ensure!(
+            path == Path::new("-") || path.try_exists().unwrap_or(true),
+            "cannot read {}: there is no such file; name two recordings, the old one first, or \
+             several after --old and --new",
+            path.display()
+        );
+        ensure!(
+            seen.insert(path.canonicalize().unwrap_or_else(|_| path.into())),
+            "{} is named twice on one side, which would hide the noise; name each recording once",
+            path.display()
+        );
+    }
+    Ok(())
 }
 
-/// What the gate looks at. Lines come last, so that they win a tie: they say the most.
-fn changes(diff: &Diff) -> impl Iterator<Item = (String, Change)> {
-    let total = ("the total".to_owned(), diff.judge.change(diff.totals[0], diff.totals[1]));
-    let programs = diff.programs.iter().map(|entry| (entry.what.to_string(), entry.change));
-    let functions = diff.functions.iter().map(|entry| (entry.what.symbol.clone(), entry.change));
-    let lines = diff.lines.iter().filter(|entry| !entry.what.is_guess);
-    let lines = lines.map(|entry| (text::place(&entry.what), entry.change));
-    [total].into_iter().chain(programs).chain(functions).chain(lines)
+fn names(paths: &[&Path]) -> String {
+    paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(" ")
 }
 
 fn verdict(change: &Change) -> &'static str {

@@ -2,34 +2,45 @@
 
 use std::io::{self, Write};
 
-use analysis::diff::{Diff, Entry, LinePair, Owner};
+use analysis::diff::{Basis, Diff, Entry, LinePair, Owner, Program, Run};
 use analysis::text::printable;
-use analysis::waits::Table;
 
-use super::{Args, verdict};
+use super::{Args, names, verdict};
 
 pub fn write(
     diff: &Diff,
     args: &Args,
-    tables: [&Table; 2],
+    sides: &[Vec<Run>; 2],
     out: &mut impl Write,
 ) -> io::Result<()> {
-    for (side, (label, path)) in [("Old", &args.old), ("New", &args.new)].into_iter().enumerate() {
-        let (path, total) = (path.to_string_lossy(), diff.totals[side]);
-        let cost = export::total(tables[side], total.period);
-        writeln!(out, "# {label}: {}, {} samples, {cost}", printable(&path), total.samples)?;
+    for (side, (label, paths)) in ["Old", "New"].into_iter().zip(args.paths()).enumerate() {
+        for (index, (path, run)) in paths.into_iter().zip(&sides[side]).enumerate() {
+            let (path, total) = (names(&[path]), diff.totals[side].get(index));
+            let cost = export::total(&run.table, total.period);
+            writeln!(out, "# {label}: {}, {} samples, {cost}", printable(&path), total.samples)?;
+        }
     }
-    let whole = if args.absolute {
-        "the old total"
-    } else {
-        "each recording's total, so a growth makes the other rows shrink"
+    let whole = match diff.basis {
+        Basis::Share => "each recording's total, so a growth makes the other rows shrink",
+        Basis::Total => "the old total",
+        Basis::Second => "the old total, second for second",
+        Basis::Typical => "the old total, for an estimate of the same work",
     };
     writeln!(out, "# Costs are shares of {whole}.")?;
     let limit = args.percent_limit;
-    table(out, "BPF program, with its helpers", &diff.programs, limit, |name| name.to_string())?;
+    if diff.basis != Basis::Share {
+        let total = Entry { what: (), costs: diff.totals.clone(), change: diff.total() };
+        table(out, "Total", &[total], 0.0, |()| "all work".into())?;
+    }
+    let (per_run, programs): (Vec<_>, Vec<_>) =
+        diff.programs.iter().cloned().partition(|it| it.what.nanoseconds_per_run.is_some());
+    table(out, "BPF program's time per run, of its own old time", &per_run, limit, program)?;
+    table(out, "BPF program, with its helpers", &programs, limit, program)?;
     table(out, "Function", &diff.functions, limit, function)?;
     table(out, "Source line (for BPF, with its helpers)", &diff.lines, limit, line)?;
-    if super::changes(diff).all(|(_, change)| change.is_noise())
+    if diff.total().is_noise()
+        && diff.programs.iter().all(|program| program.change.is_noise())
+        && diff.functions.iter().all(|function| function.change.is_noise())
         && diff.lines.iter().all(|line| line.change.is_noise())
     {
         writeln!(out, "\nNothing changed beyond noise.")?;
@@ -56,6 +67,13 @@ fn table<What>(
         writeln!(out, "  {:7}  {}", verdict(change), printable(&name(what)))?;
     }
     Ok(())
+}
+
+fn program(Program { name, nanoseconds_per_run }: &Program) -> String {
+    match nanoseconds_per_run {
+        Some([old, new]) => format!("{name} ({old:.1} ns → {new:.1} ns)"),
+        None => name.to_string(),
+    }
 }
 
 fn function(owner: &Owner) -> String {

@@ -53,22 +53,12 @@ fn add(windows: &mut [Window], recording: &mut Recording, sample: &Sample<'_>) {
     let is_idle_task = recording.thread(sample.thread).tid == 0;
     for window in windows {
         // Interrupts do real work on the idle task, XDP's among it, but that is no thread's time.
-        let is_work = !is_idle_task || (window.view == View::Cpu && !is_idling(recording, sample));
+        let is_work = !is_idle_task
+            || (window.view == View::Cpu && !recording.is_idling(sample.thread, sample.leaf));
         if is_work && window.takes(&recording.events()[sample.event]) {
             window.profile.add(recording, sample);
         }
     }
-}
-
-/// Whether a sample of the idle task is in a function that waits for work.
-fn is_idling(recording: &mut Recording, sample: &Sample<'_>) -> bool {
-    /// The scheduler's search for a CPU is work.
-    const SEARCHES: [&str; 4] = ["select_idle", "idle_cpu", "idlest", "newidle"];
-    let function = recording.function(sample.leaf);
-    let name = function.name();
-    function.module.kind == analysis::CodeKind::Kernel
-        && (name.contains("idle") || name.ends_with("_halt"))
-        && !SEARCHES.iter().any(|part| name.contains(part))
 }
 
 fn pass(

@@ -1,5 +1,7 @@
 //! `perfbee diff`. What it finds does not depend on the kernel, so the host runs it all.
 
+mod gate;
+
 use serde_json::Value;
 
 use crate::export::lines_with;
@@ -72,7 +74,9 @@ fn it_names_the_one_slower_bpf_line_and_nothing_between_equal_runs() {
         gate.stdout.lines().any(|row| row.contains("grew") && row.contains(&place)),
         "{gate:#?}"
     );
-    scratch.ok(&["diff", "old", "new", "--fail-above", "50"]);
+    scratch.ok(&["diff", "old", "new", "--fail-above", "70"]);
+    // Each runs for a fixed time, so the lines that did not change take more of it this way.
+    scratch.ok(&["diff", "new", "old", "--fail-above", "10"]);
 }
 
 #[test]
@@ -89,21 +93,13 @@ fn a_growth_within_noise_passes_the_gate_with_a_warning() {
 }
 
 #[test]
-fn an_even_slowdown_is_noted_and_shows_with_absolute() {
+fn an_even_slowdown_is_noted_and_fails_the_gate() {
     host_only!();
     let scratch = Scratch::new();
     write(&scratch, "old", &[1000, 3000]);
     write(&scratch, "new", &[2000, 6000]);
-    assert!(scratch.ok(&["diff", "old", "new", "--fail-above", "5"]).stderr.contains("+100%"));
-    let gate = run(&mut scratch.perfbee(&[
-        "diff",
-        "old",
-        "new",
-        "--absolute",
-        "--json",
-        "--fail-above",
-        "80",
-    ]));
+    assert!(scratch.ok(&["diff", "old", "new"]).stderr.contains("+100%"));
+    let gate = run(&mut scratch.perfbee(&["diff", "old", "new", "--json", "--fail-above", "80"]));
     assert_eq!(gate.code, Some(3), "{gate:#?}");
     let deltas: Vec<_> = with_verdict(&gate.json(), "functions", "grew")
         .iter()
@@ -144,6 +140,10 @@ fn what_cannot_be_compared_is_refused() {
     for (arguments, cause) in [
         (&[][..], "perf.data.old"),
         (&["clock"], "NEW"),
+        (&["--old", "clock"], "--new"),
+        (&["clock", "clock", "--new", "clock"], "cannot be used with"),
+        (&["--old", "clock", "./clock", "--new", "clock"], "twice"),
+        (&["--old", "clock", "--new", "clock", "faults"], "faults measures page-faults"),
         (&["clock", "absent"], "absent"),
         (&["clock", "empty"], "empty: the recording has no samples"),
         (&["clock", "faults"], "faults measures page-faults"),

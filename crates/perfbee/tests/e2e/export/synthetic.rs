@@ -5,14 +5,19 @@ use std::fs::File;
 use std::path::Path;
 
 use perfdata::attr::{field, flag, kind, software};
-use perfdata::record::{Comm, Ksymbol, misc};
+use perfdata::extension::{BpfProgram, BpfRecord, BpfStats, MachineRecord};
+use perfdata::record::{BpfEvent, Comm, Ksymbol, misc};
 use perfdata::sample::context;
-use perfdata::{Attr, Event, Features, RecordBuf, Sample, SampleId, Words, Writer};
+use perfdata::{Attr, Event, Extension, Features, RecordBuf, Sample, SampleId, Words, Writer};
 
 const ID: u64 = 1;
 const FIRST_ADDRESS: u64 = 0xffff_ffff_c000_0000;
 const FUNCTION_SIZE: u32 = 64;
 const OUT_OF_LINE_CODE: u16 = 2;
+
+fn start(function: u64) -> u64 {
+    FIRST_ADDRESS + function * u64::from(FUNCTION_SIZE)
+}
 
 /// Function `n` is called `function_n`, and thread `n` is called `thread_n`.
 pub struct Synthetic {
@@ -23,6 +28,7 @@ pub struct Synthetic {
     named_functions: u64,
     named_threads: BTreeSet<u32>,
     cgroup: u64,
+    features: Features,
 }
 
 impl Synthetic {
@@ -50,6 +56,7 @@ impl Synthetic {
             named_functions: 0,
             named_threads: BTreeSet::new(),
             cgroup: 0,
+            features: Features::default(),
         }
     }
 
@@ -60,6 +67,42 @@ impl Synthetic {
         self.records.cgroup(self.cgroup, cgroup_path.as_bytes(), at);
     }
 
+    /// Makes it a recording that `command_line` attached for so many nanoseconds.
+    pub fn attach(&mut self, command_line: &str, length: u64) {
+        self.features.command_line = command_line.split(' ').map(Into::into).collect();
+        for record in [MachineRecord::Started { time: 0 }, MachineRecord::Stopped { time: length }]
+        {
+            self.records.extension(&Extension::Machine(record));
+        }
+    }
+
+    /// Gives the next function a name of its own.
+    pub fn name_next(&mut self, name: &str) {
+        let symbol = Ksymbol {
+            address: start(self.named_functions),
+            len: FUNCTION_SIZE,
+            kind: OUT_OF_LINE_CODE,
+            unregister: false,
+            name: name.as_bytes(),
+        };
+        let at = self.tick();
+        self.records.ksymbol(&symbol, at);
+        self.named_functions += 1;
+    }
+
+    /// Makes the next function a BPF program, which the kernel counted.
+    pub fn load_next(&mut self, name: &str, stats: BpfStats) {
+        let id = self.named_functions as u32 + 1;
+        let program = BpfProgram { id, name: name.into(), ..BpfProgram::default() };
+        let stats = BpfRecord::Stats(vec![BpfStats { program: id, ..stats }]);
+        for record in [BpfRecord::Program(program.into()), stats] {
+            self.records.extension(&Extension::Bpf(record));
+        }
+        self.name_next(&format!("bpf_prog_0000000000000000_{name}"));
+        let at = self.tick();
+        self.records.bpf_event(&BpfEvent { unload: false, id, tag: [0; 8] }, at);
+    }
+
     pub fn lose(&mut self, records: u64) {
         let at = self.tick();
         self.records.lost(ID, records, at);
@@ -67,23 +110,13 @@ impl Synthetic {
 
     /// `stack` has its leaf first.
     pub fn sample(&mut self, tid: u32, stack: &[u64], period: u64) {
-        let start = |function: u64| FIRST_ADDRESS + function * u64::from(FUNCTION_SIZE);
         let (pid, at) = (tid, self.tick());
         if self.named_threads.insert(tid) {
             let name = format!("thread_{tid}");
             self.records.comm(&Comm { pid, tid, name: name.as_bytes(), exec: false }, at);
         }
         while stack.iter().any(|&function| function >= self.named_functions) {
-            let name = format!("function_{}", self.named_functions);
-            let symbol = Ksymbol {
-                address: start(self.named_functions),
-                len: FUNCTION_SIZE,
-                kind: OUT_OF_LINE_CODE,
-                unregister: false,
-                name: name.as_bytes(),
-            };
-            self.records.ksymbol(&symbol, at);
-            self.named_functions += 1;
+            self.name_next(&format!("function_{}", self.named_functions));
         }
         let mut chain = context::KERNEL.to_le_bytes().to_vec();
         stack.iter().for_each(|&function| chain.extend((start(function) + 8).to_le_bytes()));
@@ -106,7 +139,7 @@ impl Synthetic {
 
     pub fn finish(mut self) {
         self.flush();
-        self.writer.finish(&Features::default()).unwrap();
+        self.writer.finish(&self.features).unwrap();
     }
 
     fn tick(&mut self) -> SampleId {

@@ -1,0 +1,146 @@
+//! How much work each recording did, so that their costs can be set side by side.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use perfdata::attr::flag;
+
+use super::Cost;
+use super::noise::mean;
+use crate::waits::{Kind, Table, View};
+use crate::{Profile, Recording, Row, programs};
+
+/// Lengths or totals that are this close were probably fixed, and are no result of the work.
+const ALIKE: f64 = 0.05;
+
+/// What the figures of a comparison are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Basis {
+    /// Parts of each recording's own total.
+    Share,
+    /// Whole costs, of runs that did the same work.
+    Total,
+    /// Costs for each second, of recordings that lasted as long as their user chose.
+    Second,
+    /// Costs for equal work, which the typical function stands for.
+    Typical,
+}
+
+/// One recording of a comparison.
+pub struct Run {
+    pub recording: Recording,
+    pub profile: Profile,
+    pub table: Table,
+    pub(super) weights: Weights,
+}
+
+/// What a recording's costs are multiplied by.
+pub(super) struct Weights {
+    /// For the BPF programs that are compared by the run.
+    pub programs: BTreeMap<Arc<str>, f64>,
+    pub rest: f64,
+    pub has_idling: bool,
+    pub has_waits: bool,
+}
+
+impl Run {
+    pub fn new(recording: Recording, profile: Profile, table: Table) -> Self {
+        let weights =
+            Weights { programs: BTreeMap::new(), rest: 1.0, has_idling: true, has_waits: true };
+        Self { recording, profile, table, weights }
+    }
+
+    /// The cost of each of the table's rows, in their order, as the comparison weighs it.
+    pub fn costs(&mut self) -> Vec<(Row, Cost)> {
+        let Self { recording, profile, table, weights } = self;
+        let weighed = profile.rows.iter().filter(|row| table.has(row)).map(|row| {
+            let stack = profile.stack(row.stack);
+            let is_wait = Kind::is_wait(&recording.events()[usize::from(row.event)]);
+            let weight = if (is_wait && !weights.has_waits)
+                || (!weights.has_idling && recording.is_idling(row.thread, stack[0]))
+            {
+                0.0
+            } else if weights.programs.is_empty() {
+                weights.rest
+            } else {
+                let depth = programs::innermost(recording, stack);
+                let name = depth.map(|depth| programs::name_at(recording, stack[depth]));
+                *name.and_then(|name| weights.programs.get(&name)).unwrap_or(&weights.rest)
+            };
+            (*row, Cost::of(row).times(weight))
+        });
+        weighed.collect()
+    }
+
+    /// Whether it has `-p`, `-a` or the like. Only a command is followed from its `exec` on.
+    pub(super) fn is_attached(&self) -> bool {
+        let events = self.recording.events();
+        !self.recording.header.features.command_line.is_empty()
+            && !events.iter().any(|event| event.attr.has(flag::ENABLE_ON_EXEC))
+    }
+
+    /// In nanoseconds, within `--time`.
+    fn length(&self) -> f64 {
+        let (first, last) = self.recording.sample_span.unwrap_or_default();
+        let start = self.recording.started.unwrap_or(first);
+        let end = self.recording.stopped.unwrap_or(last);
+        let (mut spans, mut length, mut reached) = (self.profile.filter.times.0.clone(), 0, start);
+        spans.extend(spans.is_empty().then_some(start..=end));
+        spans.sort_by_key(|span| *span.start());
+        for span in spans {
+            let until = end.min(*span.end());
+            length += until.saturating_sub(reached.max(*span.start()));
+            reached = reached.max(until);
+        }
+        length.max(1) as f64
+    }
+}
+
+/// The arguments of the command that a recording lasted for, unless that only lets time pass.
+fn job(command_line: &[String]) -> Option<&[String]> {
+    let dashes = command_line.iter().position(|word| word == "--")?;
+    let (program, arguments) = command_line[dashes + 1..].split_first()?;
+    (!matches!(program.rsplit('/').next()?, "sleep" | "timeout")).then_some(arguments)
+}
+
+pub(super) fn are_alike(values: impl IntoIterator<Item = f64>) -> bool {
+    let (least, most) = (values.into_iter())
+        .fold((f64::INFINITY, 0.0), |(least, most), it| (it.min(least), it.max(most)));
+    most <= least * (1.0 + ALIKE)
+}
+
+pub(super) fn are_equally_long(sides: &[Vec<Run>; 2]) -> bool {
+    are_alike(sides.iter().flatten().map(Run::length))
+}
+
+/// A command's length is a result of its work, and so is that of one job run beside `-a` or `-p`.
+pub(super) fn basis_of_costs(sides: &[Vec<Run>; 2]) -> Basis {
+    let runs = || sides.iter().flatten();
+    let mut jobs = runs().map(|run| job(&run.recording.header.features.command_line));
+    let is_one_job = jobs.next().flatten().is_some_and(|first| jobs.all(|job| job == Some(first)));
+    if is_one_job || !runs().any(Run::is_attached) { Basis::Total } else { Basis::Second }
+}
+
+/// Sets the weights of everything but counted BPF programs.
+pub(super) fn weigh(sides: &mut [Vec<Run>; 2], basis: Basis) {
+    let old_length = mean(&sides[0].iter().map(Run::length).collect::<Vec<_>>());
+    for run in sides.iter_mut().flatten() {
+        // Idling, and waiting in a fixed time, are what is left over: a speed-up makes them grow.
+        run.weights.has_idling = false;
+        if basis == Basis::Second {
+            run.weights.has_waits = run.table.view != Some(View::Wall);
+            run.weights.rest = old_length / run.length();
+        }
+    }
+}
+
+/// How many times as much work the new side did in a fixed time, judged by the typical function.
+/// `functions` has the old and the new cost of each, in percent of the old total. Of two middle
+/// ones it takes that which blames less.
+pub(super) fn typical_ratio(functions: impl Iterator<Item = (f64, f64)>) -> f64 {
+    const SMALLEST_PERCENT: f64 = 1.0;
+    let measurable = functions.filter(|(old, new)| old.min(*new) >= SMALLEST_PERCENT);
+    let mut ratios: Vec<f64> = measurable.map(|(old, new)| new / old).collect();
+    ratios.sort_by(f64::total_cmp);
+    ratios.get(ratios.len() / 2).copied().unwrap_or(1.0)
+}
