@@ -18,6 +18,7 @@ mod profile;
 pub mod programs;
 mod recording;
 mod replay;
+pub mod split_event;
 mod stacks;
 mod symbol_cache;
 pub mod tracepoint;

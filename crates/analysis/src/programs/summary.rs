@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use perfdata::attr::{flag, kind};
+use perfdata::attr::flag;
 use perfdata::extension::BpfStats;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blind_spots::{self, Exposure};
 use super::{Loader, TailCall, innermost, name, name_at, reachable, tail_calls};
 use crate::annotate::Cost;
+use crate::split_event::is_cycles;
 use crate::waits::Kind;
 use crate::{LocationId, Profile, Recording, Total};
 
@@ -155,7 +156,7 @@ pub fn summarize(
         }
     }
 
-    let clock = events.first().and_then(|&event| Clock::of(recording, profile, event));
+    let clock = events.iter().find_map(|&event| Clock::of(recording, profile, event));
     let mut sampling = events.iter().filter_map(|&event| recording.events().get(event));
     let maskable = sampling.any(|event| blind_spots::is_maskable(recording, event));
     let mut summaries = Vec::with_capacity(groups.len());
@@ -214,7 +215,6 @@ impl Clock {
     fn of(recording: &Recording, profile: &Profile, index: usize) -> Option<Self> {
         let (event, total) = (recording.events().get(index)?, profile.total(index));
         let attr = &event.attr;
-        let is_cycles = attr.kind == kind::HARDWARE && attr.config == 0;
         // The kernel's figures cannot be filtered, so nothing could be set beside them.
         if attr.has(flag::EXCLUDE_KERNEL) || total.samples == 0 || !profile.filter.is_empty() {
             None
@@ -225,7 +225,8 @@ impl Clock {
             })
         } else {
             let interval = 1e9 / attr.sample_period.max(1) as f64;
-            (is_cycles && attr.has(flag::FREQ)).then_some(Self { interval, period_is_time: false })
+            (is_cycles(event) && attr.has(flag::FREQ))
+                .then_some(Self { interval, period_is_time: false })
         }
     }
 

@@ -1,14 +1,16 @@
 //! The views of a profile in nanoseconds: on the CPU, off it, or both.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use perfdata::Event;
-use perfdata::attr::{field, flag, kind};
+use perfdata::attr::{field, flag};
 use perfdata::sample::ABSENT;
 
 use super::threads::{self, Life};
 use super::{Kind, Wait};
+use crate::split_event::{self, is_cycles};
 use crate::{
     BpfFunction, CodeKind, Error, Module, Notice, Profile, Recording, Row, StackId, Total,
 };
@@ -37,8 +39,25 @@ pub struct Table {
 }
 
 impl Table {
-    /// One for each event that has samples of its own.
+    /// One for each event that has samples of its own, over all kinds of core.
     pub fn for_each_event(recording: &Recording, profile: &Profile) -> Vec<Self> {
+        let first_parts = split_event::first_parts(recording.events());
+        let mut wholes = BTreeMap::<usize, Self>::new();
+        for part in Self::for_each_part(recording, profile) {
+            let first = first_parts[part.events[0]];
+            if let Some(whole) = wholes.get_mut(&first) {
+                whole.name = split_event::whole_name(&recording.events()[first]);
+                whole.events.extend(part.events);
+                whole.total.add(part.total.samples, part.total.period);
+            } else {
+                wholes.insert(first, part);
+            }
+        }
+        wholes.into_values().collect()
+    }
+
+    /// Like [`Table::for_each_event`], but as in perf each kind of core has its own.
+    pub fn for_each_part(recording: &Recording, profile: &Profile) -> Vec<Self> {
         let events = recording.events().iter().enumerate();
         let own = events.filter(|(_, event)| Kind::is_wait(event) || Kind::of(event).is_none());
         own.map(|(index, event)| Self {
@@ -58,10 +77,6 @@ impl Table {
 
 /// The events whose samples divide running time: the first clock, or cycles of every kind of core.
 pub(super) fn cpu_events(events: &[Event]) -> Vec<usize> {
-    let is_cycles = |event: &Event| {
-        (event.attr.kind == kind::HARDWARE && event.attr.config as u32 == 0)
-            || ["cycles", "cpu-cycles"].contains(&event.name.split('/').nth(1).unwrap_or_default())
-    };
     let clock = events.iter().position(|event| event.attr.is_clock());
     let cycles = || (0..events.len()).filter(|&index| is_cycles(&events[index])).collect();
     clock.map_or_else(cycles, |index| vec![index])

@@ -1,6 +1,7 @@
 //! What a Firefox profile says of itself: its title, colours and kinds of marker.
 
-use analysis::attr::{flag, kind};
+use analysis::attr::flag;
+use analysis::split_event;
 use analysis::text::printable;
 use analysis::waits::Table;
 use analysis::{Notice, Recording, Total};
@@ -27,10 +28,7 @@ pub struct Weights {
 impl Weights {
     pub fn new(recording: &Recording, table: &Table, total: Total) -> Self {
         let is_wait = |&event: &usize| Kind::of_wait(recording, event as u16).is_some();
-        let is_cycles = |&event: &usize| {
-            let attr = &recording.events()[event].attr;
-            attr.kind == kind::HARDWARE && attr.config as u32 == 0
-        };
+        let is_cycles = |&event: &usize| split_event::is_cycles(&recording.events()[event]);
         let has_waits = table.events.iter().any(is_wait);
         let cpu_unit = match table.is_time {
             true => (!has_waits).then_some("ns"),

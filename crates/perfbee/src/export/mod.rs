@@ -174,8 +174,7 @@ fn page(
     let first_view = selection.view(recording);
     let first_event =
         first_view.is_none().then(|| selection.event_table(recording, profile)).transpose()?;
-    let (mut page, mut events) =
-        (Page::new(options), selection::sampled_events(recording, profile));
+    let (mut page, mut events) = (Page::new(options), selection.sampled_events(recording, profile));
     for view in [View::Cpu, View::OffCpu, View::Wall] {
         let is_first = first_view == Some(view);
         if !is_first && !recording.has_waits() {

@@ -1,7 +1,7 @@
 //! The flags that choose the one table that a graph or a comparison is made of.
 
 use analysis::waits::{Table, View};
-use analysis::{Notice, Profile, Recording};
+use analysis::{Notice, Profile, Recording, split_event};
 use anyhow::{Context, Result, bail};
 
 use crate::input;
@@ -26,7 +26,7 @@ impl Args {
     pub fn apply(&self, recording: &mut Recording, profile: &mut Profile) -> Result<Table> {
         let Some(view) = self.view(recording) else {
             let table = self.event_table(recording, profile)?;
-            let mut others = sampled_events(recording, profile);
+            let mut others = self.sampled_events(recording, profile);
             others.retain(|other| *other != table);
             if self.event.is_none() && !others.is_empty() {
                 let text = format!("this is {} alone; -e chooses {}", table.name, names(&others));
@@ -40,16 +40,12 @@ impl Args {
     }
 
     pub fn event_table(&self, recording: &Recording, profile: &Profile) -> Result<Table> {
-        let tables = Table::for_each_event(recording, profile);
+        let tables = self.events(recording, profile);
         let table = match &self.event {
-            Some(name) => {
-                let without_modifiers =
-                    |table: &&Table| table.name.rsplit_once(':').is_some_and(|it| it.0 == name);
-                let exact = tables.iter().find(|table| table.name == *name);
-                exact.or_else(|| tables.iter().find(without_modifiers)).with_context(|| {
-                    format!("the recording has no event {name}; it has {}", names(&tables))
-                })?
-            }
+            Some(name) => find(&tables, name).with_context(|| {
+                let tables = Table::for_each_event(recording, profile);
+                format!("the recording has no event {name}; it has {}", names(&tables))
+            })?,
             None => (tables.iter().find(|table| has_cost(profile, table)))
                 .or_else(|| tables.iter().max_by_key(|table| table.total.samples))
                 .context("the recording has no events")?,
@@ -57,12 +53,26 @@ impl Args {
         require_cost(profile, table)?;
         Ok(table.clone())
     }
+
+    pub fn sampled_events(&self, recording: &Recording, profile: &Profile) -> Vec<Table> {
+        let mut tables = self.events(recording, profile);
+        tables.retain(|table| has_cost(profile, table));
+        tables
+    }
+
+    /// The kinds of core are apart if `-e` names one.
+    fn events(&self, recording: &Recording, profile: &Profile) -> Vec<Table> {
+        let tables = self.views.events(recording, profile);
+        match &self.event {
+            Some(name) if find(&tables, name).is_none() => Table::for_each_part(recording, profile),
+            _ => tables,
+        }
+    }
 }
 
-pub fn sampled_events(recording: &Recording, profile: &Profile) -> Vec<Table> {
-    let mut tables = Table::for_each_event(recording, profile);
-    tables.retain(|table| has_cost(profile, table));
-    tables
+fn find<'a>(tables: &'a [Table], name: &str) -> Option<&'a Table> {
+    let exact = tables.iter().find(|table| table.name == name);
+    exact.or_else(|| tables.iter().find(|table| split_event::answers_to(&table.name, name)))
 }
 
 fn has_cost(profile: &Profile, table: &Table) -> bool {

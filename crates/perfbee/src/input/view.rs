@@ -12,7 +12,7 @@ use crate::values::quantity;
 #[derive(clap::Args, Clone, Default)]
 #[group(id = "view_flags")]
 pub struct Args {
-    /// Which time to show [default: wall for a recording with --off-cpu, else events]
+    /// Which time to show [default: wall for a recording with --off-cpu, else each event]
     #[arg(long, value_name = "VIEW")]
     view: Option<Choice>,
     /// Only waits at least this long: ms, or 50us, 2s
@@ -28,7 +28,7 @@ enum Choice {
     OffCpu,
     /// All three
     Wall,
-    /// Each event by itself, as it was recorded
+    /// Each event by itself, as it was recorded: one for each kind of core on a hybrid CPU
     Events,
 }
 
@@ -57,11 +57,23 @@ impl Args {
         }
     }
 
+    /// Whether an event that was split over kinds of core stays so.
+    pub fn keeps_parts(&self) -> bool {
+        matches!(self.view, Some(Choice::Events))
+    }
+
+    pub fn events(&self, recording: &Recording, profile: &Profile) -> Vec<Table> {
+        match self.keeps_parts() {
+            true => Table::for_each_part(recording, profile),
+            false => Table::for_each_event(recording, profile),
+        }
+    }
+
     /// Call this once, after the last sample.
     pub fn apply(&self, recording: &mut Recording, profile: &mut Profile) -> Result<Vec<Table>> {
         Ok(match self.view(recording) {
             Some(view) => vec![view.apply(recording, profile)?],
-            None => Table::for_each_event(recording, profile),
+            None => self.events(recording, profile),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! `--sort`: what tells one row of a report from another.
 
+use analysis::split_event::core_pmu;
 use analysis::{CodeKind, Container, Context, Frame, Location, Profile, Recording, Row, UNKNOWN};
 use anyhow::{Result, bail};
 use perfdata::attr::field;
@@ -15,6 +16,7 @@ pub enum Key {
     Pid,
     Tid,
     Cpu,
+    Pmu,
     Dso,
     Symbol,
     Srcline,
@@ -40,6 +42,7 @@ const KEYS: &[(Key, &str, &str)] = &[
     (Key::Pid, "pid", "    Pid:Command"),
     (Key::Tid, "tid", "    Tid:Command"),
     (Key::Cpu, "cpu", "CPU"),
+    (Key::Pmu, "pmu", "PMU"),
     (Key::Dso, "dso", "Shared Object"),
     (Key::Symbol, "symbol", "Symbol"),
     (Key::Srcline, "srcline", "Source:Line"),
@@ -119,6 +122,9 @@ impl Key {
     pub fn check(self, recording: &Recording) -> Result<()> {
         let (needs, flag) = match self {
             Self::Cpu => (field::CPU, "--sample-cpu or -a"),
+            Self::Pmu if recording.events().iter().all(|event| core_pmu(event).is_none()) => {
+                bail!("--sort pmu needs an event that was split over kinds of core; try --sort cpu")
+            }
             Self::Cgroup => (field::CGROUP, "--all-cgroups"),
             Self::Context | Self::Map => (field::CALLCHAIN, "-g"),
             Self::State
@@ -149,6 +155,10 @@ impl Key {
             }
             Self::Cpu if row.cpu == ABSENT => Cell::new("-", vec![("cpu", Value::Null)]),
             Self::Cpu => Cell::new(format!("{:03}", row.cpu), vec![("cpu", json!(row.cpu))]),
+            Self::Pmu => match core_pmu(&recording.events()[usize::from(row.event)]) {
+                Some(pmu) => Cell::plain(self, &pmu),
+                None => Cell::new("-", vec![("pmu", Value::Null)]),
+            },
             Self::Cgroup => {
                 let path = recording.cgroup(row.cgroup).map_or(UNKNOWN, |path| path);
                 let Container { id, pod_uid } = Container::of(path);

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use analysis::waits::Kind;
-use analysis::{Profile, Recording, Replay};
+use analysis::{Profile, Recording, Replay, split_event};
 use anyhow::Result;
 
 use super::keys::Key;
@@ -30,10 +30,10 @@ pub fn sections(
     for shown in view.apply(recording, profile)? {
         let is_empty = shown.total.samples == 0 && shown.total.period == 0;
         // Programs that sampling cannot see are listed even if it saw nothing.
-        if is_empty && shown.events != [0] {
+        if is_empty && shown.events.first() != Some(&0) {
             continue;
         }
-        let table = std::mem::take(table_of(&mut tables, shown.events.first().map_or(0, |&at| at)));
+        let table = std::mem::take(tables.of(recording, shown.events.first().map_or(0, |&at| at)));
         let mut section = section(table, layout, recording, profile, &shown);
         let notices =
             programs::complete(&mut section, &layout.keys, recording, profile, &shown.events);
@@ -58,7 +58,7 @@ fn read(
     view: &input::view::Args,
     replay: &mut Replay,
     profile: &mut Profile,
-) -> Result<Vec<Table>> {
+) -> Result<Tables> {
     let needs_stacks = layout.graph.is_some() || layout.keys.iter().any(|key| key.reads_stack());
     replay.set_leaves_only(!needs_stacks && !layout.children);
     // A cgroup's path may come after its first sample.
@@ -66,15 +66,15 @@ fn read(
         || replay.recording.has_waits()
         || view.view(&replay.recording).is_some()
         || layout.keys.contains(&Key::Cgroup);
+    let mut tables = Tables { keeps_parts: view.keeps_parts(), ..Tables::default() };
     if !keeps_rows && !layout.children {
-        return read_leaves(layout, replay, profile);
+        return read_leaves(layout, tables, replay, profile);
     }
-    let mut tables: Vec<Table> = Vec::new();
     input::run(replay, |replay| {
         let more = replay.step_into(profile);
         if !keeps_rows && profile.frame_count() + profile.rows.len() >= PART_SIZE {
             for rows in profile.rows.chunk_by(|a, b| a.event == b.event) {
-                let table = table_of(&mut tables, rows[0].event.into());
+                let table = tables.of(&replay.recording, rows[0].event.into());
                 table.add_rows(layout, &mut replay.recording, profile, rows.iter());
             }
             profile.forget_rows();
@@ -84,28 +84,48 @@ fn read(
     Ok(tables)
 }
 
-#[inline]
-fn table_of(tables: &mut Vec<Table>, event: usize) -> &mut Table {
-    if event >= tables.len() {
-        tables.extend((tables.len()..=event).map(Table::for_event));
+/// The parts of a split event share the table of the first, unless they are kept.
+#[derive(Default)]
+struct Tables {
+    by_event: Vec<Table>,
+    first_parts: Vec<usize>,
+    keeps_parts: bool,
+}
+
+impl Tables {
+    #[inline]
+    fn of(&mut self, recording: &Recording, event: usize) -> &mut Table {
+        // A pipe may add events as it goes.
+        if event >= self.by_event.len() {
+            let known = recording.events().len().max(event + 1);
+            self.by_event.extend((self.by_event.len()..known).map(Table::for_event));
+            if !self.keeps_parts {
+                self.first_parts = split_event::first_parts(recording.events());
+            }
+        }
+        &mut self.by_event[self.first_parts.get(event).copied().unwrap_or(event)]
     }
-    &mut tables[event]
 }
 
 /// Sums each sample straight into its table.
-fn read_leaves(layout: &Layout, replay: &mut Replay, profile: &mut Profile) -> Result<Vec<Table>> {
-    let tables = RefCell::new(Vec::<Table>::new());
+fn read_leaves(
+    layout: &Layout,
+    tables: Tables,
+    replay: &mut Replay,
+    profile: &mut Profile,
+) -> Result<Tables> {
+    let tables = RefCell::new(tables);
     input::run(replay, |replay| {
         replay.step_expecting(
             |leaves| {
-                if let Some(table) = tables.borrow().first() {
+                if let Some(table) = tables.borrow().by_event.first() {
                     leaves.for_each(|leaf| table.expect_leaf(leaf));
                 }
             },
             |recording, sample| {
                 if let Some(row) = profile.count(recording, sample) {
                     let mut tables = tables.borrow_mut();
-                    let table = table_of(&mut tables, sample.event);
+                    let table = tables.of(recording, sample.event);
                     table.add_leaf(layout, recording, profile, &row, sample.leaf);
                 }
             },

@@ -5,7 +5,7 @@ mod command;
 mod formats;
 mod hostile;
 mod page;
-mod readers;
+pub mod readers;
 pub mod synthetic;
 mod viewers;
 

@@ -4,6 +4,7 @@ mod beside_perf;
 mod corpus;
 pub mod crafted;
 mod damage;
+mod hybrid;
 mod report;
 mod script;
 mod versions;

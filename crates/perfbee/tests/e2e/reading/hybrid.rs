@@ -1,0 +1,133 @@
+//! Recordings of a CPU with two kinds of core, where one event has a part for each.
+
+use perfdata::attr::{flag, kind};
+use perfdata::extension::{BpfFunction, BpfProgram, BpfRecord, BpfStats};
+use perfdata::record::{BpfEvent, Ksymbol, misc};
+use perfdata::sample::context;
+use perfdata::{Attr, Event, Extension, Sample, SampleId, Words};
+use serde_json::Value;
+
+use super::crafted::{Crafted, PERIOD, words};
+use crate::export::readers::{export, firefox, folded, weight};
+use crate::support::Scratch;
+
+const ATOM: u64 = 10 << 32;
+const CORE: u64 = 4 << 32;
+const PARTS: [(&str, u64); 2] = [("cpu_atom/cycles/", ATOM), ("cpu_core/cycles/", CORE)];
+
+/// Each event is its name and config, and their ids count from 1.
+fn hybrid(events: &[(&str, u64)]) -> Crafted {
+    let mut crafted = Crafted::new();
+    let model = Attr { kind: kind::HARDWARE, ..crafted.events[0].attr };
+    let event = |(&(name, config), id): (&(&str, u64), u64)| Event {
+        name: name.into(),
+        attr: Attr { config, ..model },
+        ids: vec![id],
+    };
+    crafted.events = events.iter().zip(1..).map(event).collect();
+    crafted
+}
+
+/// The first event has 10 samples in `small` and 5 in `both`. The last has 70 in `big` and 15 in
+/// `both`.
+fn recording(events: &[(&str, u64)]) -> Scratch {
+    let mut crafted = hybrid(events);
+    crafted.thread(10, 10, b"app");
+    let (last, mut time) = (events.len() as u64, 0);
+    for (id, function, count) in
+        [(1, "small", 10), (last, "big", 70), (1, "both", 5), (last, "both", 15)]
+    {
+        let ip = crafted.address(function);
+        let chain = words(&[context::KERNEL, ip]);
+        for _ in 0..count {
+            time += 1000;
+            let (callchain, period) = (Words::new(&chain), PERIOD);
+            let sample =
+                Sample { id, ip, pid: 10, tid: 10, time, period, callchain, ..Sample::default() };
+            crafted.records.sample(&crafted.events[0].attr, misc::KERNEL, &sample);
+        }
+    }
+    crafted.save()
+}
+
+/// Each table as its name, and each row's `key` and samples.
+fn tables(scratch: &Scratch, key: &str, flags: &[&str]) -> Vec<String> {
+    let report = scratch.ok(&[&["report", "--json", "--sort", key], flags].concat()).json();
+    let row = |row: &Value| format!(" {}={}", row[key].as_str().unwrap(), row["samples"]);
+    let table = |table: &Value| {
+        let rows: String = table["rows"].as_array().unwrap().iter().map(row).collect();
+        format!("{}{rows}", table["event"].as_str().unwrap())
+    };
+    report["events"].as_array().unwrap().iter().map(table).collect()
+}
+
+fn exported_samples(scratch: &Scratch, flags: &[&str]) -> u64 {
+    folded(scratch, flags).iter().map(|(_, period)| period / PERIOD).sum()
+}
+
+#[test]
+fn a_report_has_one_table_and_can_show_the_split() {
+    let scratch = recording(&PARTS);
+    // Each way of summing: straight from the samples, in parts, and from the whole profile.
+    for flags in [&["--no-children", "-g", "none"][..], &["-g", "none"], &[]] {
+        assert_eq!(tables(&scratch, "symbol", flags), ["cycles big=70 both=20 small=10"]);
+        assert_eq!(tables(&scratch, "pmu", flags), ["cycles cpu_core=85 cpu_atom=15"]);
+        assert_eq!(
+            tables(&scratch, "symbol", &[flags, &["--view", "events"]].concat()),
+            ["cpu_atom/cycles/ small=10 both=5", "cpu_core/cycles/ big=70 both=15"]
+        );
+    }
+    let refusal = Crafted::example().save().refused(&["report", "--sort", "pmu"]);
+    assert!(refusal.contains("kinds of core"), "{refusal}");
+}
+
+#[test]
+fn an_export_has_every_part_unless_one_is_named() {
+    let older_perf = [("cpu_atom/cycles:ppp/", ATOM), ("cpu_core/cycles:ppp/", CORE)];
+    for scratch in [recording(&PARTS), recording(&older_perf)] {
+        assert_eq!(exported_samples(&scratch, &[]), 100);
+        for (event, samples) in
+            [("cycles", 100), ("cpu_core/cycles/", 85), ("cpu_atom/cycles/", 15)]
+        {
+            assert_eq!(exported_samples(&scratch, &["-e", event]), samples, "{event}");
+        }
+        assert_eq!(scratch.ok(&["export", "--format", "folded"]).stderr, "");
+        assert_eq!(firefox(&scratch, &[]).0.iter().map(weight).sum::<f64>(), 100.0);
+        let svg = std::fs::read_to_string(export(&scratch, "out.svg", &[])).unwrap();
+        assert!(svg.contains("big") && svg.contains("small"));
+    }
+    assert_eq!(exported_samples(&recording(&PARTS[1..]), &["-e", "cycles"]), 100);
+}
+
+#[test]
+fn the_kernels_timing_of_a_program_is_set_beside_every_part() {
+    let mut crafted = hybrid(&PARTS);
+    let attr = crafted.events[0].attr;
+    for event in &mut crafted.events {
+        // A sample each millisecond.
+        event.attr.set(flag::FREQ, true);
+    }
+    let (address, len, at) = (0xffff_ffff_c000_0000, 256, SampleId::default());
+    let functions = vec![BpfFunction { address, len, ..BpfFunction::default() }];
+    let program = BpfProgram { id: 7, name: "filter".into(), functions, ..BpfProgram::default() };
+    let stats = BpfStats {
+        program: 7,
+        until: 1_000_000_000,
+        runs: 1000,
+        nanoseconds: 100_000_000,
+        ..BpfStats::default()
+    };
+    crafted.records.extension(&Extension::Bpf(BpfRecord::Program(Box::new(program))));
+    let name = b"bpf_prog_0000000000000000_filter";
+    crafted.records.ksymbol(&Ksymbol { address, len, kind: 1, unregister: false, name }, at);
+    crafted.records.bpf_event(&BpfEvent { id: 7, unload: false, tag: [0; 8] }, at);
+    // All on the second kind of core.
+    for time in 1..=100 {
+        let sample = Sample { id: 2, ip: address + 8, time, period: PERIOD, ..Sample::default() };
+        crafted.records.sample(&attr, misc::KERNEL, &sample);
+    }
+    crafted.records.extension(&Extension::Bpf(BpfRecord::Stats(vec![stats])));
+    let report = crafted.save().ok(&["report", "--json", "--sort", "prog"]).json();
+    let row = &report["events"][0]["rows"][0];
+    assert_eq!(row["kernel"]["sampled_ns"], 100_000_000, "{report:#}");
+}
