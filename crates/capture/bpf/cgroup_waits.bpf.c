@@ -10,6 +10,8 @@
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
+const volatile bool inherit = true;
+
 struct waiter {
 	u64 since;
 	// Where it was when it last left the CPU.
@@ -180,8 +182,8 @@ int BPF_PROG(perfbee_cg_new, struct task_struct *task)
 	u64 key = (u64)task;
 
 	bpf_map_delete_elem(&waiters, &key);
-	if (follow == FOLLOW_ALL ||
-	    (follow == FOLLOW_PROCESSES && (followed(parent) || (!adopted && is_wanted(parent)))))
+	if (follow == FOLLOW_ALL || (follow == FOLLOW_PROCESSES && inherit &&
+				     (followed(parent) || (!adopted && is_wanted(parent)))))
 		adopt(task, RUNNABLE);
 	return 0;
 }

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use perfdata::attr::flag;
+use perfdata::Attr;
+use perfdata::attr::{flag, kind, software};
 use perfdata::extension::Notice;
 use rustix::fs::{AtFlags, statat};
 
@@ -14,9 +15,7 @@ use super::{Counters, Error, Notices, Place, Request, Split, Tally, counting};
 use crate::cgroup::Hierarchy;
 use crate::event::{Count, PerfEvent, Spec, Watch, is_unsupported};
 use crate::probe::Cause;
-use crate::target::{self, Scope};
-
-const ATTACH_TRIES: usize = 5;
+use crate::target::{self, InDoubt, Scope, Unopened};
 
 pub struct Own {
     request: Request,
@@ -54,35 +53,49 @@ impl Own {
             }
             Scope::Machine { .. } => own.open_machine()?,
         }
+        if own.counters.is_empty() && own.hotplug.is_none() {
+            return Err(Cause::without_fix("the target has exited").into());
+        }
         Ok(own)
     }
 
-    /// A thread that starts meanwhile may or may not inherit counters, so the only way to count it
-    /// exactly once is to begin again.
     fn open_processes(&mut self, pids: &[u32]) -> Result<(), Error> {
-        for _ in 0..ATTACH_TRIES {
-            self.counters.clear();
-            let threads = threads_of(pids);
-            self.open_threads(&threads)?;
-            if threads_of(pids).iter().all(|tid| threads.binary_search(tid).is_ok()) {
-                return Ok(());
+        let (inherit, mut count) = (self.request.inherit, 0);
+        let attached = target::attach(pids, inherit, InDoubt::Leave, |tids, is_descendant| {
+            count += tids.len() * self.request.specs.len();
+            target::allow_events(count);
+            if is_descendant && is_forbidden(tids) {
+                return Err(Unopened::Forbidden);
             }
+            self.open_threads(tids).map_err(Unopened::Failed)?;
+            Ok(std::mem::take(&mut self.counters))
+        })?;
+        attached.notice().into_iter().for_each(|notice| self.notices.give(notice));
+        if attached.may_miss {
+            let text = "threads or processes kept starting during the attach, and some may not be \
+                        counted; --bpf-counters misses none";
+            self.notices.warn("threads-missed", text);
         }
-        let text = "threads kept starting during the attach, and some may not be counted; \
-                    --bpf-counters misses none";
-        self.notices.warn("threads-missed", text);
+        self.counters = attached.events;
         Ok(())
     }
 
     fn open_threads(&mut self, tids: &[u32]) -> Result<(), Error> {
+        let events: Vec<usize> = (0..self.request.specs.len()).collect();
+        let has_groups = self.request.specs.iter().any(|spec| spec.joins_group);
         for &tid in tids {
             let thread = (self.request.split == Split::ByThread).then(|| (tid, comm(tid)));
             let place = Place { thread, ..Place::default() };
-            let events: Vec<usize> = (0..self.request.specs.len()).collect();
-            self.open_events(&events, Watch::Thread { tid, cpu: None }, &place)?;
-        }
-        if self.counters.is_empty() {
-            return Err(Cause::without_fix("the target has exited").into());
+            let (watch, first) = (Watch::Thread { tid, cpu: None }, self.counters.len());
+            match self.open_events(&events, watch, &place) {
+                // A thread that forks may swap its counters for its child's copies. The kernel then
+                // refuses the rest of a group that was begun, but takes a new one.
+                Err(_) if has_groups => {
+                    self.counters.truncate(first);
+                    self.open_events(&events, watch, &place)?;
+                }
+                opened => opened?,
+            }
         }
         Ok(())
     }
@@ -238,6 +251,10 @@ impl Counters for Own {
     fn start(&mut self) -> Result<(), Error> {
         if !matches!(self.request.scope, Scope::Command { .. }) {
             self.enable_from(0)?;
+            if matches!(self.request.scope, Scope::Processes(_)) {
+                // A fork at that very moment can copy a counter as it was, and be passed over.
+                self.enable_from(0)?;
+            }
             // Enabling many takes a while, and a cgroup's counter may begin with a stale time.
             self.take()?;
         }
@@ -272,12 +289,21 @@ impl Counters for Own {
     }
 }
 
-/// Sorted.
 fn threads_of(pids: &[u32]) -> Vec<u32> {
     let mut threads: Vec<u32> =
         pids.iter().flat_map(|&pid| target::threads_of(pid).unwrap_or_default()).collect();
     threads.sort_unstable();
     threads
+}
+
+/// Whether the kernel refuses us even the least event on one of these threads.
+fn is_forbidden(tids: &[u32]) -> bool {
+    let flags = flag::DISABLED | flag::EXCLUDE_KERNEL;
+    let attr = Attr { kind: kind::SOFTWARE, config: software::DUMMY, flags, ..Attr::default() };
+    tids.iter().any(|&tid| {
+        let opened = PerfEvent::open(&attr, Watch::Thread { tid, cpu: None }, None);
+        opened.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+    })
 }
 
 fn comm(tid: u32) -> String {

@@ -70,11 +70,11 @@ pub struct CgroupWaits {
 }
 
 impl CgroupWaits {
-    pub fn start(scope: &Scope) -> Result<Self, Error> {
-        Self::try_start(scope).map_err(|error| error.context("cannot count waits"))
+    pub fn start(scope: &Scope, inherit: bool) -> Result<Self, Error> {
+        Self::try_start(scope, inherit).map_err(|error| error.context("cannot count waits"))
     }
 
-    fn try_start(scope: &Scope) -> Result<Self, Error> {
+    fn try_start(scope: &Scope, inherit: bool) -> Result<Self, Error> {
         load::prepare()?;
         let (follow, ids) = tasks::targets(scope)?;
         let (follow, targets, chosen) = match Follow(follow.0) {
@@ -88,11 +88,14 @@ impl CgroupWaits {
         let shards = (crate::cpus::possible()?.len() as u32).min(SHARDS);
         open.maps.shards.set_max_entries(MOST_CGROUPS * shards)?;
         open.maps.waiters.set_max_entries(tasks::table_size())?;
+        open.maps.targets.set_max_entries(tasks::table_size())?;
+        open.maps.rodata_data.iter_mut().for_each(|constants| constants.inherit = inherit);
         open.maps.bss_data.iter_mut().for_each(|globals| globals.follow = follow);
         let mut skeleton = open.load()?;
-        tasks::set_targets(&skeleton.maps.targets, &targets)?;
         skeleton.attach()?;
-        tasks::visit(skeleton.links.perfbee_cg_iter.as_ref())?;
+        let has_family = inherit && matches!(scope, Scope::Processes(_));
+        let iterator = skeleton.links.perfbee_cg_iter.as_ref();
+        tasks::adopt(&skeleton.maps.targets, iterator, &targets, has_family)?;
         skeleton.maps.bss_data.iter_mut().for_each(|globals| globals.adopted = true);
         Ok(Self { skeleton, chosen, told: FxHashMap::default(), told_missed: 0 })
     }

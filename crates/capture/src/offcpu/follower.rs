@@ -51,7 +51,7 @@ impl Follower {
         sink: &mut Sink,
     ) -> Result<Self, Error> {
         let mut programs = Programs::load(settings, options)?;
-        programs.follow(scope)?;
+        programs.follow(scope, options.inherit)?;
         let threshold = settings.threshold.as_nanos() as u64;
         sink.records.extension(&Extension::Waits(WaitRecord::Threshold { nanoseconds: threshold }));
         Ok(Self {

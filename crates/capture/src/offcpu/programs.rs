@@ -77,6 +77,7 @@ impl Programs {
         open.maps.doorbells.set_max_entries(cpus)?;
         open.maps.ring.set_max_entries(ring_bytes)?;
         open.maps.threads.set_max_entries(tasks::table_size())?;
+        open.maps.targets.set_max_entries(tasks::table_size())?;
         open.progs.perfbee_resume.set_autoload(method == Method::Tracepoint);
         open.progs.perfbee_irq.set_autoload(method == Method::Interrupt);
         open.progs.perfbee_waking.set_autoload(settings.wakers);
@@ -120,12 +121,14 @@ impl Programs {
     }
 
     /// Starts to follow the threads of `scope`.
-    pub fn follow(&mut self, scope: &Scope) -> Result<(), Error> {
+    pub fn follow(&mut self, scope: &Scope, inherit: bool) -> Result<(), Error> {
         let (follow, ids) = tasks::targets(scope)?;
-        tasks::set_targets(&self.skeleton.maps.targets, &ids)?;
         self.skeleton.maps.bss_data.iter_mut().for_each(|globals| globals.follow = follow);
         self.attach()?;
-        self.visit_tasks(Pass::PASS_ADOPT)?;
+        self.set_pass(Pass::PASS_ADOPT);
+        let has_family = inherit && matches!(scope, Scope::Processes(_));
+        let iterator = self.skeleton.links.perfbee_tasks.as_ref();
+        tasks::adopt(&self.skeleton.maps.targets, iterator, &ids, has_family)?;
         self.set_pass(Pass::PASS_TOTALS);
         Ok(())
     }

@@ -9,7 +9,7 @@ use libbpf_rs::{Iter, Link, MapCore, MapFlags};
 
 use super::skeleton::types::follow as Follow;
 use crate::bpf::Error;
-use crate::target::Scope;
+use crate::target::{self, Scope};
 
 /// Room for threads beyond those that the machine has at the start.
 const SPARE_THREADS: u32 = 32_768;
@@ -42,8 +42,25 @@ fn cgroup_ids(folders: &[PathBuf]) -> io::Result<Vec<u64>> {
     named.map(|path| Ok(fs::metadata(path)?.ino())).collect()
 }
 
-pub fn set_targets(map: &impl MapCore, ids: &[u64]) -> Result<(), Error> {
-    Ok(ids.iter().try_for_each(|id| map.update(&id.to_ne_bytes(), &[1], MapFlags::ANY))?)
+/// Has `iterator` adopt the tasks of `ids`. With `has_family` they are processes, and their
+/// descendants are adopted too. The hooks that follow forks must be attached.
+pub fn adopt(
+    targets: &impl MapCore,
+    iterator: Option<&Link>,
+    ids: &[u64],
+    has_family: bool,
+) -> Result<(), Error> {
+    let adopt_ids = |ids: &mut dyn Iterator<Item = u64>| {
+        for id in ids {
+            targets.update(&id.to_ne_bytes(), &[1], MapFlags::ANY)?;
+        }
+        visit(iterator).map(drop)
+    };
+    if !has_family {
+        return adopt_ids(&mut ids.iter().copied());
+    }
+    let named: Vec<u32> = ids.iter().map(|&id| id as u32).collect();
+    target::follow_family(&named, |pids| adopt_ids(&mut pids.iter().map(|&pid| pid.into())))
 }
 
 /// Runs an iterator over every task, and returns what it wrote.

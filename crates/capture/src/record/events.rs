@@ -1,14 +1,13 @@
 //! The open events of a recording, and the rings that they write to.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind::PermissionDenied};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use perfdata::attr::flag;
 use perfdata::extension::Notice;
 use rustc_hash::{FxHashMap, FxHashSet};
-use rustix::process::{Resource, Rlimit};
 
 use super::plan::Plan;
 use super::ring::{self, Ring};
@@ -17,13 +16,11 @@ use super::siblings::{self, Siblings};
 use super::{CallGraph, Error, Options};
 use crate::cpus;
 use crate::event::{self, PerfEvent, Watch};
-use crate::probe::{Cause, file_limit, has_pmu, perf_open_failure, sysctl};
-use crate::target::{self, Scope};
+use crate::probe::{Cause, file_limit, has_pmu, perf_open_failure};
+use crate::target::{self, InDoubt, Scope, Unopened};
 
 /// A thread is missed only if this many generations of threads each start during one pass.
 const ATTACH_PASSES: usize = 8;
-/// Descriptors for everything but the events.
-const SPARE_DESCRIPTORS: u64 = 256;
 
 struct Descriptor {
     event: PerfEvent,
@@ -40,6 +37,8 @@ pub struct Events {
     pub index_of: FxHashMap<u64, usize>,
     /// A thread that started during the attach may have inherited events besides its own.
     pub may_overlap: bool,
+    /// With `-p`, the processes that were attached to.
+    pub attached: Vec<u32>,
     /// With `-t`, which events are there only for the mappings of the other threads.
     pub siblings: Option<Siblings>,
     descriptors: Vec<Descriptor>,
@@ -96,6 +95,7 @@ impl Events {
             ring_bytes,
             index_of: FxHashMap::default(),
             may_overlap: false,
+            attached: Vec::new(),
             siblings: None,
             descriptors: Vec::new(),
             cgroups: open_cgroups(cgroups, &plan)?,
@@ -108,9 +108,9 @@ impl Events {
         };
         match scope {
             Scope::Machine { .. } => cpus.iter().try_for_each(|&cpu| events.open_cpu(cpu))?,
-            Scope::Command { pid } => events.open_threads(&[*pid], &online)?,
-            Scope::Threads(tids) => events.open_threads(tids, &online)?,
-            Scope::Processes(pids) => events.open_processes(pids, &online)?,
+            Scope::Command { pid } => events.open_named(&[*pid], &online)?,
+            Scope::Threads(tids) => events.open_named(tids, &online)?,
+            Scope::Processes(pids) => events.open_processes(pids, options.inherit, &online)?,
         }
         if let Some(index) = events.settled.iter().position(|&settled| !settled) {
             return Err(Error::Open {
@@ -141,7 +141,7 @@ impl Events {
             if wanted > siblings::MOST_EVENTS {
                 return Err(Cause::new("the process has too many threads to watch", "use -a"));
             }
-            if !allow_descriptors((self.descriptors.len() + wanted) as u64 + SPARE_DESCRIPTORS) {
+            if !target::allow_events(self.descriptors.len() + wanted) {
                 return Err(file_limit());
             }
             for tid in new {
@@ -170,40 +170,66 @@ impl Events {
         Ok(())
     }
 
-    fn open_processes(&mut self, pids: &[u32], online: &[u32]) -> Result<(), Error> {
-        let mut attached = FxHashSet::default();
-        for pass in 0..ATTACH_PASSES {
-            let new = new_threads(pids, &mut attached);
-            if new.is_empty() {
-                return Ok(());
+    fn open_processes(&mut self, pids: &[u32], inherit: bool, online: &[u32]) -> Result<(), Error> {
+        let attached = target::attach(pids, inherit, InDoubt::Overlap, |tids, is_descendant| {
+            let opened = self.open_threads(tids, online);
+            let descriptors = std::mem::take(&mut self.descriptors);
+            match opened {
+                Ok(()) => Ok(descriptors),
+                Err((_, _, error)) if is_descendant && error.kind() == PermissionDenied => {
+                    Err(Unopened::Forbidden)
+                }
+                Err((tid, index, error)) => {
+                    Err(Unopened::Failed(self.failure(index, &error, Some(tid))))
+                }
             }
-            self.may_overlap = pass > 0;
-            self.open_threads(&new, online)?;
-        }
-        if !new_threads(pids, &mut attached).is_empty() {
-            let text = "threads kept starting during the attach, and some may have no samples; \
-                        -a and -G miss none";
+        })?;
+        self.plan.notices.extend(attached.notice());
+        if attached.may_miss {
+            let text = "threads or processes kept starting during the attach, and some may have \
+                        no samples; -a and -G miss none";
             self.plan.notices.push(Notice::warning("threads-missed", text));
         }
+        (self.descriptors, self.attached) = (attached.events, attached.pids);
+        self.may_overlap = attached.may_overlap;
         Ok(())
     }
 
-    fn open_threads(&mut self, tids: &[u32], online: &[u32]) -> Result<(), Error> {
+    fn open_named(&mut self, tids: &[u32], online: &[u32]) -> Result<(), Error> {
+        let opened = self.open_threads(tids, online);
+        opened.map_err(|(tid, index, error)| self.failure(index, &error, Some(tid)))
+    }
+
+    /// An error comes with its thread, and the index of its event.
+    fn open_threads(&mut self, tids: &[u32], online: &[u32]) -> Result<(), (u32, usize, io::Error)> {
         let wanted = tids.len() * self.rings.len() * self.plan.specs.len();
-        allow_descriptors((self.descriptors.len() + wanted) as u64 + SPARE_DESCRIPTORS);
+        target::allow_events(self.index_of.len() + wanted);
         for &tid in tids {
             for ring in 0..self.rings.len() {
-                match self.open_all(ring, Some(tid)) {
+                match self.open_on_thread(ring, tid) {
                     Err((_, error)) if error.raw_os_error() == Some(libc::ESRCH) => break,
                     Err(_) if !online.contains(&self.rings[ring].cpu) => {
                         self.unready.insert(self.rings[ring].cpu);
                     }
-                    Err((index, error)) => return Err(self.failure(index, &error, Some(tid))),
+                    Err((index, error)) => return Err((tid, index, error)),
                     Ok(()) => {}
                 }
             }
         }
         Ok(())
+    }
+
+    /// A thread that forks may swap its events for its child's copies. The kernel then refuses the
+    /// rest of a group that was begun, but takes a new one.
+    fn open_on_thread(&mut self, ring: usize, tid: u32) -> Result<(), (usize, io::Error)> {
+        let first = self.descriptors.len();
+        self.open_all(ring, Some(tid)).or_else(|(index, error)| {
+            if !self.plan.specs[index].joins_group || error.raw_os_error() != Some(libc::EINVAL) {
+                return Err((index, error));
+            }
+            self.descriptors.truncate(first);
+            self.open_all(ring, Some(tid))
+        })
     }
 
     fn open_cpu(&mut self, cpu: u32) -> Result<(), Error> {
@@ -287,13 +313,16 @@ impl Events {
 
     /// Starts the events that wait for no `exec`: the one that tracks tasks, or all the others.
     pub fn enable(&self, tracking: bool) -> io::Result<()> {
-        let mut chosen = self.descriptors.iter().filter(|descriptor| {
+        let chosen = self.descriptors.iter().filter(|descriptor| {
             let attr = &self.plan.specs[descriptor.index].attr;
             (descriptor.index == self.plan.tracking) == tracking
                 && attr.has(flag::DISABLED)
                 && !attr.has(flag::ENABLE_ON_EXEC)
         });
-        chosen.try_for_each(|descriptor| descriptor.event.enable())
+        // A fork at that very moment can copy an event as it was, and be passed over.
+        let passes = if matches!(self.scope, Scope::Processes(_)) { 2 } else { 1 };
+        let mut repeated = std::iter::repeat_n(chosen, passes).flatten();
+        repeated.try_for_each(|descriptor| descriptor.event.enable())
     }
 
     pub fn disable(&self) {
@@ -343,20 +372,6 @@ impl Events {
 fn new_threads(pids: &[u32], known: &mut FxHashSet<u32>) -> Vec<u32> {
     let threads = pids.iter().flat_map(|&pid| target::threads_of(pid).unwrap_or_default());
     threads.filter(|&tid| known.insert(tid)).collect()
-}
-
-/// Root may go past the hard limit, which a process with thousands of threads calls for. Returns
-/// whether so many are allowed now.
-fn allow_descriptors(count: u64) -> bool {
-    let is_allowed =
-        || rustix::process::getrlimit(Resource::Nofile).current.is_none_or(|limit| limit >= count);
-    if !is_allowed() {
-        let most = sysctl("fs.nr_open").map(|most| most as u64);
-        // If this is refused, the open that meets the limit names it.
-        let _ =
-            rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    }
-    is_allowed()
 }
 
 /// As in perf, the first cgroup goes with the first event and so on, and a lone cgroup with all.

@@ -80,14 +80,19 @@ impl Inspector {
                 self.side_band(raw, &attr, event, id, out);
                 continue;
             }
-            let sample = Sample::parse(raw.body, &attr).ok().filter(|sample| {
-                let stamp = (id, sample.time);
-                previous.replace(stamp) != Some(stamp) || !self.has_twin(&attr)
-            });
-            let Some(sample) = sample else {
+            let Ok(sample) = Sample::parse(raw.body, &attr) else {
                 self.garbled = true;
                 continue;
             };
+            let stamp = (id, sample.time);
+            if previous.replace(stamp) == Some(stamp) {
+                let has_twin = self.has_twin(&attr);
+                self.garbled |= has_twin;
+                // A thread's second copy of an event can pass for the first in the same way.
+                if has_twin || self.overlap.is_some() {
+                    continue;
+                }
+            }
             let overlap = self.overlap.as_mut();
             if overlap.is_none_or(|overlap| overlap.admits(sample.tid, sample.cpu, event, id)) {
                 self.sample(&sample, raw.misc, &attr);

@@ -157,6 +157,10 @@ impl Recorder {
                 existing::name_task(*pid, *pid, b"perfbee-exec", &mut self.records);
                 return Ok(());
             }
+            // More may have inherited the events since the attach.
+            Scope::Processes(_) if self.options.inherit => {
+                target::with_descendants(&self.events.attached)?
+            }
             Scope::Processes(pids) => pids.clone(),
             Scope::Threads(tids) => {
                 tids.iter().filter_map(|&tid| target::process_of(tid)).collect()

@@ -1,6 +1,8 @@
 //! What is measured: a command, processes, threads, CPUs or cgroups.
 
+mod attach;
 mod command;
+mod family;
 mod tasks;
 
 use std::ffi::OsString;
@@ -10,13 +12,17 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+pub(crate) use attach::{InDoubt, Unopened, attach};
+pub(crate) use family::{follow_family, is_in_family, with_descendants};
 pub use command::{Command, Stdout, exit_code, is_ignored};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::Rlimit;
+use rustix::process::{Resource, Rlimit};
 use tasks::Watch;
 pub(crate) use tasks::descriptors_of;
 pub use tasks::{proc_is_ours, process_of, processes, threads_of};
 
+/// Descriptors for everything but the events.
+const SPARE_DESCRIPTORS: u64 = 256;
 /// How often to look at a task whose end no descriptor announces.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -25,7 +31,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 pub enum Scope {
     /// A command that has been forked, from its `exec` on.
     Command { pid: u32 },
-    /// `-p`: every thread of these processes.
+    /// `-p`: every thread of these processes, and of their descendants where events are inherited.
     Processes(Vec<u32>),
     /// `-t`.
     Threads(Vec<u32>),
@@ -148,6 +154,21 @@ pub(crate) fn raise_limits() {
         // If this fails, the open that meets the limit names it.
         let _ = rustix::process::setrlimit(resource, Rlimit { current: maximum, maximum });
     }
+}
+
+/// Root may go past the hard limit, which thousands of threads call for. Returns whether so many
+/// events are allowed now.
+pub(crate) fn allow_events(count: usize) -> bool {
+    let wanted = count as u64 + SPARE_DESCRIPTORS;
+    let is_allowed =
+        || rustix::process::getrlimit(Resource::Nofile).current.is_none_or(|limit| limit >= wanted);
+    if !is_allowed() {
+        let most = crate::probe::sysctl("fs.nr_open").map(|most| most as u64);
+        // If this is refused, the open that meets the limit names it.
+        let _ =
+            rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    }
+    is_allowed()
 }
 
 fn is_readable(fd: impl AsFd, within: Duration) -> bool {

@@ -40,13 +40,31 @@ fn numbered_entries(folder: &str) -> io::Result<Vec<u32>> {
     Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
-/// When a thread started, which tells it from a later one with its id. `None` once it has exited.
-fn start_time(tid: u32) -> Option<u64> {
+/// The fields of a thread's `stat`, from its state on.
+fn stat(tid: u32) -> Option<String> {
     let stat = fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
     let after_name = &stat[stat.iter().rposition(|&byte| byte == b')')? + 1..];
-    let mut fields = std::str::from_utf8(after_name).ok()?.split_whitespace();
-    fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
-    fields.nth(18)?.parse().ok()
+    Some(std::str::from_utf8(after_name).ok()?.trim_start().to_owned())
+}
+
+/// `None` also for a process whose parent is outside our pid namespace.
+pub(super) fn parent_of(pid: u32) -> Option<u32> {
+    stat(pid)?.split(' ').nth(1)?.parse().ok().filter(|&parent| parent != 0)
+}
+
+/// A fork runs or sleeps uninterruptibly, so any other state rules it out.
+pub(super) fn may_be_forking(tid: u32) -> bool {
+    stat(tid).is_some_and(|stat| stat.starts_with(['R', 'D']))
+}
+
+/// When a thread started, which tells it from a later one with its id. `None` once it has exited.
+fn start_time(tid: u32) -> Option<u64> {
+    stat(tid).filter(|stat| !stat.starts_with(['Z', 'X']))?.split(' ').nth(19)?.parse().ok()
+}
+
+/// A process outlives its main thread.
+pub(super) fn has_exited(pid: u32) -> bool {
+    threads_of(pid).unwrap_or_default().into_iter().all(|tid| start_time(tid).is_none())
 }
 
 /// Tells when a task that is not our child has ended.
@@ -90,9 +108,7 @@ impl Watch {
     pub fn has_ended(&self) -> bool {
         match self {
             Self::Pidfd(fd) => is_readable(fd, Duration::ZERO),
-            Self::Process(pid) => {
-                threads_of(*pid).unwrap_or_default().into_iter().all(|t| start_time(t).is_none())
-            }
+            Self::Process(pid) => has_exited(*pid),
             Self::Thread { tid, started } => start_time(*tid) != Some(*started),
             Self::Ended => true,
         }

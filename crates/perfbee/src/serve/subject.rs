@@ -23,7 +23,6 @@ impl Subject {
         })
     }
 
-    /// Processes come with the descendants that they have now.
     pub fn scope_now(&mut self) -> anyhow::Result<Scope> {
         let living = |tasks: &mut Vec<(u32, Target)>| {
             tasks.retain_mut(|(_, watch)| !watch.has_ended());
@@ -32,7 +31,7 @@ impl Subject {
         };
         Ok(match self {
             Self::Machine(scope) => scope.clone(),
-            Self::Processes(tasks) => Scope::Processes(with_descendants(living(tasks)?)?),
+            Self::Processes(tasks) => Scope::Processes(living(tasks)?),
             Self::Threads(tasks) => Scope::Threads(living(tasks)?),
         })
     }
@@ -53,25 +52,4 @@ impl Subject {
 
 fn watching(scope: Scope) -> Result<Target, target::Error> {
     Target::new(Some(scope), &[], Stdout::Inherit)
-}
-
-fn with_descendants(mut pids: Vec<u32>) -> std::io::Result<Vec<u32>> {
-    let others = target::processes()?.into_iter().filter(|pid| !pids.contains(pid));
-    let others = others.filter(|&pid| pid != std::process::id());
-    let mut children: Vec<_> = others.filter_map(|pid| Some((pid, living_parent(pid)?))).collect();
-    let mut next = 0;
-    while let Some(&parent) = pids.get(next) {
-        pids.extend(children.extract_if(.., |child| child.1 == parent).map(|(pid, _)| pid));
-        next += 1;
-    }
-    Ok(pids)
-}
-
-/// The parent of a process that has not exited.
-fn living_parent(pid: u32) -> Option<u32> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
-    fields.next()?.parse().ok()
 }

@@ -13,7 +13,7 @@ use super::skeleton::types::{command, task_watchers};
 use crate::counters::Error;
 use crate::plain::Plain;
 use crate::probe::Cause;
-use crate::target::Scope;
+use crate::target::{self, Scope};
 
 /// Long enough for another watcher to load the programs on a slow machine.
 const JOIN_PATIENCE: Duration = Duration::from_secs(30);
@@ -72,12 +72,20 @@ impl Member {
         hub.seed_mask().store(mask, SeqCst);
         hub.seed_processes().store(processes.into(), SeqCst);
         hub.seed_until_exec().store(until_exec, SeqCst);
-        for ids in ids.chunks(hub.seed_ids().len()) {
-            for (index, seed) in hub.seed_ids().iter().enumerate() {
+        if processes && inherit {
+            // A thread that is not marked yet may start another where the iterator has been.
+            target::follow_family(ids, |pids| self.seed(locked, pids, SEED_PASSES))
+        } else {
+            self.seed(locked, ids, 1)
+        }
+    }
+
+    fn seed(&self, locked: &Locked, ids: &[u32], passes: usize) -> io::Result<()> {
+        for ids in ids.chunks(self.hub.seed_ids().len()) {
+            for (index, seed) in self.hub.seed_ids().iter().enumerate() {
                 seed.store(ids.get(index).map_or(0, |&id| id.into()), SeqCst);
             }
-            // A thread that is not marked yet may start another where the iterator has been.
-            for _ in 0..if processes && inherit { SEED_PASSES } else { 1 } {
+            for _ in 0..passes {
                 if !self.objects.seed(locked)? {
                     break;
                 }

@@ -34,7 +34,7 @@ impl Waits {
     pub fn start(scope: &Scope, depth: usize, limits: Limits) -> anyhow::Result<Self> {
         Ok(Self {
             chosen: Chosen::new(scope, depth)?,
-            kernel: CgroupWaits::start(scope)?,
+            kernel: CgroupWaits::start(scope, true)?,
             shows_idle: matches!(scope, Scope::Machine { .. }),
             names: FxHashMap::default(),
             series: Series::new(limits),

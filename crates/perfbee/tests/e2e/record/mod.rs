@@ -1,5 +1,6 @@
 //! `perfbee record`. Most tests sample page faults, whose number is exact on any machine.
 
+mod descendants;
 mod failures;
 mod flags;
 mod overwrite;
