@@ -54,11 +54,21 @@ pub fn perfbee_path() -> PathBuf {
     std::env::var_os("PERFBEE_BIN").unwrap_or_else(|| env!("CARGO_BIN_EXE_perfbee").into()).into()
 }
 
-/// Every perf to compare with: the one on `PATH`, then the one that `PERF` names.
+/// Every perf to compare with: the one on `PATH`, then the one that `PERF` names. A loop over none
+/// would assert nothing, so that fails on the host, and is a skip in a guest.
+#[track_caller]
 pub fn perfs() -> Vec<PathBuf> {
     let mut found: Vec<PathBuf> = which("perf").into_iter().collect();
-    found.extend(std::env::var_os("PERF").map(PathBuf::from).filter(|perf| perf.is_file()));
+    if let Some(named) = std::env::var_os("PERF").filter(|named| !named.is_empty()) {
+        let path = which(named.to_str().unwrap()).unwrap_or_else(|| named.into());
+        assert!(path.is_file(), "PERF names no program: {path:?}");
+        found.push(path);
+    }
     found.dedup();
+    if found.is_empty() {
+        assert!(guest().is_some(), "perf is not installed; `make test` installs it");
+        announce_skip("no-perf");
+    }
     found
 }
 

@@ -13,7 +13,6 @@ fn each_perf_prints(flag: &str, mode: &[&str], count: usize, parts: &[&str]) {
     let scratch = Scratch::new();
     // With no shell between, since perf 6.1 often unwinds wrongly after an exec.
     succeed(record(&scratch, &[flag, "--wakers", &workload("waits")]).args(mode));
-    assert!(!perfs().is_empty());
     for perf in perfs() {
         let script = succeed(scratch.command(perf).args(["script", "--no-inline"])).stdout;
         let has_all = |sample: &&str| parts.iter().all(|part| sample.contains(part));

@@ -13,7 +13,6 @@ fn counted_by_all(order: &str) -> Vec<Counts> {
     let ours = MODES.map(|mode| Watcher::start(&[&args, mode].concat()));
     let theirs: Vec<_> =
         perfs().iter().map(|perf| Watcher::launch(perf, &args).counting()).collect();
-    assert!(guest().is_some() || !theirs.is_empty(), "perf is not installed");
     worker.order(order);
     ours.into_iter().chain(theirs).map(Watcher::finish).collect()
 }
