@@ -30,6 +30,26 @@ impl<'a> Btf<'a> {
         Ok(Self { types: section()?, strings: section()? })
     }
 
+    /// A copy of `bytes` whose strings are blank, but for the names in its types and those at the
+    /// offsets `lines`. Every offset stays valid.
+    pub fn with_lines(
+        bytes: &[u8],
+        lines: impl Iterator<Item = u32>,
+    ) -> Result<Vec<u8>, Malformed> {
+        let btf = Btf::parse(bytes)?;
+        let start = btf.strings.as_ptr().addr() - bytes.as_ptr().addr();
+        let mut copy = bytes.to_vec();
+        let strings = &mut copy[start..start + btf.strings.len()];
+        strings.fill(0);
+        for offset in btf.types().flat_map(|found| found.name_offsets()).chain(lines) {
+            let string = until_nul(btf.strings.get(offset as usize..).unwrap_or_default());
+            if !string.is_empty() {
+                strings[offset as usize..][..string.len()].copy_from_slice(string);
+            }
+        }
+        Ok(copy)
+    }
+
     pub fn string(&self, offset: u32) -> Option<&'a [u8]> {
         let rest = self.strings.get(offset as usize..)?;
         Some(until_nul(&rest[..rest.len().min(limits::BTF_STRING_BYTES)]))
@@ -54,7 +74,8 @@ impl<'a> Btf<'a> {
                 2 | 7..=12 | 16 | 18 => 0,
                 _ => return None,
             };
-            Some(Type { kind, name: btf.string(name)?, target, members: input.take(extra).ok()? })
+            let members = input.take(extra).ok()?;
+            Some(Type { kind, name: btf.string(name)?, name_offset: name, target, members })
         }))
     }
 
@@ -110,9 +131,23 @@ pub struct MapDefinition {
 struct Type<'a> {
     kind: u32,
     name: &'a [u8],
+    name_offset: u32,
     /// The type that it refers to, or its size.
     target: u32,
     members: &'a [u8],
+}
+
+impl<'a> Type<'a> {
+    /// Of its own name, and of its fields, values or parameters.
+    fn name_offsets(self) -> impl Iterator<Item = u32> + use<'a> {
+        let (members, size) = match self.kind {
+            4 | 5 | 19 => (self.members, 12),
+            6 | 13 => (self.members, 8),
+            _ => (&[][..], 1),
+        };
+        let members = members.chunks_exact(size).filter_map(|member| Cursor(member).u32().ok());
+        std::iter::once(self.name_offset).chain(members)
+    }
 }
 
 #[cfg(test)]
@@ -124,6 +159,17 @@ mod tests {
         let mut bytes = vec![0; limits::BTF_BYTES + 1];
         bytes[..2].copy_from_slice(&MAGIC.to_le_bytes());
         assert!(Btf::parse(&bytes[..limits::BTF_BYTES]).is_ok() && Btf::parse(&bytes).is_err());
+    }
+
+    #[test]
+    fn a_copy_keeps_the_names_of_types_and_the_chosen_lines() {
+        // A struct `s` with one field `f`.
+        let build = |strings: &[u8; 15]| {
+            let words = [0x1_eb9f, 24, 0, 24, 24, 15, 1, 4 << 24 | 1, 4, 3, 0, 0];
+            [words.map(u32::to_le_bytes).as_flattened(), strings].concat()
+        };
+        let copy = Btf::with_lines(&build(b"\0s\0f\0your\0mine\0"), [10, 99].into_iter());
+        assert_eq!(copy.unwrap(), build(b"\0s\0f\0\0\0\0\0\0mine\0"));
     }
 
     #[test]

@@ -36,10 +36,11 @@ pub(super) fn fill(
     };
     let shown = ids.iter().copied().max_by_key(heat);
     let Some(shown) = shown.and_then(|id| recording.bpf.program(id)).cloned() else {
-        let text = format!(
-            "the code of the BPF program {name} is not in the recording; record as root with \
-             `perfbee record --bpf-capture exact`"
-        );
+        let way_out = match recording.bpf.programs().any(|it| it.withheld && *it.name == *name) {
+            true => "it has no samples and is not the target's; record with -a",
+            false => "record as root with `perfbee record --bpf-capture exact`",
+        };
+        let text = format!("the code of the BPF program {name} is not in the recording; {way_out}");
         return annotation.notices.push(Notice::note("no-code", text));
     };
     let tail_calls = programs::tail_calls(recording, &ids);

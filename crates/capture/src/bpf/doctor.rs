@@ -22,7 +22,7 @@ pub fn probe() -> Vec<Finding> {
             Finding::fallback("bpf-source", notices::hardened())
         }
         (Ok(()), _) => {
-            Finding::works("bpf-source", "the code and lines of every program are saved")
+            Finding::works("bpf-source", "the code and lines of every program can be saved")
         }
         (Err(error), Ok(())) => {
             let cost =
@@ -38,8 +38,8 @@ pub fn probe() -> Vec<Finding> {
         (Err(error), Ok(())) => Finding::fallback(
             "bpf-short-lived",
             Cause::new(
-                format!("some short-lived programs lose their source by default: {}", error.cause),
-                "use `--bpf-capture exact`",
+                format!("the kernel copies programs only after the first load: {}", error.cause),
+                "use `--bpf-capture exact` to be sure of the first too",
             ),
         ),
         (Err(error), Err(_)) if fetch.is_ok() => Finding::fallback(

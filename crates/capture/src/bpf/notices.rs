@@ -88,6 +88,9 @@ pub fn missed(shortfalls: &Shortfalls) -> Option<Notice> {
         _ if overflows > 0 => format!(
             "{overflows} copies overflowed the kernel's buffer; load fewer large programs at once"
         ),
+        _ if shortfalls.stands_by => "they came before the copy in the kernel was needed, as \
+                                      libbpf's probes do; use --bpf-capture exact"
+            .to_owned(),
         (false, false) if !can_fetch => {
             "they cannot be read by id; use --bpf-capture exact".to_owned()
         }

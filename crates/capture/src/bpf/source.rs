@@ -5,13 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use perfdata::extension::{BpfRecord, BpfTotals, Notice};
 use perfdata::{Extension, Features};
+use rustc_hash::FxHashMap;
 
 use super::catch::{Catcher, Feeds, Mode, Shortfalls};
+use super::loaders::Loaders;
 use super::programs::StatsGuard;
+use super::selection::{News, Selection};
 use super::survey::{Message, Survey};
 use super::watcher::Watcher;
 use super::{Error, calls, load, notices, sys};
-use crate::record::{Options, Sink, Source, SourceError};
+use crate::record::{Activity, Options, Sink, Source, SourceError};
 use crate::target::Scope;
 
 /// What is kept for perf's header features, which only `perf annotate` needs.
@@ -20,6 +23,7 @@ const MOST_FEATURE_BYTES: usize = 12 << 20;
 pub struct BpfSource {
     clockid: i32,
     live: bool,
+    inherit: bool,
     /// Until the start.
     feeds: Option<Result<Feeds, Error>>,
     stats_wanted: Arc<AtomicBool>,
@@ -27,10 +31,13 @@ pub struct BpfSource {
     watcher: Option<Watcher>,
     survey: Option<Survey>,
     surveys_seldom: bool,
+    /// `None` if the target is the whole machine, all of whose programs are saved.
+    selection: Option<(Selection, Loaders)>,
     /// The codes of the notices that have been written.
     told: Vec<String>,
-    features: Features,
     feature_bytes: usize,
+    /// Where each BTF is among the features.
+    feature_btfs: FxHashMap<u32, usize>,
 }
 
 impl BpfSource {
@@ -48,6 +55,7 @@ impl BpfSource {
         Ok(Self {
             clockid: options.clockid,
             live: options.live,
+            inherit: options.inherit,
             feeds,
             stats_wanted: Arc::new(AtomicBool::new(with_stats)),
             stats,
@@ -55,8 +63,9 @@ impl BpfSource {
             survey: None,
             surveys_seldom: false,
             told: Vec::new(),
-            features: Features::default(),
+            selection: None,
             feature_bytes: 0,
+            feature_btfs: FxHashMap::default(),
         })
     }
 
@@ -88,19 +97,40 @@ impl BpfSource {
     }
 
     /// Returns the count of what has been handed over so far.
-    fn hand_over(&mut self, sink: &mut Sink) -> Option<Shortfalls> {
-        let mut catcher = self.watcher.as_ref()?.catch_up();
-        let (mut records, shortfalls) = (catcher.hand_over(sink), catcher.shortfalls());
-        // Loads must be caught while the records are encoded.
-        drop(catcher);
+    fn hand_over(
+        &mut self,
+        activity: &Activity,
+        sink: &mut Sink,
+        features: &mut Features,
+    ) -> Option<Shortfalls> {
+        let (mut news, mut shortfalls) = (News::default(), None);
+        // The lock is short, since loads must be caught while the records are encoded.
+        if let Some(mut catcher) = self.watcher.as_ref().map(Watcher::catch_up) {
+            (news, shortfalls) = (catcher.hand_over(sink), Some(catcher.shortfalls()));
+        }
+        news.records.extend(self.survey.iter().flat_map(Survey::take));
+        let records = self.select(news, activity);
         sink.kernel_addresses.extend(records.iter().flat_map(calls::targets));
-        records.extend(self.survey.iter().flat_map(Survey::take));
-        self.write(records, sink);
-        self.tell(notices::so_far(&shortfalls), sink);
-        Some(shortfalls)
+        self.write(records, sink, features);
+        self.tell(shortfalls.iter().flat_map(notices::so_far), sink);
+        shortfalls
     }
 
-    fn write(&mut self, records: impl IntoIterator<Item = BpfRecord>, sink: &mut Sink) {
+    fn select(&mut self, mut news: News, activity: &Activity) -> Vec<BpfRecord> {
+        let Some((selection, loaders)) = &mut self.selection else { return news.records };
+        // Of an older program's loader, all that can be known is that it still holds the program.
+        news.of_target.extend(news.records.iter().filter_map(|record| match record {
+            BpfRecord::Loader(it) if it.inferred && loaders.has_process(it.pid) => Some(it.program),
+            _ => None,
+        }));
+        let records = selection.select(news, activity);
+        if std::mem::take(&mut selection.wants_copies) {
+            self.watcher.iter().for_each(|watcher| watcher.catch_up().want_copies());
+        }
+        records
+    }
+
+    fn write(&mut self, records: Vec<BpfRecord>, sink: &mut Sink, features: &mut Features) {
         for record in records {
             let extension = Extension::Bpf(record);
             sink.records.extension(&extension);
@@ -113,11 +143,17 @@ impl BpfSource {
                         + size_of_val(&program.lines[..])
                         + program.code.len()
                         + program.translated.len();
-                    self.features.bpf_programs.push(*program);
+                    features.bpf_programs.push(*program);
                 }
                 Extension::Bpf(BpfRecord::Btf(btf)) => {
-                    self.feature_bytes += btf.data.len();
-                    self.features.bpf_btfs.push(btf);
+                    let index = *self.feature_btfs.entry(btf.id).or_insert(features.bpf_btfs.len());
+                    match features.bpf_btfs.get_mut(index) {
+                        Some(earlier) => *earlier = btf,
+                        None => {
+                            self.feature_bytes += btf.data.len();
+                            features.bpf_btfs.push(btf);
+                        }
+                    }
                 }
                 _ => {}
             }
@@ -135,7 +171,7 @@ impl BpfSource {
 }
 
 impl Source for BpfSource {
-    fn start(&mut self, _: &Scope, sink: &mut Sink) -> Result<(), SourceError> {
+    fn start(&mut self, scope: &Scope, sink: &mut Sink) -> Result<(), SourceError> {
         let feeds = match self.feeds.take() {
             Some(Ok(feeds)) => feeds,
             refused => {
@@ -145,7 +181,11 @@ impl Source for BpfSource {
         };
         let mut records = sink.records.clone();
         records.clear();
-        let catcher = Catcher::start(feeds, self.clockid, self.live, records);
+        let loaders = Loaders::new(scope, self.inherit);
+        self.selection =
+            (!scope.is_whole_machine()).then(|| (Selection::default(), loaders.clone()));
+        let repeats = self.live || self.selection.is_some();
+        let catcher = Catcher::start(feeds, self.clockid, repeats, loaders, records);
         if sys::may_open_by_id() {
             let (with_stats, seldom) = (self.stats.is_some(), self.surveys_seldom);
             self.survey = Some(Survey::spawn(self.clockid, self.live, with_stats, seldom)?);
@@ -156,14 +196,20 @@ impl Source for BpfSource {
 
     fn drain(&mut self, sink: &mut Sink) -> Result<(), SourceError> {
         self.follow_switch(sink);
-        self.hand_over(sink);
+        self.selection.iter_mut().for_each(|(selection, _)| selection.finish_round());
         Ok(())
+    }
+
+    fn follow_up(&mut self, activity: &Activity, sink: &mut Sink, features: &mut Features) {
+        self.hand_over(activity, sink, features);
     }
 
     fn finish(&mut self, sink: &mut Sink, features: &mut Features) -> Result<(), SourceError> {
         self.survey.iter_mut().for_each(Survey::finish);
         self.stats = None;
-        let Some(shortfalls) = self.hand_over(sink) else { return Ok(()) };
+        let Some(shortfalls) = self.hand_over(&Activity::default(), sink, features) else {
+            return Ok(());
+        };
         self.watcher = None;
         let totals = BpfTotals {
             programs: shortfalls.programs,
@@ -171,10 +217,8 @@ impl Source for BpfSource {
             overflows: shortfalls.overflows,
             lost_records: shortfalls.lost_records,
         };
-        self.write([BpfRecord::Totals(totals)], sink);
+        self.write(vec![BpfRecord::Totals(totals)], sink, features);
         self.tell(notices::missed(&shortfalls), sink);
-        features.bpf_programs = std::mem::take(&mut self.features.bpf_programs);
-        features.bpf_btfs = std::mem::take(&mut self.features.bpf_btfs);
         Ok(())
     }
 }

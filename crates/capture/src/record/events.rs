@@ -201,7 +201,11 @@ impl Events {
     }
 
     /// An error comes with its thread, and the index of its event.
-    fn open_threads(&mut self, tids: &[u32], online: &[u32]) -> Result<(), (u32, usize, io::Error)> {
+    fn open_threads(
+        &mut self,
+        tids: &[u32],
+        online: &[u32],
+    ) -> Result<(), (u32, usize, io::Error)> {
         let wanted = tids.len() * self.rings.len() * self.plan.specs.len();
         target::allow_events(self.index_of.len() + wanted);
         for &tid in tids {

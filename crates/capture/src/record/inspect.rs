@@ -12,6 +12,7 @@ use super::kernel::Kernel;
 use super::overlap::Overlap;
 use super::plan::recorded_id;
 use super::siblings::Siblings;
+use super::source::Activity;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Tally {
@@ -37,12 +38,22 @@ pub fn parse_sample<'a>(raw: RawRecord<'a>, events: &[Event]) -> Option<(Sample<
     Some((Sample::parse(raw.body, &attr).ok()?, attr))
 }
 
+/// The kernel's addresses in a sample whose header has these `flags`.
+pub fn kernel_frames<'a>(sample: &Sample<'a>, flags: u16) -> impl Iterator<Item = u64> + use<'a> {
+    let leaf = (flags & misc::MODE_MASK == misc::KERNEL).then_some(sample.ip);
+    let callers = sample.callchain.iter().take_while(|&word| word != context::USER);
+    leaf.into_iter().chain(callers.filter(|&address| address < context::LOWEST))
+}
+
 pub struct Inspector {
     pub kernel: Kernel,
     pub binaries: Binaries,
     pub cgroups: Option<Cgroups>,
     pub overlap: Option<Overlap>,
     pub siblings: Option<Siblings>,
+    pub activity: Option<Activity>,
+    /// Forks and exits are reported for the target's tasks alone, and what they start is the target's.
+    pub follows_family: bool,
     /// Tasks outside our pid namespace all appear as pid 0, so what they map belongs to nobody.
     pub hides_outsiders: bool,
     pub events: Vec<Event>,
@@ -135,6 +146,13 @@ impl Inspector {
                 return;
             }
         }
+        if let Some(activity) = self.activity.as_mut().filter(|_| self.follows_family) {
+            match record {
+                Record::Fork(task) => activity.forks.push((task.tid, at.time)),
+                Record::Exit(task) => activity.exits.push((task.tid, at.time)),
+                _ => {}
+            }
+        }
         match record {
             Record::Mmap(perfdata::record::Mmap { pid: 0, .. })
             | Record::Comm(perfdata::record::Comm { pid: 0, .. })
@@ -165,12 +183,10 @@ impl Inspector {
 
     fn sample(&mut self, sample: &Sample<'_>, flags: u16, attr: &Attr) {
         self.tally.count_sample(sample.time);
-        if flags & misc::MODE_MASK == misc::KERNEL {
-            self.kernel.need(sample.ip);
-        }
-        for address in sample.callchain.iter().take_while(|&word| word != context::USER) {
-            if address < context::LOWEST {
-                self.kernel.need(address);
+        for address in kernel_frames(sample, flags) {
+            self.kernel.need(address);
+            if let Some(activity) = &mut self.activity {
+                activity.kernel_frames.push((address, sample.time));
             }
         }
         if let Some(cgroups) = self.cgroups.as_mut().filter(|_| attr.samples(field::CGROUP)) {

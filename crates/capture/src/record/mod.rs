@@ -35,7 +35,7 @@ pub use options::{CallGraph, Options, Rate};
 pub use output::Output;
 pub use probe::probe;
 pub use recorder::{Recorder, Summary};
-pub use source::{Sink, Source, SourceError};
+pub use source::{Activity, Sink, Source, SourceError};
 
 use crate::probe::Cause;
 

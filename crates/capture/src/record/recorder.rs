@@ -18,7 +18,7 @@ use super::kernel::Kernel;
 use super::output::{Outlet, Output};
 use super::overlap::Overlap;
 use super::plan::recorded_id;
-use super::{Control, Error, Options, Sink, Source, clock, existing, header, notices};
+use super::{Activity, Control, Error, Options, Sink, Source, clock, existing, header, notices};
 use crate::target::{self, Scope, Target};
 use crate::{event, probe};
 
@@ -89,6 +89,8 @@ impl Recorder {
                 cgroups,
                 overlap: events.may_overlap.then(Overlap::default),
                 siblings: events.siblings.take(),
+                activity: (!scope.is_whole_machine()).then(Activity::default),
+                follows_family: options.inherit && !matches!(scope, Scope::Machine { .. }),
                 hides_outsiders: !probe::in_first_pid_namespace(),
                 events: all,
                 tally: Tally::default(),
@@ -336,6 +338,10 @@ impl Recorder {
             self.notify(notices::garbled());
         }
         self.inspector.source_records(self.sink.records.as_bytes());
+        let activity = self.inspector.activity.as_mut().map(std::mem::take).unwrap_or_default();
+        for source in &mut self.sources {
+            source.follow_up(&activity, &mut self.sink, &mut self.features);
+        }
         for pid in self.sink.other_processes.drain(..) {
             existing::process(pid, &mut self.inspector.binaries, &mut self.names);
         }

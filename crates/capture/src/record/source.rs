@@ -18,6 +18,16 @@ pub struct Sink {
     pub other_processes: Vec<u32>,
 }
 
+/// What the target did, each thing with its time. It is gathered only for less than the whole machine.
+#[derive(Default)]
+pub struct Activity {
+    /// The kernel's instructions that samples were at, or had as callers.
+    pub kernel_frames: Vec<(u64, u64)>,
+    /// The threads that joined the target.
+    pub forks: Vec<(u32, u64)>,
+    pub exits: Vec<(u32, u64)>,
+}
+
 /// The recorder calls `start`, then `drain` in every round, then `finish`, all on one thread.
 pub trait Source: Send {
     /// The made-up events whose samples this source writes. Their ids must be far above the
@@ -36,6 +46,10 @@ pub trait Source: Send {
 
     /// Hands over everything stamped until now.
     fn drain(&mut self, sink: &mut Sink) -> Result<(), SourceError>;
+
+    /// Called before each write, after `finish` too, with what the records since the last tell.
+    /// What it adds to the sink is written ahead of the kernel's records.
+    fn follow_up(&mut self, _: &Activity, _: &mut Sink, _: &mut Features) {}
 
     /// Called after sampling has stopped. What the user must know goes into `sink` as notices.
     fn finish(&mut self, sink: &mut Sink, features: &mut Features) -> Result<(), SourceError>;

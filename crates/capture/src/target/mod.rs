@@ -13,8 +13,8 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 pub(crate) use attach::{InDoubt, Unopened, attach};
-pub(crate) use family::{follow_family, is_in_family, with_descendants};
 pub use command::{Command, Stdout, exit_code, is_ignored};
+pub(crate) use family::{follow_family, is_in_family, with_descendants};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 use tasks::Watch;
@@ -37,6 +37,20 @@ pub enum Scope {
     Threads(Vec<u32>),
     /// `-a`, `-C` and `-G`. `None` is every CPU, and no cgroup is every task.
     Machine { cpus: Option<Vec<u32>>, cgroups: Vec<PathBuf> },
+}
+
+impl Scope {
+    /// The cgroups that bound it. There are none if some event is counted in all of them.
+    pub fn cgroups(&self) -> &[PathBuf] {
+        match self {
+            Self::Machine { cgroups, .. } if !cgroups.contains(&PathBuf::new()) => cgroups,
+            _ => &[],
+        }
+    }
+
+    pub fn is_whole_machine(&self) -> bool {
+        matches!(self, Self::Machine { cpus: None, .. }) && self.cgroups().is_empty()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

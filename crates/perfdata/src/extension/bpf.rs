@@ -1,13 +1,15 @@
 //! What a recording says of BPF programs. When each lived is in the kernel's own `KSYMBOL` and
 //! `BPF_EVENT` records.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum BpfRecord {
     /// A later one with the same id replaces an earlier one.
     Program(Box<BpfProgram>),
-    /// Written once, before the first program that uses it.
+    /// Written before the first program that uses it. A later one with the same id replaces it.
     Btf(BpfBtf),
     /// Written for each map of a saved program: once, or with each program for a live view.
     Map(BpfMap),
@@ -44,9 +46,44 @@ pub struct BpfProgram {
     pub translated: Vec<u8>,
     pub lines: Vec<BpfLine>,
     pub map_ids: Vec<u32>,
+    /// Its source is left out, since it has no samples and is not the target's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub withheld: bool,
+    /// It is not the target's, and its source is here only because it has samples. Its BTF may
+    /// lack the text of every line that is not in `lines`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub for_samples: bool,
 }
 
 impl BpfProgram {
+    pub fn has_source(&self) -> bool {
+        !self.code.is_empty() || !self.translated.is_empty() || self.btf_id != 0
+    }
+
+    /// The same program without its source.
+    pub fn withheld(&self) -> Self {
+        Self {
+            id: self.id,
+            kind: self.kind,
+            name: self.name.clone(),
+            tag: self.tag,
+            functions: self.functions.clone(),
+            map_ids: self.map_ids.clone(),
+            withheld: true,
+            ..Self::default()
+        }
+    }
+
+    /// Where the code of each function is.
+    pub fn addresses(&self) -> impl Iterator<Item = Range<u64>> {
+        self.functions.iter().map(|it| it.address..it.address.saturating_add(it.len.into()))
+    }
+
+    /// The offsets of the BTF strings that its lines refer to.
+    pub fn line_strings(&self) -> impl Iterator<Item = u32> {
+        self.lines.iter().flat_map(|line| [line.file, line.text])
+    }
+
     pub fn kind_name(&self) -> &'static str {
         program_kind_name(self.kind)
     }

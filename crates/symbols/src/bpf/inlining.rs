@@ -69,7 +69,8 @@ fn align_program(
     // The text of dead code stays in the BTF, which tells it from a line that was added since.
     let known = names.all_strings();
     let mut texts = compiled.iter().filter_map(|line| line.key.text.as_deref());
-    let is_same_build = texts.all(|text| known.contains(text));
+    // Of another's program, only the lines that were compiled are kept.
+    let is_same_build = program.for_samples || texts.all(|text| known.contains(text));
     (is_same_build && aligned.len() == program.lines.len()).then_some(aligned)
 }
 

@@ -10,6 +10,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle, RingBuffer, RingBufferBuilder};
 use perfdata::extension::{BpfFunction, BpfMap, BpfProgram};
 
 use self::skeleton::types::{copied_function, copied_map, copied_program, part, piece};
+use super::standby::Standby;
 use super::{Caught, CaughtMap, translate};
 use crate::bpf::{Error, load, sys};
 use crate::plain::Plain;
@@ -105,6 +106,11 @@ impl Copier {
             Err(error) => return Err(load::explain_fentry(error)),
         }
         Ok(())
+    }
+
+    /// Leaves the hook on system calls to be attached when it is needed.
+    pub fn stand_by(&mut self) -> Option<Standby> {
+        self.on_call.take().map(Standby::new)
     }
 
     pub fn take(&mut self) -> impl Iterator<Item = Caught> {
@@ -205,6 +211,7 @@ impl Parts {
                 &self.list(part::PART_LINE_ADDRESSES),
             ),
             map_ids: maps.iter().map(|map| map.id).collect(),
+            ..BpfProgram::default()
         };
         let btf = Some(self.take(part::PART_BTF)).filter(|btf| !btf.is_empty());
         Some(Caught { program, maps: maps.iter().map(describe).collect(), btf })

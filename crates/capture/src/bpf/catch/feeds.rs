@@ -7,11 +7,13 @@ use rustix::event::epoll;
 
 use super::copier::{Copier, Hooks};
 use super::sideband::Sideband;
+use super::standby::Standby;
 use crate::bpf::{Error, attach, sys};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Mode {
-    /// Fetch by id, and copy with fentry where that is allowed.
+    /// Fetch by id, and copy with fentry. Where that is refused, copy as `Exact` does while
+    /// programs that matter are being loaded.
     #[default]
     Auto,
     /// Only fetch by id.
@@ -25,6 +27,7 @@ pub struct Feeds {
     pub epoll: Arc<OwnedFd>,
     pub sideband: Sideband,
     pub copier: Option<Copier>,
+    pub standby: Option<Standby>,
     /// There may be trampolines that `sideband` has not seen being made.
     pub older_trampolines: bool,
 }
@@ -46,9 +49,15 @@ impl Feeds {
             Some(Err(_)) => copier = None,
             _ => {}
         }
+        let mut standby = None;
+        if mode == Mode::Auto && copier.is_none() {
+            // It is loaded now, since that takes longer than a short-lived program lives.
+            copier = load(false, true).ok();
+            standby = copier.as_mut().and_then(Copier::stand_by);
+        }
         if let Some(copier) = &copier {
             sys::wake_on(epoll.as_fd(), copier)?;
         }
-        Ok(Self { epoll: Arc::new(epoll), sideband, copier, older_trampolines })
+        Ok(Self { epoll: Arc::new(epoll), sideband, copier, standby, older_trampolines })
     }
 }

@@ -85,6 +85,7 @@ pub fn read(fd: BorrowedFd<'_>) -> Result<BpfProgram, Failure> {
         translated,
         lines: super::lines(&lines, &line_addresses),
         map_ids,
+        ..BpfProgram::default()
     })
 }
 

@@ -9,6 +9,7 @@ mod names;
 mod recent;
 mod reconcile;
 mod sideband;
+mod standby;
 mod store;
 mod timeline;
 mod translate;
@@ -25,8 +26,11 @@ use perfdata::record::{BpfEvent, Ksymbol};
 use perfdata::{Record, RecordBuf, SampleId, text};
 use rustc_hash::FxHashMap;
 
+use self::standby::Standby;
 use self::store::Store;
 use self::timeline::{PROGRAM_PREFIX, Symbol, Timeline};
+use super::loaders::Loaders;
+use super::selection::News;
 use super::{Error, attach, notices, sys};
 use crate::record::{Sink, now};
 
@@ -55,6 +59,8 @@ fn lines(infos: &[[u32; 4]], addresses: &[u64]) -> Vec<BpfLine> {
 pub struct Shortfalls {
     /// How programs are copied inside the kernel.
     pub hooks: Hooks,
+    /// The hook on system calls is attached only when it is needed.
+    pub stands_by: bool,
     pub programs: u64,
     pub missed: u64,
     /// Those of the missed that were loaded already, and whose code the kernel hides.
@@ -90,6 +96,9 @@ pub struct Catcher {
     repair: Option<reconcile::Repair>,
     /// The id and the loader's pid of each program since the last `catch_up`.
     loads: Vec<(u32, u32)>,
+    loaders: Loaders,
+    /// The programs that the target has loaded since the last `hand_over`.
+    of_target: Vec<u32>,
     /// `/proc` numbers processes as the records do.
     proc_is_ours: bool,
     shortfalls: Shortfalls,
@@ -97,17 +106,26 @@ pub struct Catcher {
 
 impl Catcher {
     /// Describes what is loaded already, as of time 0.
-    pub fn start(feeds: Feeds, clockid: i32, live: bool, records: RecordBuf) -> Self {
+    /// With `repeats`, a BTF is handed over again if it gets a program after its last has gone.
+    pub fn start(
+        feeds: Feeds,
+        clockid: i32,
+        repeats: bool,
+        loaders: Loaders,
+        records: RecordBuf,
+    ) -> Self {
         let mut catcher = Self {
             clockid,
             feeds,
             timeline: Timeline::new(records),
-            store: Store::new(live),
+            store: Store::new(repeats),
             unassigned: FxHashMap::default(),
             read_until: 0,
             unrepaired: None,
             repair: None,
             loads: Vec::new(),
+            loaders,
+            of_target: Vec::new(),
             proc_is_ours: crate::target::proc_is_ours(),
             shortfalls: Shortfalls { hardened: notices::is_hardened(), ..Shortfalls::default() },
         };
@@ -260,9 +278,22 @@ impl Catcher {
         self.shortfalls.programs += u64::from(!was_listed);
         self.store.expect(outline);
         self.loads.push((id, when.pid));
+        if when.pid != std::process::id() {
+            self.feeds.standby.iter_mut().for_each(Standby::saw_load);
+            if self.loaders.has_load(when) {
+                // libbpf probes the kernel first, so this is in time for its real programs.
+                self.want_copies();
+                self.of_target.push(id);
+            }
+        }
         let comm = self.proc_is_ours.then(|| attach::comm(when.pid)).flatten().unwrap_or_default();
         let loader = BpfLoader { program: id, pid: when.pid, comm, inferred: false };
         self.store.output.push(BpfRecord::Loader(loader));
+    }
+
+    /// Has the kernel copy the next programs, if it does not already.
+    pub fn want_copies(&mut self) {
+        self.feeds.standby.iter_mut().for_each(Standby::attach);
     }
 
     fn fetch(&mut self, id: u32) -> Option<Caught> {
@@ -279,15 +310,21 @@ impl Catcher {
     }
 
     /// Moves the kernel's records to `sink`, and returns what describes their programs.
-    pub fn hand_over(&mut self, sink: &mut Sink) -> Vec<BpfRecord> {
+    pub fn hand_over(&mut self, sink: &mut Sink) -> News {
+        self.feeds.standby.iter_mut().for_each(Standby::detach_if_idle);
         sink.records.append(self.timeline.records.as_bytes());
         self.timeline.records.clear();
-        self.store.take()
+        News {
+            records: self.store.take(),
+            events: std::mem::take(&mut self.timeline.events),
+            of_target: std::mem::take(&mut self.of_target),
+        }
     }
 
     pub fn shortfalls(&self) -> Shortfalls {
         Shortfalls {
             hooks: self.feeds.copier.as_ref().map(|copier| copier.hooks).unwrap_or_default(),
+            stands_by: self.feeds.standby.is_some(),
             missed: self.store.missed,
             lines_dropped: self.store.lines_dropped,
             overflows: self.feeds.copier.as_ref().map_or(0, Copier::overflows),

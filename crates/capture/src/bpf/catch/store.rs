@@ -25,7 +25,7 @@ pub struct Store {
     /// Programs that were loaded and are not saved, as far as their load records describe them.
     expected: Vec<BpfProgram>,
     outlined: Recent,
-    /// Only for a live view, which drops a BTF object with its last program.
+    /// Only for a live view or a `Selection`, which drop a BTF object with its last program.
     btf_users: Option<BtfUsers>,
 }
 

@@ -35,6 +35,8 @@ impl Symbol {
 
 pub struct Timeline {
     pub records: RecordBuf,
+    /// The loads and unloads among `records`.
+    pub events: Vec<(BpfEvent, SampleId)>,
     /// Each with the time it came.
     symbols: BTreeMap<u64, (Symbol, u64)>,
     /// The tag and the load time of each program.
@@ -48,7 +50,12 @@ pub fn at(time: u64) -> SampleId {
 
 impl Timeline {
     pub fn new(records: RecordBuf) -> Self {
-        Self { records, symbols: BTreeMap::new(), programs: FxHashMap::default() }
+        Self {
+            records,
+            events: Vec::new(),
+            symbols: BTreeMap::new(),
+            programs: FxHashMap::default(),
+        }
     }
 
     /// What was at the address must have gone unseen, at `unsure_since` at the earliest.
@@ -118,6 +125,7 @@ impl Timeline {
 
     pub fn program_event(&mut self, event: &BpfEvent, when: SampleId) {
         self.records.bpf_event(event, when);
+        self.events.push((*event, when));
         if event.unload {
             self.programs.remove(&event.id);
         } else {
@@ -144,7 +152,10 @@ impl Timeline {
         self.programs.retain(|&id, &mut (tag, since)| {
             let stays = since >= checked || program_exists(id);
             if !stays {
-                records.bpf_event(&BpfEvent { unload: true, id, tag }, at(unsure_since.max(since)));
+                let (event, when) =
+                    (BpfEvent { unload: true, id, tag }, at(unsure_since.max(since)));
+                records.bpf_event(&event, when);
+                self.events.push((event, when));
                 ended.push(id);
             }
             stays

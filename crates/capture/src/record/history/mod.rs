@@ -5,6 +5,7 @@
 
 mod code;
 mod past;
+mod sampled;
 mod snapshot;
 mod sweeper;
 mod tasks;

@@ -12,8 +12,9 @@ use perfdata::{Event, Extension, Features, RecordBuf, Writer};
 use rustc_hash::FxHashMap;
 
 use super::Round;
+use super::sampled::{Census, Unsampled};
 use crate::record::Summary;
-use crate::record::inspect::{Tally, parse_sample};
+use crate::record::inspect::{Tally, kernel_frames, parse_sample};
 
 /// It shares the history's memory, and can be written on any thread.
 pub struct Snapshot {
@@ -47,10 +48,11 @@ impl Snapshot {
         if let Some(time) = self.from {
             out.extension(&Extension::Machine(MachineRecord::Started { time }));
         }
-        self.copy(self.past.as_bytes(), &mut seen, &mut out);
+        let unsampled = self.unsampled();
+        self.copy(self.past.as_bytes(), unsampled.as_ref(), &mut seen, &mut out);
         for round in std::mem::take(&mut self.rounds) {
             for part in round.parts {
-                self.copy(&part, &mut seen, &mut out);
+                self.copy(&part, unsampled.as_ref(), &mut seen, &mut out);
                 writer.write(out.as_bytes())?;
                 out.clear();
             }
@@ -65,7 +67,43 @@ impl Snapshot {
         Ok(Summary { samples: seen.tally.samples, bytes: writer.finish(&self.features)?, notices })
     }
 
-    fn copy(&self, records: &[u8], seen: &mut Seen, out: &mut RecordBuf) {
+    /// `None` if no program's source depends on its samples.
+    fn unsampled(&self) -> Option<Unsampled> {
+        let from = self.from?;
+        let all = || {
+            let parts = self.rounds.iter().flat_map(|round| &round.parts).map(|part| &**part);
+            std::iter::once(self.past.as_bytes()).chain(parts).flat_map(items)
+        };
+        let mut census = Census::default();
+        for item in all() {
+            if let Item::Extension(extension) = item
+                && let Extension::Bpf(BpfRecord::Program(program)) = *extension
+            {
+                census.add(*program);
+            }
+        }
+        if !census.depends_on_samples() {
+            return None;
+        }
+        for item in all() {
+            if let Item::Record(raw) = item
+                && raw.kind == kind::SAMPLE
+                && let Some((sample, _)) = parse_sample(raw, &self.events)
+                && sample.time > from
+            {
+                census.kernel_frames.extend(kernel_frames(&sample, raw.misc));
+            }
+        }
+        Some(census.finish())
+    }
+
+    fn copy(
+        &self,
+        records: &[u8],
+        unsampled: Option<&Unsampled>,
+        seen: &mut Seen,
+        out: &mut RecordBuf,
+    ) {
         for item in items(records) {
             match item {
                 Item::Record(raw) if raw.kind == kind::SAMPLE => {
@@ -78,6 +116,11 @@ impl Snapshot {
                 }
                 Item::Record(raw) => out.raw(raw),
                 Item::Extension(mut extension) => {
+                    if let Extension::Bpf(record) = &mut *extension
+                        && unsampled.is_some_and(|unsampled| !unsampled.take_out_of(record))
+                    {
+                        continue;
+                    }
                     if let Extension::Bpf(BpfRecord::Stats(all)) = &mut *extension {
                         all.iter_mut().for_each(|runs| self.leave_out_earlier(runs));
                     }

@@ -1,6 +1,7 @@
 //! Catching BPF programs, however and whenever they are loaded.
 
 mod hooks;
+mod others;
 pub mod process;
 mod programs;
 mod recorded;

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use super::process::{Recorder, Talker, record_flags};
 use super::recorded::{Hit, Recorded, assert_hot_line, hits, hits_in};
-use crate::support::{Ran, Scratch, guest, perfbee_path, succeed, workload};
+use crate::support::{Ran, Scratch, guest, perfbee_path, succeed, wait_until, workload};
 
 /// What `bpf_brief` says of each program, by id: its name, and when it ran.
 struct Lives(BTreeMap<u32, (String, Range<u64>)>);
@@ -48,8 +48,11 @@ impl Lives {
     /// of these programs those are.
     #[track_caller]
     fn missed(&self, recorded: &Recorded) -> BTreeSet<u32> {
-        let all_missed =
-            recorded.programs.values().filter(|program| program.code.is_empty()).count();
+        let all_missed = recorded
+            .programs
+            .values()
+            .filter(|program| program.code.is_empty() && !program.withheld)
+            .count();
         assert_eq!(recorded.totals().missed, all_missed as u64);
         let told = recorded.notice("bpf-missed").map(|notice| &notice.text);
         assert_eq!(told.is_some(), all_missed > 0, "{told:?}");
@@ -92,6 +95,50 @@ fn no_sample_is_misplaced(mode: &str) -> BTreeSet<u32> {
 fn auto_misplaces_no_sample() {
     host_only!();
     no_sample_is_misplaced("auto");
+}
+
+/// How many programs the recorder has attached to the end of every system call.
+fn hooks_on_system_calls(recorder: &Recorder) -> usize {
+    let files = std::fs::read_dir(format!("/proc/{}/fdinfo", recorder.command.process.pid()));
+    let infos =
+        files.unwrap().flatten().filter_map(|file| std::fs::read_to_string(file.path()).ok());
+    let is_hook = |info: &String| {
+        let id = info.lines().find_map(|line| line.strip_prefix("prog_id:")?.trim().parse().ok());
+        let program =
+            id.filter(|_| info.contains("link_id:")).map(capture::bpf::programs::Program::by_id);
+        program.is_some_and(|it| it.unwrap().describe().unwrap().name == "perfbee_on_call")
+    };
+    infos.filter(is_hook).count()
+}
+
+#[test]
+fn auto_turns_to_the_copy_in_the_kernel_once_the_target_loads() {
+    let scratch = Scratch::new();
+    let [count, life] = brief();
+    let script =
+        format!("while read count; do {} $count {life}; echo end; done", workload("bpf_brief"));
+    let mut recorder = Recorder::start(&scratch, &["--", "sh", "-c", &script]);
+    // Loads by others are no reason.
+    let stranger = Lives::parse(&Talker::workload("bpf_brief", &["1", "1"]).finish());
+    Recorded::wait(&scratch, "another's load is seen", |recorded| {
+        stranger.0.keys().all(|id| recorded.programs.contains_key(id))
+    });
+    assert_eq!(hooks_on_system_calls(&recorder), 0);
+
+    recorder.command.say("1");
+    recorder.command.hear("end");
+    if capture::bpf::load::fentry_allowed().is_err() {
+        wait_until("the hook is attached", || hooks_on_system_calls(&recorder) == 1);
+    }
+    // Only the kernel can catch these.
+    recorder.command.process.signal(rustix::process::Signal::STOP);
+    recorder.command.say(count);
+    let lines: Vec<_> = (0..count.parse().unwrap())
+        .map(|_| format!("one_line_{}\n", recorder.command.hear("one_line_")))
+        .collect();
+    recorder.command.process.signal(rustix::process::Signal::CONT);
+    recorder.stop();
+    assert_eq!(Lives::parse(&lines.concat()).missed(&Recorded::read(&scratch)), BTreeSet::new());
 }
 
 #[test]
