@@ -7,8 +7,8 @@ pub enum Error {
     Empty,
     #[error("it is not a perf.data file; make one with `perfbee record`")]
     NotPerfData,
-    #[error("it is {what}; unpack it first, with `{tool} FILE`")]
-    Packed { what: &'static str, tool: &'static str },
+    #[error("it is {what}; unpack it first, with `{command}`")]
+    Packed { what: &'static str, command: &'static str },
     #[error("it was recorded on a big-endian machine, which perfbee cannot read; use perf")]
     BigEndian,
     #[error(

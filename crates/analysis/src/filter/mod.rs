@@ -99,7 +99,11 @@ impl Filter {
         for thread in recording.threads.iter().filter(|_| recording.has_waits()) {
             self.meet_thread(thread);
         }
-        for text in self.unmatched() {
+        let known = recording.header.features.cpus.map_or(u32::MAX, |cpus| cpus.available);
+        let absent = self.cpus.iter().find(|&&cpu| cpu >= known);
+        let absent =
+            absent.map(|cpu| format!("the recorded machine had no CPU {cpu} or higher, for --cpu"));
+        for text in self.unmatched().chain(absent) {
             let text = format!("{text}; `perfbee report` shows what there is");
             recording.add_notice(Notice::warning("filter-unmatched", text));
         }

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use shares::{PercentType, Shares};
 
 use crate::browser::{self, Browser, Place, Snapshot};
-use crate::{input, output};
+use crate::{input, output, values};
 
 const EXAMPLE: &str = "\
 Example:
@@ -97,7 +97,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let costs = |table: &Table| Costs::gather(&mut recording, &profile, &table.events);
     let costs: Vec<Costs> = tables.iter().map(costs).collect();
     let choices = match args.name.as_ref().or(args.symbol.as_ref()) {
-        Some(name) => find(&mut recording, &costs, name)?,
+        Some(name) => find(&mut recording, &costs, values::text::trim(name))?,
         None => vec![hottest(&mut recording, &costs)?],
     };
     if browses {

@@ -79,6 +79,7 @@ impl Destination {
     pub fn of_recording(path: &Path) -> Result<Self> {
         match Self::find(path, Walk::FollowLinks) {
             Ok(stream) if !stream.is_file() => Ok(stream),
+            Err(error) if path.is_dir() => Err(error),
             _ => Self::find(path, Walk::KeepLastLink),
         }
     }

@@ -131,7 +131,9 @@ impl Place {
 /// Whether we are root, and `user` is neither root nor the one who ran sudo.
 pub fn is_stranger(user: u32) -> bool {
     let ran_sudo = std::env::var("SUDO_UID").is_ok_and(|id| id.parse() == Ok(user));
-    rustix::process::geteuid().is_root() && user != 0 && !ran_sudo
+    // In a user namespace, the machine's root, who owns /proc/self and /dev/fd, has another id.
+    let is_root = user == 0 || fs::lstat("/proc/self").is_ok_and(|link| link.st_uid == user);
+    rustix::process::geteuid().is_root() && !is_root && !ran_sudo
 }
 
 pub fn kind(stat: &Stat) -> FileType {

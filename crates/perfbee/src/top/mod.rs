@@ -40,9 +40,8 @@ pub struct Args {
     /// Seconds from one refresh to the next
     #[arg(short, long, value_name = "SECONDS", default_value = "2", value_parser = delay)]
     delay: Duration,
-    /// Of functions, programs, waits and processes: the tabs to have, the first in front
-    /// [default: all, or functions,programs as text]
-    #[arg(long, value_name = "LIST", value_parser = list::choices::<Tab>)]
+    /// The tabs to have, the first in front [default: all, or functions,programs as text]
+    #[arg(long, value_name = "LIST", value_parser = list::of::<Tab>())]
     tabs: Vec<List<Tab>>,
     /// Print plain snapshots, even on a terminal
     #[arg(long)]

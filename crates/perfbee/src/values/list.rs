@@ -1,9 +1,12 @@
 //! Lists. Commas and line breaks part their items, and `file://PATH` stands for a file's lines.
 
+use std::ffi::OsStr;
 use std::fs::File;
+use std::marker::PhantomData;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::ValueEnum;
+use clap::builder::{PossibleValue, TypedValueParser};
+use clap::{Arg, Command, ValueEnum};
 
 use super::{List, text};
 
@@ -52,7 +55,32 @@ pub fn ids(list: &str) -> Result<List<u32>> {
     words(list)?.iter().map(id).collect()
 }
 
-pub fn choices<T: ValueEnum>(list: &str) -> Result<List<T>> {
+/// A list of the variants of `T`, which the help and the shells' completions offer.
+#[derive(Clone)]
+pub struct Choices<T>(PhantomData<T>);
+
+impl<T: ValueEnum + Send + Sync + 'static> TypedValueParser for Choices<T> {
+    type Value = List<T>;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        flag: Option<&Arg>,
+        list: &OsStr,
+    ) -> Result<List<T>, clap::Error> {
+        choices::<T>.parse_ref(command, flag, list)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(T::value_variants().iter().filter_map(T::to_possible_value)))
+    }
+}
+
+pub fn of<T>() -> Choices<T> {
+    Choices(PhantomData)
+}
+
+fn choices<T: ValueEnum>(list: &str) -> Result<List<T>> {
     let choice = |word: &String| {
         T::from_str(word, false).map_err(|_| {
             let known = T::value_variants().iter().filter_map(T::to_possible_value);

@@ -75,6 +75,7 @@ fn json_has_the_typed_fields_of_a_tracepoint() {
     let fields = &sample["fields"];
     assert_eq!([&fields["sig"], &fields["comm"]], [&json!(10), &json!("sh")], "{sample}");
     assert_eq!(fields["pid"], sample["pid"]);
+    assert!(scratch.ok(&["script", "-C", "0,60000"]).stderr.contains("no CPU 60000"));
     assert!(sample["trace"].as_str().unwrap().starts_with("sig=10 "), "{sample}");
 }
 

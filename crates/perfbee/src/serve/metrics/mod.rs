@@ -39,9 +39,8 @@ const POLL_WAITS_EVERY: Duration = Duration::from_secs(10);
 #[group(id = "metric_flags")]
 #[command(next_help_heading = "Metrics")]
 pub struct Args {
-    /// What to gather: programs, events, waits, or none. One that is named must work
-    /// [default: all that work]
-    #[arg(long, value_name = "LIST", value_parser = list::choices::<Collector>)]
+    /// What to gather. One that is named must work [default: all that work]
+    #[arg(long, value_name = "LIST", value_parser = list::of::<Collector>())]
     metrics: Vec<List<Collector>>,
 
     /// Events to count in each cgroup [default: task-clock,context-switches,page-faults]

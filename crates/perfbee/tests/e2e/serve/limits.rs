@@ -53,6 +53,16 @@ fn only_a_local_name_is_answered() {
 }
 
 #[test]
+fn a_saved_token_and_a_time_with_a_unit_are_understood() {
+    host_only!();
+    let scratch = Scratch::new();
+    std::fs::write(scratch.path("token"), format!("\u{feff}{TOKEN}\r\n")).unwrap();
+    let flags = ["--token-file", "token", "--linger", "1m", "--metrics", " none\n"];
+    let (server, _service) = quiet_server(&scratch, &flags);
+    assert_eq!(Answer::read(server.ask("/debug/pprof/profile?seconds=%201s")).status, 200);
+}
+
+#[test]
 fn a_token_guards_everything_but_the_health_check() {
     host_only!();
     let scratch = Scratch::new();
