@@ -81,13 +81,14 @@ pub fn jit(data: &[u8]) {
     put("/tmp/perf-1.map", data);
     put("/jit-1.dump", data);
     let mut symbolizer = symbolizer(search(), "x86_64").unwrap();
-    symbolizer.image(&mapping("/jit-1.dump", USER_START, 4096));
+    symbolizer.jits.mapped(&mapping("/jit-1.dump", USER_START, 4096), 0);
     // In a jitdump a function's address is written twice, and may be at any alignment.
     let pairs = data.windows(16).filter(|pair| pair[..8] == pair[8..] && pair[..8] != [0; 8]);
     let dumped =
         pairs.filter_map(|pair| Some(u64::from_le_bytes(*pair.first_chunk()?))).take(MOST_LOOKUPS);
     for address in dumped.chain(addresses_in(data)) {
-        if let Some((image, offset)) = symbolizer.jit_code(PID, "node", address, u64::MAX) {
+        let at = symbols::JitAddress { pid: PID, address, time: u64::MAX, is_shared: false };
+        if let Some((image, _, offset)) = symbolizer.jit_code(at, Some("node")) {
             look_up(&mut symbolizer, image, offset);
         }
     }

@@ -27,6 +27,7 @@ mod user;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use jit::{JitAddress, Jits};
 pub use symbolizer::Symbolizer;
 
 /// Where to look for symbols, beside the usual places.

@@ -98,7 +98,7 @@ fn notice(problem: Problem, list: &str) -> Notice {
             true,
             "ambiguous-jit-map",
             format!(
-                "names may be wrong in {list}: its JIT put several functions at one sampled address, and the last is shown; a jitdump recorded with -k monotonic has the times (node --perf-prof)"
+                "names may be wrong in {list}: its JIT put several functions at one sampled address, and its map does not tell when; record with perfbee while the runtime writes each line at once, or use a jitdump with -k monotonic (node --perf-prof)"
             ),
         ),
         Problem::MissingJitMap => {

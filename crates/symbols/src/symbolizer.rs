@@ -2,14 +2,14 @@
 
 use std::time::SystemTime;
 
-use perfdata::extension::{MachineRecord, Notice};
+use perfdata::extension::{JitFiles, MachineRecord, Notice};
 use perfdata::record::Mmap;
 use perfdata::{Attr, Features, Sample};
 use rustc_hash::FxHashMap;
 
 use crate::disassemble::Architecture;
 use crate::identity::{MappedFile, VDSO};
-use crate::jit::JitImage;
+use crate::jit::{JitAddress, JitId, Jits};
 use crate::kernel::{self, Kernel, Module};
 use crate::problems::Problem;
 use crate::search::Search;
@@ -26,7 +26,7 @@ enum Image {
     Kernel,
     Module(Module),
     User(UserImage),
-    Jit(Box<JitImage>),
+    Jit(JitId),
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -34,12 +34,13 @@ enum Key {
     /// A module has other addresses each time it is loaded.
     Module(MappedFile, u64),
     User(MappedFile),
-    Jit(u32),
+    Jit(JitId),
 }
 
 /// An `offset` is the offset in the file for a user image, the run-time address for the kernel and
 /// its modules, and what [`Symbolizer::jit_code`] gave for JIT-compiled code.
 pub struct Symbolizer {
+    pub jits: Jits,
     search: Search,
     arch: Option<Architecture>,
     kernel: Kernel,
@@ -62,6 +63,7 @@ impl Symbolizer {
             arch: Architecture::from_name(
                 features.arch.as_deref().unwrap_or(std::env::consts::ARCH),
             ),
+            jits: Jits::default(),
             images: vec![Image::Kernel],
             ids: FxHashMap::default(),
             released: Vec::new(),
@@ -86,13 +88,13 @@ impl Symbolizer {
             }
             MachineRecord::BuildId(entry) => self.search.identities.add_build_id(entry),
             MachineRecord::FileStamp(stamp) => self.search.identities.add_stamp(stamp),
-            MachineRecord::JitFiles { pid, name } => {
-                // A second process with the pid gets an image of its own.
-                if self.jit(*pid).copies.is_some() {
-                    self.ids.remove(&Key::Jit(*pid));
-                }
-                self.jit(*pid).copies = Some(name.clone());
-            }
+            MachineRecord::FollowedJitFiles(files) => self.jits.add_files(files),
+            MachineRecord::JitFiles { pid, name } => self.jits.add_files(&JitFiles {
+                pid: *pid,
+                name: name.clone(),
+                ..JitFiles::default()
+            }),
+            MachineRecord::JitMapText(text) => self.jits.add_text(text),
             _ => {}
         }
     }
@@ -107,10 +109,10 @@ impl Symbolizer {
         for image in &mut self.images {
             match image {
                 Image::User(image) => image.sweep(),
-                Image::Jit(image) => image.sweep(),
-                Image::Kernel | Image::Module(_) => {}
+                Image::Kernel | Image::Module(_) | Image::Jit(_) => {}
             }
         }
+        self.jits.sweep();
         self.python = None;
         self.search.problems.forget_those_of_processes();
     }
@@ -118,9 +120,13 @@ impl Symbolizer {
     /// Frees the id of a binary that nothing maps or names any more. One that is still open may
     /// well run again, so it stays, and the answer is false.
     pub fn release(&mut self, id: ImageId) -> bool {
-        let Some(Image::User(image)) = self.images.get(id.0 as usize) else { return false };
-        let Some(file) = image.closed_file() else { return false };
-        self.released.extend(self.ids.remove(&Key::User(file.clone())));
+        let key = match self.images.get(id.0 as usize) {
+            Some(Image::User(image)) => image.closed_file().cloned().map(Key::User),
+            Some(&Image::Jit(jit)) => self.jits.image(jit).is_none().then_some(Key::Jit(jit)),
+            _ => None,
+        };
+        let Some(key) = key else { return false };
+        self.released.extend(self.ids.remove(&key));
         true
     }
 
@@ -134,18 +140,6 @@ impl Symbolizer {
             self.images.push(image);
             ImageId(self.images.len() as u32 - 1)
         })
-    }
-
-    fn jit_id(&mut self, pid: u32) -> ImageId {
-        self.id_of(Key::Jit(pid), |_| Image::Jit(Box::new(JitImage::new(pid))))
-    }
-
-    fn jit(&mut self, pid: u32) -> &mut JitImage {
-        let id = self.jit_id(pid);
-        let Image::Jit(image) = &mut self.images[id.0 as usize] else {
-            unreachable!("the key is a JIT's")
-        };
-        image
     }
 
     /// The image of an executable mapping of a file, the vDSO, the kernel or a module. The same file
@@ -162,9 +156,6 @@ impl Symbolizer {
             return self.id_of(Key::Module(file.clone(), mmap.start), |_| {
                 Image::Module(Module::new(file, mmap))
             });
-        }
-        if mmap.is_jitdump() {
-            self.jit(mmap.pid).set_dump(&file.path);
         }
         // A 32-bit process has another vDSO under the same name.
         if file.path == VDSO && self.arch.is_some() && mmap.start >> 32 == 0 {
@@ -185,18 +176,11 @@ impl Symbolizer {
         KERNEL
     }
 
-    /// The code that was at `address` in anonymous memory at `time`. The pair keeps its meaning when
-    /// the memory is reused.
-    pub fn jit_code(
-        &mut self,
-        pid: u32,
-        comm: &str,
-        address: u64,
-        time: u64,
-    ) -> Option<(ImageId, u64)> {
-        let id = self.jit_id(pid);
-        let Image::Jit(image) = &mut self.images[id.0 as usize] else { return None };
-        Some((id, image.offset(comm, address, time, &mut self.search)?))
+    /// The image of the code that a runtime had there, the pid of the process that compiled it, and
+    /// an offset that keeps its meaning when the memory is reused. With `comm`, a miss is a notice.
+    pub fn jit_code(&mut self, at: JitAddress, comm: Option<&str>) -> Option<(ImageId, u32, u64)> {
+        let (jit, offset) = self.jits.offset(at, comm, &mut self.search)?;
+        Some((self.id_of(Key::Jit(jit), |_| Image::Jit(jit)), self.jits.image(jit)?.pid(), offset))
     }
 
     pub fn symbol(&mut self, image: ImageId, offset: u64) -> Option<Symbol> {
@@ -208,11 +192,11 @@ impl Symbolizer {
                 if *symbol.name == *PYTHON_LOOP && self.python.is_none() {
                     let (name, pid) = (user.name(), user.newest_pid());
                     self.python = Some(name);
-                    self.jit(pid);
+                    self.jits.image_at(pid, u64::MAX);
                 }
                 Some(symbol)
             }
-            Image::Jit(image) => image.symbol(offset),
+            Image::Jit(jit) => self.jits.image(*jit)?.symbol(offset),
         }
     }
 
@@ -230,7 +214,7 @@ impl Symbolizer {
         let frames = match self.images.get_mut(image.0 as usize) {
             Some(Image::Kernel) => self.kernel.source(offset, &mut self.search),
             Some(Image::User(image)) => image.source(offset, &mut self.search),
-            Some(Image::Jit(image)) => image.source(offset),
+            Some(Image::Jit(jit)) => self.jits.image(*jit).and_then(|image| image.source(offset)),
             Some(Image::Module(_)) | None => None,
         };
         frames.unwrap_or_default()
@@ -242,7 +226,7 @@ impl Symbolizer {
             Image::Kernel => self.kernel.code(offset, len, &mut self.search),
             Image::Module(_) => None,
             Image::User(image) => image.code(offset, len, &mut self.search),
-            Image::Jit(image) => image.code(offset, len),
+            Image::Jit(jit) => self.jits.image(*jit)?.code(offset, len),
         }
     }
 
@@ -294,11 +278,7 @@ impl Symbolizer {
         }
         if let Some(python) = &self.python {
             // An interpreter runs no compiled code whose lack of names would show.
-            let names_python = |image: &mut Image| match image {
-                Image::Jit(image) => image.names_python(&self.search),
-                _ => false,
-            };
-            match self.images.iter_mut().any(names_python) {
+            match self.jits.images().any(|image| image.names_python(&self.search)) {
                 true => self.search.problems.remove(Problem::UnnamedPython, python),
                 false => self.search.problems.add(Problem::UnnamedPython, python.clone()),
             }
@@ -308,9 +288,7 @@ impl Symbolizer {
 
     /// How far `address` is into the stub of a Python function, if it is in one.
     pub(crate) fn python_stub(&mut self, pid: u32, address: u64, time: u64) -> Option<u32> {
-        let id = self.jit_id(pid);
-        let Image::Jit(image) = &mut self.images[id.0 as usize] else { return None };
-        image.python_stub(address, time, &self.search)
+        self.jits.python_stub(JitAddress { pid, address, time, is_shared: false }, &self.search)
     }
 
     /// How to find the caller of the code at this offset. `None` if the image has no file.

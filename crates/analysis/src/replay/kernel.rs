@@ -56,7 +56,7 @@ impl Kernel {
             start: mmap.start,
             end,
             offset: mmap.start,
-            target: Code { module, jit: false },
+            target: Code { module, jit: None },
         });
     }
 
@@ -107,7 +107,7 @@ impl Kernel {
             start,
             end,
             offset: start,
-            target: Code { module, jit: false },
+            target: Code { module, jit: None },
         });
         if self.lasting.find(start).is_some() {
             self.lasting.forget_resolved();

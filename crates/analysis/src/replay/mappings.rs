@@ -11,8 +11,14 @@ use crate::{LocationId, Module};
 #[derive(Debug, Clone)]
 pub(super) struct Code {
     pub module: Arc<Module>,
-    /// Memory where a runtime may put other code at any time.
-    pub jit: bool,
+    pub jit: Option<Jit>,
+}
+
+/// Memory where a runtime may put other code at any time. It may be a file's, if that is no known
+/// binary: what no JIT names there is then the file's code.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Jit {
+    pub is_shared: bool,
 }
 
 pub(super) type Mapping = address_space::Mapping<Code>;

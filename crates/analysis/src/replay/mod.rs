@@ -191,13 +191,31 @@ impl Replay {
             Record::Mmap(mmap) if mmap.in_kernel => resolver.kernel.map(&mmap, recording),
             Record::Mmap(mmap) => {
                 recording.losses.mappings_timed_out |= flags & misc::PROC_MAP_TIMEOUT != 0;
-                resolver.binaries.map(&mmap, resolver.tasks.process(mmap.pid), recording);
+                resolver.binaries.map(
+                    &mmap,
+                    record.time,
+                    resolver.tasks.process(mmap.pid),
+                    recording,
+                );
             }
-            Record::Comm(comm) => resolver.tasks.rename(&comm),
-            Record::Fork(task) => resolver.tasks.fork(&task),
+            Record::Comm(comm) => {
+                if comm.exec {
+                    recording.symbolizer.jits.replaced(comm.pid, record.time);
+                }
+                resolver.tasks.rename(&comm);
+            }
+            Record::Fork(task) => {
+                if task.pid != task.parent_pid && !task.existing && task.time != 0 {
+                    recording.symbolizer.jits.forked(task.parent_pid, task.pid, record.time);
+                }
+                resolver.tasks.fork(&task);
+            }
             Record::Exit(task) => {
                 resolver.complete_deferred(task.tid, None, recording, deliver);
                 resolver.tasks.exit(&task, record.time);
+                if task.pid == task.tid {
+                    recording.symbolizer.jits.exited(task.pid, record.time);
+                }
             }
             Record::Lost { count, .. } => {
                 recording.losses.lost_records = recording.losses.lost_records.saturating_add(count);

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use perfdata::record::{Mmap, PROT_EXEC};
+use perfdata::record::{Mmap, PROT_EXEC, PROT_WRITE};
 use perfdata::text;
 use rustc_hash::FxHashMap;
-use symbols::ImageId;
+use symbols::{ImageId, JitAddress};
 
-use super::mappings::{Code, Mapping};
+use super::mappings::{Code, Jit, Mapping};
 use super::tasks::Process;
 use crate::{CodeKind, LocationId, Module, Recording, ThreadId, UNKNOWN};
 
@@ -29,23 +29,39 @@ impl Default for Binaries {
 }
 
 impl Binaries {
-    pub fn map(&mut self, mmap: &Mmap<'_>, process: &mut Process, recording: &mut Recording) {
+    pub fn map(
+        &mut self,
+        mmap: &Mmap<'_>,
+        time: u64,
+        process: &mut Process,
+        recording: &mut Recording,
+    ) {
         let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.len));
         let path = text::from_bytes(mmap.path);
 
+        let jit = Some(Jit { is_shared: mmap.is_shared() });
+        // A JIT that may not write and run one page maps a temporary file twice.
+        let is_temporary = mmap.is_unidentified() && mmap.is_shared() && mmap.is_deleted();
         let (module, offset, jit) = if mmap.protection & PROT_EXEC == 0 {
-            (self.unknown.clone(), start, false)
-        } else if mmap.is_anonymous() {
-            (jit_module(mmap.pid, None), start, true)
+            (self.unknown.clone(), start, None)
+        } else if mmap.is_anonymous() || is_temporary {
+            (jit_module(mmap.pid, None), start, jit)
         } else {
+            // perfbee identifies every binary that it can open, while perf may identify none.
+            let is_unusual =
+                mmap.is_shared() || mmap.is_deleted() || mmap.protection & PROT_WRITE != 0;
+            let may_be_jit = mmap.is_unidentified() && (is_unusual || recording.session.is_some());
             let image = recording.symbolizer.image(mmap);
             let name = path.rsplit('/').next().unwrap_or_default();
             let module = self
                 .by_image
                 .entry(image)
                 .or_insert_with(|| Module::named(CodeKind::User, name, &path, Some(image)));
-            (module.clone(), mmap.offset, false)
+            (module.clone(), mmap.offset, jit.filter(|_| may_be_jit))
         };
+        if jit.is_some() || mmap.is_jitdump() {
+            recording.symbolizer.jits.mapped(mmap, time);
+        }
         process.mappings.insert(Mapping { start, end, offset, target: Code { module, jit } });
     }
 
@@ -101,15 +117,15 @@ impl Binaries {
                 }
             };
         };
-        if mapping.target.jit {
-            let thread = &recording.threads[at.thread.index()];
-            let Some((image, offset)) =
-                recording.symbolizer.jit_code(thread.pid, &thread.comm, address, at.time)
-            else {
-                return recording.locations.intern(&mapping.target.module, address, is_return);
+        if let Some(Jit { is_shared }) = mapping.target.jit {
+            let (thread, module) = (&recording.threads[at.thread.index()], &mapping.target.module);
+            let place = JitAddress { pid: thread.pid, address, time: at.time, is_shared };
+            let comm = module.image.is_none().then_some(&*thread.comm);
+            let Some((image, owner, offset)) = recording.symbolizer.jit_code(place, comm) else {
+                return recording.locations.intern(module, mapping.offset_of(address), is_return);
             };
             let module =
-                self.by_image.entry(image).or_insert_with(|| jit_module(thread.pid, Some(image)));
+                self.by_image.entry(image).or_insert_with(|| jit_module(owner, Some(image)));
             return recording.locations.intern(module, offset, is_return);
         }
         let location = recording.locations.intern(

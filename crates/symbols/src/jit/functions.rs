@@ -48,10 +48,10 @@ pub struct Functions {
 }
 
 impl Functions {
-    pub fn add(&mut self, function: Function) {
+    pub fn add(&mut self, function: Function) -> Option<u32> {
         let last =
             function.len.checked_sub(1).and_then(|len| function.address.checked_add(len.into()));
-        let (Some(last), Ok(index)) = (last, u32::try_from(self.all.len())) else { return };
+        let (last, index) = (last?, u32::try_from(self.all.len()).ok()?);
         let bits =
             BLOCK_BITS.into_iter().find(|bits| u64::from(function.len) <= 1 << bits).unwrap_or(32);
         for block in function.address >> bits..=last >> bits {
@@ -65,6 +65,25 @@ impl Functions {
             }
         }
         self.all.push(function);
+        Some(index)
+    }
+
+    pub fn rename(&mut self, index: u32, name: Arc<str>) {
+        self.all[index as usize].name = name;
+    }
+
+    /// The first function that was announced at `address` after `time`.
+    pub fn first_after(&self, address: u64, time: u64) -> Option<Found> {
+        let later = self.blocks_around(address).flat_map(|block| {
+            let from = block.partition_point(|&index| self.all[index as usize].time <= Some(time));
+            self.holding(address, &block[from..block.len().min(from + MOST_SEARCHED)])
+        });
+        let later: Vec<_> = later.collect();
+        let first = later.iter().map(|(_, function)| function.time).min()?;
+        let at_once = later.iter().filter(|(_, function)| function.time == first);
+        let &(index, function) = at_once.clone().max_by_key(|(index, _)| index)?;
+        let is_ambiguous = at_once.clone().any(|(_, other)| other.name != function.name);
+        Some(Found { index, distance: (address - function.address) as u32, is_ambiguous })
     }
 
     pub fn get(&self, index: u32) -> Option<&Function> {
@@ -106,11 +125,12 @@ impl Functions {
 
     /// What each block around `address` had been given by `time`.
     fn blocks_at(&self, address: u64, time: u64) -> impl Iterator<Item = &[u32]> {
-        let blocks = BLOCK_BITS
-            .into_iter()
-            .filter_map(move |bits| self.blocks.get(&(bits, address >> bits)));
         let is_in_time = move |&index: &u32| self.all[index as usize].time <= Some(time);
-        blocks.map(move |block| &block[..block.partition_point(is_in_time)])
+        self.blocks_around(address).map(move |block| &block[..block.partition_point(is_in_time)])
+    }
+
+    fn blocks_around(&self, address: u64) -> impl Iterator<Item = &Vec<u32>> {
+        BLOCK_BITS.into_iter().filter_map(move |bits| self.blocks.get(&(bits, address >> bits)))
     }
 
     /// The newest first.

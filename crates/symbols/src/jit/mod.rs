@@ -1,247 +1,213 @@
-//! Code that a process compiled while it ran.
-//!
-//! An offset in this image holds the index of a function above its low 32 bits, and the distance
-//! from that function's start in them. So it keeps its meaning when the memory is reused.
+//! Code that processes compiled while they ran.
 
-mod formats;
+mod dump;
+mod followed;
 mod functions;
+mod image;
+mod map;
+mod missing;
+#[cfg(test)]
+mod tests;
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use image::Hit;
+use image::JitImage;
+use perfdata::extension::{JitFiles, JitMapText};
+use perfdata::record::Mmap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use functions::{Found, Function, Functions};
-
-use crate::files::{open_regular, path_of};
-use crate::problems::Problem;
 use crate::search::Search;
-use crate::{SourceFrame, Symbol, running};
 
-/// How often a live view looks for functions that are new.
-const REREAD_AFTER: Duration = Duration::from_millis(250);
-const REREAD_AFTER_MISS: Duration = Duration::from_millis(10);
-const TAIL_LEN: u64 = 64;
-const PYTHON_PREFIX: &str = "py::";
-const LONGEST_CODE: u64 = 64 << 20;
+/// The recorder's idea of a process's start may be this much too early.
+const START_MARGIN_NS: u64 = 30_000_000;
+/// Bounds the cost of a look-up after a long line of forks.
+const MOST_ANCESTORS: usize = 16;
 
-#[derive(Default)]
-pub struct JitImage {
-    pid: u32,
-    /// The name of the recorder's copies in the build-id cache.
-    pub copies: Option<String>,
-    /// The jitdump that the process mapped, as it saw the path.
-    dump_path: Option<Vec<u8>>,
-    map: Source,
-    dump: Source,
-    functions: Functions,
-    read_at: Option<Instant>,
-    said_missing: Option<String>,
-    said_ambiguous: bool,
-    named_any: bool,
-    is_used: bool,
+/// One process, among those that had its pid. An id is never used again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct JitId(u64);
+
+/// An address in memory that a runtime may have compiled into, at a time.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct JitAddress {
+    pub pid: u32,
+    pub address: u64,
+    pub time: u64,
+    /// The process sees what its parent writes there after the fork.
+    pub is_shared: bool,
 }
 
-/// A file that grows. It moves to the cache when its process ends, so it is looked for each time.
-#[derive(Default)]
-struct Source {
-    path: PathBuf,
-    position: u64,
-    /// The bytes before `position`, which change if the runtime writes its file anew.
-    tail: Vec<u8>,
+struct Process {
+    image: JitImage,
+    /// With the time of the fork.
+    parent: Option<(JitId, u64)>,
+    exited: Option<u64>,
+    /// Sweeps since it exited or was last asked about.
+    idle: u8,
 }
 
-impl Source {
-    fn read(&mut self, places: Vec<PathBuf>, read: impl FnOnce(&File, &mut u64) -> Option<()>) {
-        let opened = places.into_iter().find_map(|path| Some((open_regular(&path).ok()?, path)));
-        let Some((file, path)) = opened else { return };
-        let tail = |position: u64| {
-            let mut tail = vec![0; position.min(TAIL_LEN) as usize];
-            file.read_exact_at(&mut tail, position.saturating_sub(TAIL_LEN))
-                .map(|()| tail)
-                .unwrap_or_default()
+#[derive(Default)]
+pub struct Jits {
+    processes: FxHashMap<JitId, Process>,
+    /// Those that had each pid and since when, the earliest first.
+    by_pid: FxHashMap<u32, Vec<(u64, JitId)>>,
+    count: u64,
+}
+
+impl Jits {
+    pub(crate) fn image(&self, id: JitId) -> Option<&JitImage> {
+        self.processes.get(&id).map(|process| &process.image)
+    }
+
+    pub(crate) fn images(&mut self) -> impl Iterator<Item = &mut JitImage> {
+        self.processes.values_mut().map(|process| &mut process.image)
+    }
+
+    /// The image of the process that has the pid at this time.
+    pub(crate) fn image_at(&mut self, pid: u32, time: u64) -> &mut JitImage {
+        let id = self.id_or_new(pid, time);
+        &mut self.process(id).image
+    }
+
+    /// This comes up to some rounds before the records of its time.
+    pub(crate) fn add_files(&mut self, files: &JitFiles) {
+        let known = self.at(files.pid, u64::MAX).filter(|&(_, id)| {
+            let process = &self.processes[&id];
+            !process.image.has_files() && process.exited.is_none()
+        });
+        let id = match known {
+            Some((since, id)) if since >= files.since => id,
+            _ => self.add(files.pid, files.since),
         };
-        let mut position = if tail(self.position) == self.tail { self.position } else { 0 };
-        read(&file, &mut position);
-        *self = Self { path, position, tail: tail(position) };
-    }
-}
-
-impl JitImage {
-    pub fn new(pid: u32) -> Self {
-        Self { pid, ..Self::default() }
+        // The replay may have met the fork, which it knows better.
+        let forked =
+            known.and_then(|(_, id)| self.processes[&id].parent).filter(|it| it.1 >= files.since);
+        let parent =
+            files.parent.and_then(|parent| Some((self.at(parent, u64::MAX)?.1, files.since)));
+        self.process(id).parent = forked.or(parent);
+        self.process(id).image.set_files(files);
     }
 
-    /// Drops the functions unless they were asked about since the last sweep.
-    pub fn sweep(&mut self) {
-        if !std::mem::take(&mut self.is_used) {
-            (self.functions, self.map, self.dump, self.read_at) = Default::default();
+    pub(crate) fn add_text(&mut self, text: &JitMapText) {
+        self.image_at(text.pid, u64::MAX).add_text(text);
+    }
+
+    /// Takes a mapping that a runtime may compile into, or one of a jitdump.
+    pub fn mapped(&mut self, mmap: &Mmap<'_>, time: u64) {
+        // Those that were there before the recording have no time.
+        let first = self.by_pid.get(&mmap.pid).and_then(|ids| ids.first());
+        let image = self.image_at(mmap.pid, first.map_or(time, |first| first.0.max(time)));
+        if mmap.is_jitdump() {
+            image.set_dump(mmap.path);
         }
-        (self.said_missing, self.said_ambiguous) = (None, false);
     }
 
-    pub fn set_dump(&mut self, path: &[u8]) {
-        (self.dump_path, self.read_at) = (Some(path.to_vec()), None);
-    }
-
-    /// Where a file may be that the process calls `inside`, and that others would call `outside`.
-    fn places(
-        &self,
-        extension: &str,
-        inside: impl Fn() -> Option<PathBuf>,
-        outside: &Path,
-        search: &Search,
-    ) -> Vec<PathBuf> {
-        let copies = self.copies.iter().filter(|name| !name.contains('/'));
-        let mut places: Vec<_> =
-            copies.flat_map(|name| search.cached(&format!("jit/{name}.{extension}"))).collect();
-        places.extend(search.options.symfs.is_some().then(|| search.rooted(outside)));
-        if search.maybe_this_boot
-            && let Some(inside) = inside()
-        {
-            places.push(
-                Path::new(&format!("/proc/{}/root", self.pid))
-                    .join(inside.strip_prefix("/").unwrap_or(&inside)),
-            );
-        }
-        // In another boot the pid was another process's. perf's files do not say which boot it was.
-        if search.maybe_this_boot || !search.identities.by_perfbee {
-            places.push(outside.into());
-        }
-        places
-    }
-
-    fn read_if_older(&mut self, age: Duration, search: &Search) {
-        if self.read_at.is_some_and(|then| then.elapsed() < age) {
-            return;
-        }
-        let map_path = |pid: u32| PathBuf::from(format!("/tmp/perf-{pid}.map"));
-        let inside = || running::inner_pid(self.pid).map(map_path);
-        let places = self.places("map", inside, &map_path(self.pid), search);
-        self.map
-            .read(places, |file, position| formats::read_map(file, position, &mut self.functions));
-        if let Some(path) = self.dump_path.as_deref().map(path_of) {
-            let places = self.places("dump", || Some(path.into()), path, search);
-            self.dump.read(places, |file, position| {
-                formats::read_dump(file, position, search.monotonic_clock, &mut self.functions)
-            });
-        }
-        self.read_at = Some(Instant::now());
-    }
-
-    fn find(&mut self, address: u64, time: u64, search: &Search) -> Option<Found> {
-        self.is_used = true;
-        [REREAD_AFTER, REREAD_AFTER_MISS].into_iter().find_map(|age| {
-            self.read_if_older(age, search);
-            self.functions.at_time(address, time)
-        })
-    }
-
-    pub fn offset(
-        &mut self,
-        comm: &str,
-        address: u64,
-        time: u64,
-        search: &mut Search,
-    ) -> Option<u64> {
-        let Some(found) = self.find(address, time, search) else {
-            // A map that names nothing was left by an earlier process with the pid.
-            if !self.named_any {
-                self.say_missing(comm, search);
+    pub fn forked(&mut self, parent: u32, child: u32, time: u64) {
+        let parent = self.at(parent, time).map(|(_, id)| (id, time));
+        let id = match self.at(child, time) {
+            Some((since, id))
+                if self.processes[&id].image.has_files()
+                    && self.processes[&id]
+                        .exited
+                        .is_none_or(|it| it < since.saturating_add(START_MARGIN_NS)) =>
+            {
+                id
             }
-            return None;
+            None if parent.is_none() => return,
+            _ => self.add(child, time),
         };
-        self.named_any = true;
-        self.unsay_missing(search);
-        if found.is_ambiguous && !std::mem::replace(&mut self.said_ambiguous, true) {
-            search.problems.add(Problem::AmbiguousJitMap, format!("{comm} (pid {})", self.pid));
-        }
-        Some(u64::from(found.index) << 32 | u64::from(found.distance))
+        let process = self.process(id);
+        (process.parent, process.exited) = (parent, None);
     }
 
-    pub fn python_stub(&mut self, address: u64, time: u64, search: &Search) -> Option<u32> {
-        let found = self.find(address, time, search)?;
-        self.functions.get(found.index)?.name.starts_with(PYTHON_PREFIX).then_some(found.distance)
-    }
-
-    pub fn names_python(&mut self, search: &Search) -> bool {
-        self.read_if_older(REREAD_AFTER, search);
-        self.functions.get(0).is_some_and(|function| function.name.starts_with(PYTHON_PREFIX))
-    }
-
-    fn say_missing(&mut self, comm: &str, search: &mut Search) {
-        // Threads have names of their own, so one that tells the runtime replaces one that does not.
-        let flag = runtime_flag(comm);
-        if self
-            .said_missing
-            .as_ref()
-            .is_none_or(|said| flag.is_some() && said.ends_with(ANY_RUNTIME))
-        {
-            let subject = format!("{comm} (pid {}): {}", self.pid, flag.unwrap_or(ANY_RUNTIME));
-            self.unsay_missing(search);
-            search.problems.add(Problem::MissingJitMap, self.said_missing.insert(subject).clone());
+    /// The process has called `exec`, which its leader's exit may have come just before.
+    pub fn replaced(&mut self, pid: u32, time: u64) {
+        if let Some((_, id)) = self.at(pid, time) {
+            let process = self.process(id);
+            (process.parent, process.exited) = (None, None);
         }
     }
 
-    fn unsay_missing(&mut self, search: &mut Search) {
-        if let Some(subject) = self.said_missing.take() {
-            search.problems.remove(Problem::MissingJitMap, &subject);
+    pub fn exited(&mut self, pid: u32, time: u64) {
+        if let Some((_, id)) = self.at(pid, time) {
+            self.process(id).exited = Some(time);
         }
     }
 
-    fn function(&self, offset: u64) -> Option<(&Function, u32)> {
-        let function = self.functions.get((offset >> 32) as u32)?;
-        Some((function, offset as u32)).filter(|(_, distance)| *distance < function.len)
+    /// Forgets the processes that have ended, unless a child may still run their code.
+    pub(crate) fn sweep(&mut self) {
+        let parents: FxHashSet<_> =
+            self.processes.values().filter_map(|it| Some(it.parent?.0)).collect();
+        self.processes.retain(|id, process| {
+            let is_used = process.image.sweep();
+            process.idle = if is_used || process.exited.is_none() {
+                0
+            } else {
+                process.idle.saturating_add(1)
+            };
+            process.idle < 2 || parents.contains(id)
+        });
+        self.by_pid.retain(|_, ids| {
+            ids.retain(|(_, id)| self.processes.contains_key(id));
+            !ids.is_empty()
+        });
     }
 
-    pub fn symbol(&self, offset: u64) -> Option<Symbol> {
-        let (function, distance) = self.function(offset)?;
-        Some(Symbol {
-            name: function.name.clone(),
-            start: offset - u64::from(distance),
-            len: function.len.into(),
-        })
+    /// The image that names the code, and an offset in it. A miss is told under the name `comm`.
+    pub(crate) fn offset(
+        &mut self,
+        at: JitAddress,
+        comm: Option<&str>,
+        search: &mut Search,
+    ) -> Option<(JitId, u64)> {
+        let (own, found) = (self.id_or_new(at.pid, at.time), self.find(at, search));
+        self.process(own).image.tell(found.as_ref().map(|found| &found.1), comm, search);
+        found.map(|(id, hit)| (id, hit.offset))
     }
 
-    pub fn source(&self, offset: u64) -> Option<Vec<SourceFrame>> {
-        let (function, distance) = self.function(offset)?;
-        let line = function.lines[..function.lines.partition_point(|line| line.from <= distance)]
-            .last()?;
-        let (function, file) = (Some(function.name.clone()), Some(line.file.clone()));
-        Some(vec![SourceFrame { function, file, line: Some(line.number), text: None }])
+    /// How far the address is into the stub of a Python function, if it is in one.
+    pub(crate) fn python_stub(&mut self, at: JitAddress, search: &Search) -> Option<u32> {
+        let (id, hit) = self.find(at, search)?;
+        self.image(id)?.python_stub(hit.offset)
     }
 
-    pub fn code(&self, offset: u64, len: u64) -> Option<(u64, Vec<u8>)> {
-        let (function, distance) = self.function(offset)?;
-        let mut code =
-            vec![0; len.min((function.len - distance).into()).min(LONGEST_CODE) as usize];
-        let file = open_regular(&self.dump.path).ok()?;
-        file.read_exact_at(&mut code, function.code? + u64::from(distance)).ok()?;
-        Some((function.address + u64::from(distance), code))
+    /// Asks the process's own map, and then those of its ancestors as they were at each fork.
+    fn find(&mut self, at: JitAddress, search: &Search) -> Option<(JitId, Hit)> {
+        let (mut next, mut late) = (Some((self.id_or_new(at.pid, at.time), at.time)), None);
+        for _ in 0..=MOST_ANCESTORS {
+            let Some((id, time)) = next else { break };
+            let process = self.processes.get_mut(&id)?;
+            match process.image.find(at.address, if at.is_shared { at.time } else { time }, search)
+            {
+                Some(hit) if !hit.is_late => return Some((id, hit)),
+                hit => late = late.or(hit.map(|hit| (id, hit))),
+            }
+            next = process.parent;
+        }
+        late
     }
-}
 
-const ANY_RUNTIME: &str = "make its runtime write /tmp/perf-PID.map or a jitdump";
+    fn at(&self, pid: u32, time: u64) -> Option<(u64, JitId)> {
+        let ids = self.by_pid.get(&pid)?;
+        ids[..ids.partition_point(|it| it.0 <= time)].last().copied()
+    }
 
-/// How to make the runtime that has a thread of this name write a map.
-fn runtime_flag(comm: &str) -> Option<&'static str> {
-    const RUNTIMES: [(&[&str], &str); 7] = [
-        (
-            &["node", "MainThread"],
-            "run node with --perf-basic-prof, or with --perf-prof for source lines",
-        ),
-        (
-            &["java", "C1 Compiler", "C2 Compiler", "VM Thread"],
-            "run java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer, or run jcmd PID Compiler.perfmap",
-        ),
-        (&["python"], "run Python 3.12 or later with -X perf"),
-        (&["dotnet", ".NET"], "set DOTNET_PerfMapEnabled=1"),
-        (&["beam", "erts_"], "run erl with +JPperf true"),
-        (&["ruby"], "run ruby with --yjit-perf"),
-        (&["julia"], "set ENABLE_JITPROFILING=1"),
-    ];
-    RUNTIMES
-        .iter()
-        .find(|(names, _)| names.iter().any(|name| comm.starts_with(name)))
-        .map(|(_, flag)| *flag)
+    fn id_or_new(&mut self, pid: u32, time: u64) -> JitId {
+        match self.at(pid, time) {
+            Some((_, id)) => id,
+            None => self.add(pid, 0),
+        }
+    }
+
+    fn add(&mut self, pid: u32, since: u64) -> JitId {
+        self.count += 1;
+        let (id, ids) = (JitId(self.count), self.by_pid.entry(pid).or_default());
+        ids.insert(ids.partition_point(|it| it.0 <= since), (since, id));
+        let process = Process { image: JitImage::new(pid), parent: None, exited: None, idle: 0 };
+        self.processes.insert(id, process);
+        id
+    }
+
+    fn process(&mut self, id: JitId) -> &mut Process {
+        self.processes.get_mut(&id).expect("by_pid lists only processes that are kept")
+    }
 }

@@ -1,14 +1,14 @@
-//! Reads `perf-PID.map` and jitdump files. Both grow, so each reader goes on where it stopped.
+//! Reads a jitdump. It grows, so the reader goes on where it stopped.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use perfdata::text;
 
 use super::functions::{Function, Functions, Line};
-use crate::files::{c_string, leading_hex, u32_at, u64_at};
+use crate::files::{c_string, u32_at, u64_at};
 
 const LONGEST_NAME: u64 = 1 << 16;
 const LONGEST_LINE_TABLE: u64 = 16 << 20;
@@ -24,38 +24,6 @@ const V8_LINE_SHIFT: u64 = 0x40;
 const CODE_LOAD: u32 = 0;
 const CODE_MOVE: u32 = 1;
 const DEBUG_INFO: u32 = 2;
-
-/// Reads lines of `START LENGTH NAME` from `position` on.
-pub fn read_map(file: &File, position: &mut u64, functions: &mut Functions) -> Option<()> {
-    let (mut input, mut line) = (BufReader::new(file), Vec::new());
-    input.seek(SeekFrom::Start(*position)).ok()?;
-    loop {
-        line.clear();
-        let len = input.by_ref().take(LONGEST_NAME).read_until(b'\n', &mut line).ok()? as u64;
-        // The rest of a line may not be written yet, and a hole in a file is no text.
-        if len < LONGEST_NAME && !line.ends_with(b"\n") || line.starts_with(&[0]) {
-            return None;
-        }
-        *position += len;
-        if let Some(function) = map_line(&line) {
-            functions.add(function);
-        }
-    }
-}
-
-fn map_line(line: &[u8]) -> Option<Function> {
-    let (address, rest) = leading_hex(line.trim_ascii())?;
-    let (len, name) = leading_hex(rest.strip_prefix(b" ")?.trim_ascii_start())?;
-    let name = text::from_bytes(name.strip_prefix(b" ")?).into();
-    Some(Function {
-        name,
-        address,
-        len: len.try_into().ok()?,
-        time: None,
-        code: None,
-        lines: Vec::new(),
-    })
-}
 
 /// Reads records from `position` on. Their times are kept if the recording's clock is `monotonic`.
 pub fn read_dump(

@@ -1,0 +1,315 @@
+//! The functions that one process compiled.
+//!
+//! An offset in this image holds the index of a function above its low 32 bits, and the distance
+//! from that function's start in them. So it keeps its meaning when the memory is reused.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use perfdata::extension::{FilePosition, JitFiles, JitMapText};
+
+use super::dump::read_dump;
+use super::followed::Followed;
+use super::functions::{Found, Function, Functions};
+use super::map::MapLines;
+use super::missing::{ANY_RUNTIME, BAD_LINES, NOT_A_FILE, runtime_flag};
+use crate::files::{open_regular, path_of};
+use crate::problems::Problem;
+use crate::search::Search;
+use crate::{SourceFrame, Symbol, running};
+
+/// How often a live view looks for functions that are new.
+const REREAD_AFTER: Duration = Duration::from_millis(250);
+const REREAD_AFTER_MISS: Duration = Duration::from_millis(10);
+/// In an offset: the function is one that the recorder followed.
+const FOLLOWED: u64 = 1 << 63;
+/// A function that only a JVM's map has.
+const JVM_INTERPRETER: &[u8] = b" Interpreter\n";
+const PYTHON_PREFIX: &str = "py::";
+const LONGEST_CODE: u64 = 64 << 20;
+
+pub struct Hit {
+    pub offset: u64,
+    /// It was announced only after the time that was asked about.
+    pub is_late: bool,
+    is_ambiguous: bool,
+}
+
+#[derive(Default)]
+pub struct JitImage {
+    pid: u32,
+    files: Option<JitFiles>,
+    followed: Followed,
+    /// The map lists what exists when it is asked for, so its times are not those of compiling.
+    is_snapshot: bool,
+    /// The jitdump that the process mapped, as it saw the path.
+    dump_path: Option<Vec<u8>>,
+    map: Source,
+    map_lines: MapLines,
+    dump: Source,
+    /// Those of the files.
+    functions: Functions,
+    read_at: Option<Instant>,
+    said_missing: Option<String>,
+    said_ambiguous: bool,
+    named_any: bool,
+    is_used: bool,
+}
+
+/// A file that grows. It moves to the cache when its process ends, so it is looked for each time.
+#[derive(Default)]
+struct Source {
+    path: PathBuf,
+    position: FilePosition,
+}
+
+impl Source {
+    /// Goes back to the start if the runtime has written its file anew.
+    fn open(&mut self, places: Vec<PathBuf>) -> Option<File> {
+        let (file, path) =
+            places.into_iter().find_map(|path| Some((open_regular(&path).ok()?, path)))?;
+        self.path = path;
+        if !self.position.is_in(&file) {
+            self.position = FilePosition::default();
+        }
+        Some(file)
+    }
+
+    fn read(&mut self, file: &File, read: impl FnOnce(&mut u64) -> Option<()>) {
+        read(&mut self.position.offset);
+        self.position = FilePosition::in_file(file, self.position.offset).unwrap_or_default();
+    }
+}
+
+impl JitImage {
+    pub fn new(pid: u32) -> Self {
+        Self { pid, ..Self::default() }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn has_files(&self) -> bool {
+        self.files.is_some()
+    }
+
+    pub fn set_files(&mut self, files: &JitFiles) {
+        (self.files, self.read_at) = (Some(files.clone()), None);
+        self.followed = Followed::starting_at(self.after_stale());
+        self.map.position = self.after_stale();
+    }
+
+    fn after_stale(&self) -> FilePosition {
+        self.files.as_ref().and_then(|files| files.stale.clone()).unwrap_or_default()
+    }
+
+    pub fn add_text(&mut self, text: &JitMapText) {
+        self.is_snapshot |=
+            text.text.windows(JVM_INTERPRETER.len()).any(|it| it == JVM_INTERPRETER);
+        self.followed.add(text);
+        if self.followed.has_gaps() {
+            self.read_at = None;
+        }
+    }
+
+    /// Drops what can be read again, unless it was asked about since the last sweep. Returns that.
+    pub fn sweep(&mut self) -> bool {
+        let is_used = std::mem::take(&mut self.is_used);
+        if !is_used {
+            (self.functions, self.map_lines, self.dump, self.read_at) = Default::default();
+            self.map.position = self.after_stale();
+        }
+        (self.said_missing, self.said_ambiguous) = (None, false);
+        is_used
+    }
+
+    pub fn set_dump(&mut self, path: &[u8]) {
+        (self.dump_path, self.read_at) = (Some(path.to_vec()), None);
+    }
+
+    /// Where a file may be that the process calls `inside`, and that others would call `outside`.
+    fn places(
+        &self,
+        extension: &str,
+        inside: impl Fn() -> Option<PathBuf>,
+        outside: &Path,
+        search: &Search,
+    ) -> Vec<PathBuf> {
+        let copies = self.files.iter().map(|files| &files.name).filter(|name| !name.contains('/'));
+        let mut places: Vec<_> =
+            copies.flat_map(|name| search.cached(&format!("jit/{name}.{extension}"))).collect();
+        places.extend(search.options.symfs.is_some().then(|| search.rooted(outside)));
+        if search.maybe_this_boot
+            && let Some(inside) = inside()
+        {
+            places.push(
+                Path::new(&format!("/proc/{}/root", self.pid))
+                    .join(inside.strip_prefix("/").unwrap_or(&inside)),
+            );
+        }
+        // In another boot the pid was another process's. perf's files do not say which boot it was.
+        let is_contained =
+            self.files.as_ref().and_then(|it| it.inner_pid).is_some_and(|it| it != self.pid);
+        if (search.maybe_this_boot || !search.identities.by_perfbee)
+            && !(is_contained && extension == "map")
+        {
+            places.push(outside.into());
+        }
+        places
+    }
+
+    fn map_places(&self, search: &Search) -> Vec<PathBuf> {
+        let path = |pid: u32| PathBuf::from(format!("/tmp/perf-{pid}.map"));
+        self.places("map", || running::inner_pid(self.pid).map(path), &path(self.pid), search)
+    }
+
+    fn read_if_older(&mut self, age: Duration, search: &Search) {
+        if self.read_at.is_some_and(|then| then.elapsed() < age) {
+            return;
+        }
+        if let Some(file) = self.map.open(self.map_places(search)) {
+            if self.map.position.offset == 0 {
+                self.map_lines = MapLines::default();
+            }
+            self.map.read(&file, |at| {
+                self.map_lines.read(&file, at, u64::MAX, None, &mut self.functions)
+            });
+            self.followed.fill_gaps(&file);
+        }
+        if let Some(path) = self.dump_path.as_deref().map(path_of)
+            && let Some(file) =
+                self.dump.open(self.places("dump", || Some(path.into()), path, search))
+        {
+            self.dump.read(&file, |at| {
+                read_dump(&file, at, search.monotonic_clock, &mut self.functions)
+            });
+        }
+        self.read_at = Some(Instant::now());
+    }
+
+    pub fn find(&mut self, address: u64, time: u64, search: &Search) -> Option<Hit> {
+        self.is_used = true;
+        [REREAD_AFTER, REREAD_AFTER_MISS].into_iter().find_map(|age| {
+            self.read_if_older(age, search);
+            self.find_known(address, time)
+        })
+    }
+
+    /// A jitdump knows best. Then comes the map as it was followed, and then as it is now: the
+    /// recording may tell of a function only long after its samples.
+    fn find_known(&self, address: u64, time: u64) -> Option<Hit> {
+        let hit = |found: &Found, table: u64, is_late| Hit {
+            offset: table | u64::from(found.index) << 32 | u64::from(found.distance),
+            is_late,
+            is_ambiguous: found.is_ambiguous,
+        };
+        let followed = &self.followed.functions;
+        let in_time = followed.at_time(address, time).map(|found| hit(&found, FOLLOWED, false));
+        let timed =
+            in_time.or_else(|| Some(hit(&followed.first_after(address, time)?, FOLLOWED, true)));
+        let Some(found) = self.functions.at_time(address, time) else { return timed };
+        let function = self.functions.get(found.index)?;
+        let is_followed = self.files.as_ref().is_some_and(|files| files.inner_pid.is_some());
+        let Some(timed) = timed.filter(|_| function.time.is_none()) else {
+            return Some(hit(&found, 0, is_followed && function.code.is_none()));
+        };
+        let differs = self.function(timed.offset)?.0.name != function.name;
+        Some(match (self.is_snapshot, self.followed.is_buffered) {
+            (true, _) => Hit { is_ambiguous: differs, ..hit(&found, 0, timed.is_late) },
+            (_, true) => Hit { is_ambiguous: differs || found.is_ambiguous, ..timed },
+            _ => timed,
+        })
+    }
+
+    /// Tells the user what is doubtful about a look-up for this process's thread `comm`.
+    pub fn tell(&mut self, hit: Option<&Hit>, comm: Option<&str>, search: &mut Search) {
+        let Some(hit) = hit else {
+            // A map that names nothing was left by an earlier process with the pid.
+            if let Some(comm) = comm.filter(|_| !self.named_any) {
+                self.say_missing(comm, search);
+            }
+            return;
+        };
+        self.named_any = true;
+        self.unsay_missing(search);
+        if hit.is_ambiguous && !std::mem::replace(&mut self.said_ambiguous, true) {
+            let subject = format!("{} (pid {})", comm.unwrap_or("a process"), self.pid);
+            search.problems.add(Problem::AmbiguousJitMap, subject);
+        }
+    }
+
+    pub fn python_stub(&self, offset: u64) -> Option<u32> {
+        let (function, distance) = self.function(offset)?;
+        function.name.starts_with(PYTHON_PREFIX).then_some(distance)
+    }
+
+    pub fn names_python(&mut self, search: &Search) -> bool {
+        self.read_if_older(REREAD_AFTER, search);
+        [0, FOLLOWED].into_iter().any(|first| self.python_stub(first).is_some())
+    }
+
+    fn say_missing(&mut self, comm: &str, search: &mut Search) {
+        // Threads have names of their own, so one that tells the runtime replaces one that does not.
+        let flag = runtime_flag(comm);
+        if self
+            .said_missing
+            .as_ref()
+            .is_some_and(|said| flag.is_none() || !said.ends_with(ANY_RUNTIME))
+        {
+            return;
+        }
+        let is_unreadable = |path: &PathBuf| path.exists() && open_regular(path).is_err();
+        let advice = if self.map_lines.has_bad_line || self.followed.lines.has_bad_line {
+            BAD_LINES
+        } else if self.map_places(search).iter().any(is_unreadable) {
+            NOT_A_FILE
+        } else {
+            flag.unwrap_or(ANY_RUNTIME)
+        };
+        self.unsay_missing(search);
+        let subject = format!("{comm} (pid {}): {advice}", self.pid);
+        search.problems.add(Problem::MissingJitMap, self.said_missing.insert(subject).clone());
+    }
+
+    fn unsay_missing(&mut self, search: &mut Search) {
+        if let Some(subject) = self.said_missing.take() {
+            search.problems.remove(Problem::MissingJitMap, &subject);
+        }
+    }
+
+    fn function(&self, offset: u64) -> Option<(&Function, u32)> {
+        let functions =
+            if offset & FOLLOWED == 0 { &self.functions } else { &self.followed.functions };
+        let function = functions.get(((offset & !FOLLOWED) >> 32) as u32)?;
+        Some((function, offset as u32)).filter(|(_, distance)| *distance < function.len)
+    }
+
+    pub fn symbol(&self, offset: u64) -> Option<Symbol> {
+        let (function, distance) = self.function(offset)?;
+        Some(Symbol {
+            name: function.name.clone(),
+            start: offset - u64::from(distance),
+            len: function.len.into(),
+        })
+    }
+
+    pub fn source(&self, offset: u64) -> Option<Vec<SourceFrame>> {
+        let (function, distance) = self.function(offset)?;
+        let line = function.lines[..function.lines.partition_point(|line| line.from <= distance)]
+            .last()?;
+        let (function, file) = (Some(function.name.clone()), Some(line.file.clone()));
+        Some(vec![SourceFrame { function, file, line: Some(line.number), text: None }])
+    }
+
+    pub fn code(&self, offset: u64, len: u64) -> Option<(u64, Vec<u8>)> {
+        let (function, distance) = self.function(offset)?;
+        let mut code =
+            vec![0; len.min((function.len - distance).into()).min(LONGEST_CODE) as usize];
+        let file = open_regular(&self.dump.path).ok()?;
+        file.read_exact_at(&mut code, function.code? + u64::from(distance)).ok()?;
+        Some((function.address + u64::from(distance), code))
+    }
+}
