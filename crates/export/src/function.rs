@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use analysis::{CodeKind, Frame, LocationId, Recording, waits};
+use analysis::{CodeKind, Frame, LocationId, Recording, programs, waits};
 use serde::Serialize;
 
 use crate::Options;
@@ -52,7 +52,9 @@ impl Kind {
 /// The frames at a location, inlined ones first. BPF lines cost nothing to find, so they are
 /// always there.
 pub fn frames(recording: &mut Recording, location: LocationId, options: Options) -> Arc<[Frame]> {
-    if options.inline || recording.location(location).module.kind == CodeKind::Bpf {
+    if let Some(name) = programs::frame_name(recording, location) {
+        [Frame { symbol: Some(name), ..recording.function(location) }].into()
+    } else if options.inline || recording.location(location).module.kind == CodeKind::Bpf {
         recording.frames(location)
     } else {
         [recording.function(location)].into()

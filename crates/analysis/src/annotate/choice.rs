@@ -90,10 +90,22 @@ impl Costs {
 
 /// `name` may be as in the source, as the kernel cuts it, or as perf shows it.
 fn find_in_program(recording: &mut Recording, id: u32, name: &str) -> Option<Choice> {
-    const KERNELS_NAME: usize = 15;
     let subject = Subject::of_program(recording, id);
     let plain = crate::frame::without_tag(name).unwrap_or(name);
-    if *subject.name == *plain || plain.len() == KERNELS_NAME && subject.name.starts_with(plain) {
+    let known = programs::without_tag(&subject.name);
+    let is_cut = |it: &str| it.len() == programs::KERNEL_NAME_LEN;
+    let lacks_whole_name = is_cut(known) && recording.bpf.function_name(id, 0).is_none();
+    let fits = *subject.name == *plain
+        || is_cut(plain) && known.starts_with(plain)
+        || lacks_whole_name && !plain.contains('#') && plain.starts_with(known);
+    if fits {
+        // Where only the tag tells programs apart, perf's symbol chooses by it.
+        let tag = u64::from_be_bytes(
+            recording.bpf.program(id)?.functions.first().map_or([0; 8], |it| it.tag),
+        );
+        if known != &*subject.name && plain != name && !name.contains(&format!("{tag:016x}")) {
+            return None;
+        }
         return Some(subject.into());
     }
     let count = recording.bpf.program(id)?.functions.len();

@@ -1,17 +1,22 @@
 //! Which program a sample counts for, and which map it was working on.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 
-use symbols::bpf::{CallSites, MapUse};
+use perfdata::extension::BpfMap;
+use rustc_hash::FxHashMap;
+use symbols::bpf::{CallSites, MapRef, MapUse};
 use symbols::disassemble::Architecture;
 
+use super::names::map_name;
 use crate::{CodeKind, Context, LocationId, Recording, UNKNOWN};
 
 /// An operation on a map. Copies of a program have maps of their own, so it has no id.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct MapAccess {
-    /// [`UNKNOWN`] where the code can reach several maps.
+    /// `NAME[]` for a map inside the map NAME. [`UNKNOWN`] where the code can reach several maps.
     pub name: Arc<str>,
     /// Such as `hash` or `lpm_trie`.
     pub kind: Option<&'static str>,
@@ -37,23 +42,6 @@ pub fn innermost(recording: &mut Recording, stack: &[LocationId]) -> Option<usiz
     (!interrupted).then_some(depth)
 }
 
-/// A program's whole name, which its copies share.
-pub fn name(recording: &mut Recording, id: u32) -> Arc<str> {
-    recording.bpf.name(id).unwrap_or_else(|| match recording.bpf.program(id) {
-        Some(program) => format!("bpf_prog_{:016x}", u64::from_be_bytes(program.tag)).into(),
-        None => UNKNOWN.into(),
-    })
-}
-
-/// The name of the program at a location in BPF code. Of a program that was not saved, only the
-/// function is known.
-pub fn name_at(recording: &mut Recording, location: LocationId) -> Arc<str> {
-    match recording.location(location).module.program() {
-        Some(id) if recording.bpf.program(id).is_some() => name(recording, id),
-        _ => recording.function(location).plain_name().into(),
-    }
-}
-
 /// The map operation that a stack is in, if any.
 pub fn map_access(recording: &mut Recording, stack: &[LocationId]) -> Option<MapAccess> {
     let depth = innermost(recording, stack)?;
@@ -61,46 +49,107 @@ pub fn map_access(recording: &mut Recording, stack: &[LocationId]) -> Option<Map
     let (id, address) = (location.module.program()?, location.instruction());
     let sites = call_sites(recording, id)?;
     match access_at(recording, &sites, address) {
-        None if depth == 0 => Some(describe(recording, sites.inlined_map(address)?.1)),
+        None if depth == 0 => {
+            Some(describe(recording, &sites, sites.inlined_map(address)?.1, None))
+        }
         called => called,
+    }
+}
+
+/// The places at which one program uses maps.
+#[derive(Default)]
+pub(crate) struct MapSites {
+    calls: CallSites,
+    /// By the id of a map of maps: the kind of map that the source says it holds.
+    inner_kinds: FxHashMap<u32, &'static str>,
+}
+
+impl Deref for MapSites {
+    type Target = CallSites;
+
+    fn deref(&self) -> &CallSites {
+        &self.calls
     }
 }
 
 /// What the call instruction at `address` does with a map.
 pub(crate) fn access_at(
     recording: &mut Recording,
-    sites: &CallSites,
+    sites: &MapSites,
     address: u64,
 ) -> Option<MapAccess> {
     let callee = kernel_function(recording, sites.target(address)?);
-    Some(describe(recording, &sites.called_map(address, callee.as_deref())?))
+    let found = sites.called_map(address, callee.as_deref())?;
+    Some(describe(recording, sites, &found, callee.as_deref()))
 }
 
 impl MapAccess {
     /// The operation that the verifier inlined, if its code starts at `address`.
     pub(crate) fn inlined_at(
-        recording: &Recording,
-        sites: &CallSites,
+        recording: &mut Recording,
+        sites: &MapSites,
         address: u64,
     ) -> Option<Self> {
         let (start, inlined) = sites.inlined_map(address)?;
-        (start == address).then(|| describe(recording, inlined))
+        (start == address).then(|| describe(recording, sites, inlined, None))
     }
 }
 
-fn describe(recording: &Recording, found: &MapUse) -> MapAccess {
-    let known = found.map.and_then(|id| recording.programs.maps.get(&id));
-    MapAccess {
-        name: found.map.map_or_else(|| UNKNOWN.into(), |id| recording.programs.map_name(id)),
-        kind: known.map(|map| map.kind_name()),
-        operation: found.operation.as_str().into(),
+fn describe(
+    recording: &mut Recording,
+    sites: &MapSites,
+    found: &MapUse,
+    callee: Option<&str>,
+) -> MapAccess {
+    let operation = found.operation.as_str().into();
+    // An inner map stands for many already, so a fallback beside it is named in the same row.
+    if found.maps.len() != 1 && !found.maps.iter().any(|map| map.is_inner) {
+        return MapAccess { name: UNKNOWN.into(), kind: None, operation };
     }
+    let kind_of = |map: &MapRef| match map.is_inner {
+        true => callee.and_then(kind_served_by).or(sites.inner_kinds.get(&map.id).copied()),
+        false => recording.programs.maps.get(&map.id).map(BpfMap::kind_name),
+    };
+    let kind = found.maps.iter().map(kind_of).reduce(|a, b| a.filter(|_| a == b)).flatten();
+    let name_of = |map: &MapRef| (!map.is_inner, map_name(recording, map.id));
+    let names: BTreeSet<_> = found.maps.iter().map(name_of).collect();
+    let names =
+        names.iter().map(|(is_whole, name)| format!("{name}{}", if *is_whole { "" } else { "[]" }));
+    MapAccess { name: names.collect::<Vec<_>>().join(" or ").into(), kind, operation }
 }
 
-pub(crate) fn call_sites(recording: &mut Recording, id: u32) -> Option<Arc<CallSites>> {
+/// The kind of map that a kernel function is for, if it is for only one.
+fn kind_served_by(function: &str) -> Option<&'static str> {
+    const KINDS: &[(&str, &str)] = &[
+        ("htab_lru_percpu_map_", "lru_percpu_hash"),
+        ("htab_lru_map_update_", "lru_hash"),
+        ("htab_lru_map_lookup_", "lru_hash"),
+        ("htab_percpu_map_", "percpu_hash"),
+        ("htab_map_update_", "hash"),
+        ("htab_map_lookup_", "hash"),
+        ("percpu_array_map_", "percpu_array"),
+        ("array_map_lookup_", "array"),
+        ("trie_", "lpm_trie"),
+        ("queue_map_", "queue"),
+        ("bloom_map_", "bloom_filter"),
+        ("bpf_ringbuf_", "ringbuf"),
+    ];
+    KINDS.iter().find(|(start, _)| function.starts_with(start)).map(|(_, kind)| *kind)
+}
+
+pub(crate) fn call_sites(recording: &mut Recording, id: u32) -> Option<Arc<MapSites>> {
+    if let Some(known) = recording.programs.call_sites.get(&id) {
+        return Some(known.clone());
+    }
     let (program, architecture) = (recording.bpf.program(id)?, architecture(recording)?);
-    let sites = recording.programs.call_sites.entry(id);
-    Some(sites.or_insert_with(|| Arc::new(CallSites::find(program, architecture))).clone())
+    let maps = program.map_ids.iter().filter_map(|id| recording.programs.maps.get(id));
+    let outer: Vec<&BpfMap> = maps.filter(|map| map.kind_name().ends_with("_of_maps")).collect();
+    let outer_ids: Vec<u32> = outer.iter().map(|map| map.id).collect();
+    let calls = CallSites::find(program, &outer_ids, architecture);
+    let inner_kinds = FxHashMap::default();
+    let sites = Arc::new(MapSites { calls, inner_kinds });
+    recording.programs.call_sites.insert(id, sites.clone());
+    Some(sites)
 }
 
 /// The name of the kernel function that starts at `address`.

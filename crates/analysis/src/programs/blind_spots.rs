@@ -84,7 +84,7 @@ pub(super) fn is_maskable(recording: &Recording, event: &Event) -> bool {
 }
 
 /// The programs that a profiler loads for its own use are not what its user is asking about.
-fn is_perfbees(recording: &Recording, program: &BpfProgram) -> bool {
+pub(super) fn is_perfbees(recording: &Recording, program: &BpfProgram) -> bool {
     program.name.starts_with("perfbee_")
         || recording.programs.loader(program.id).is_some_and(|loader| &*loader.comm == "perfbee")
 }

@@ -2,6 +2,8 @@
 
 mod attribution;
 mod blind_spots;
+mod dispatch;
+mod names;
 mod notices;
 mod summary;
 mod tail_calls;
@@ -10,15 +12,19 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-pub use attribution::{MapAccess, innermost, map_access, name, name_at};
+use attribution::MapSites;
+pub use attribution::{MapAccess, innermost, map_access};
 pub(crate) use attribution::{access_at, architecture, call_sites, kernel_function};
+pub use dispatch::{Dispatch, dispatch, dispatch_costs};
+use names::SharedNames;
+pub use names::{KERNEL_NAME_LEN, frame_name, name, name_at, with_tag, without_tag};
 pub use notices::{disagreement, helpers_uncounted};
 pub(crate) use notices::{no_btf, notices};
 use perfdata::extension::{BpfAttachment, BpfMap, BpfRecord, BpfStats};
 use perfdata::record::BpfEvent;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use summary::{Grouping, KernelRuns, NotSampled, Summary, summarize};
-use symbols::bpf::{BpfImages, CallSites};
+use symbols::bpf::BpfImages;
 pub(crate) use tail_calls::reachable;
 pub use tail_calls::{TailCall, entry_points, tail_calls};
 
@@ -31,9 +37,13 @@ pub struct Programs {
     maps: FxHashMap<u32, BpfMap>,
     /// For each tail-call table, every slot and program that was seen in it.
     tables: FxHashMap<u32, BTreeSet<(u32, u32)>>,
-    call_sites: FxHashMap<u32, Arc<CallSites>>,
+    /// As `CATEGORY:NAME`: what perf events without a program were seen to listen to.
+    trace_events: BTreeSet<String>,
+    call_sites: FxHashMap<u32, Arc<MapSites>>,
     /// Worked out when first needed.
     entry_points: Option<FxHashMap<u32, BTreeSet<String>>>,
+    shared_names: Option<SharedNames>,
+    hook_users: Option<dispatch::Users>,
 }
 
 #[derive(Default)]
@@ -82,14 +92,12 @@ impl Programs {
         self.lives.get(&id).is_some_and(|life| life.past)
     }
 
-    fn map_name(&self, id: u32) -> Arc<str> {
-        let named = self.maps.get(&id).filter(|map| !map.name.is_empty());
-        named.map_or_else(|| format!("map {id}").into(), |map| map.name.as_str().into())
-    }
-
     /// Comes ahead of the timed records that it belongs to.
     pub(crate) fn add_record(&mut self, record: BpfRecord, images: &mut BpfImages) {
-        self.entry_points = None;
+        (self.entry_points, self.hook_users) = (None, None);
+        if matches!(record, BpfRecord::Program(_) | BpfRecord::Map(_)) {
+            self.shared_names = None;
+        }
         match record {
             BpfRecord::Program(program) => {
                 self.life(program.id);
@@ -133,7 +141,7 @@ impl Programs {
 
     /// Drops the programs that are unloaded and not `kept`, and starts the statistics of the others anew.
     pub(crate) fn forget_history(&mut self, images: &mut BpfImages, kept: &FxHashSet<u32>) {
-        self.entry_points = None;
+        (self.entry_points, self.shared_names, self.hook_users) = (None, None, None);
         self.lives.retain(|&id, life| {
             life.forgotten_stats = life.stats;
             // Facts may come a little before the load, and long after the unload.

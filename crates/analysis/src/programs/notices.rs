@@ -7,7 +7,7 @@ use perfdata::attr::field;
 use perfdata::extension::Notice;
 
 use super::blind_spots::{self, Exposure};
-use super::{Summary, name, name_at};
+use super::{Summary, dispatch, name, name_at};
 use crate::{CodeKind, LocationId, Recording};
 
 /// How many programs a notice names.
@@ -16,6 +16,7 @@ const MOST_NAMED: usize = 3;
 pub(crate) fn notices(recording: &mut Recording) -> Vec<Notice> {
     let mut notices = without_source(recording);
     notices.extend(hidden(recording));
+    notices.extend(dispatch::notice(recording));
     notices
 }
 
@@ -65,7 +66,7 @@ pub(crate) fn no_btf(names: &BTreeSet<Arc<str>>) -> Notice {
 pub fn helpers_uncounted(recording: &Recording, events: &[usize]) -> Option<Notice> {
     let mut events = events.iter().filter_map(|&event| recording.events().get(event));
     let text = "without stacks, BPF programs are not charged for the helpers and map operations \
-                that they call; record with -g";
+                that they call, nor for all of their dispatch; record with -g";
     let has_programs = recording.bpf.programs().next().is_some();
     (has_programs && events.any(|event| !event.attr.samples(field::CALLCHAIN)))
         .then(|| Notice::warning("bpf-helpers-uncounted", text))

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{call_sites, name};
+use super::call_sites;
+use super::names::{map_name, name};
 use crate::Recording;
 
 /// A program that another can lead to.
@@ -16,27 +17,24 @@ pub struct TailCall {
     pub program: Arc<str>,
 }
 
-/// What was seen in the tables that these programs make tail calls through.
+/// What was seen in the slots that these programs can make tail calls through.
 pub fn tail_calls(recording: &mut Recording, ids: &[u32]) -> BTreeSet<TailCall> {
-    let mut calls = BTreeSet::new();
-    for map in ids.iter().flat_map(|&id| tables(recording, id)).collect::<BTreeSet<_>>() {
-        let table = recording.programs.map_name(map);
-        for (slot, target) in recording.programs.tables[&map].clone() {
-            calls.insert(TailCall { table: table.clone(), slot, program: name(recording, target) });
-        }
-    }
-    calls
+    let slots: BTreeSet<_> = ids.iter().flat_map(|&id| slots(recording, id)).collect();
+    let describe = |(table, slot, target)| TailCall {
+        table: map_name(recording, table),
+        slot,
+        program: name(recording, target),
+    };
+    slots.into_iter().map(describe).collect()
 }
 
 /// These programs, and all that a chain of tail calls from them can reach.
 pub(crate) fn reachable(recording: &mut Recording, ids: &[u32]) -> FxHashSet<u32> {
     let mut reached: FxHashSet<u32> = ids.iter().copied().collect();
-    let (mut unvisited, mut seen) = (ids.to_vec(), FxHashSet::default());
+    let mut unvisited = ids.to_vec();
     while let Some(id) = unvisited.pop() {
-        for map in tables(recording, id).into_iter().filter(|&map| seen.insert(map)) {
-            let targets = recording.programs.tables[&map].iter().map(|&(_, target)| target);
-            unvisited.extend(targets.filter(|&target| reached.insert(target)));
-        }
+        let targets = slots(recording, id).into_iter().map(|(.., target)| target);
+        unvisited.extend(targets.filter(|&target| reached.insert(target)));
     }
     reached
 }
@@ -58,16 +56,20 @@ pub fn entry_points(recording: &mut Recording, id: u32) -> Option<&BTreeSet<Stri
     recording.programs.entry_points.as_ref()?.get(&id)
 }
 
-/// The tables that a program calls through. It may hold others, only to fill them.
-fn tables(recording: &mut Recording, id: u32) -> Vec<u32> {
+/// Each table, slot and program that a program can jump to. It may hold other tables, only to
+/// fill them.
+fn slots(recording: &mut Recording, id: u32) -> Vec<(u32, u32, u32)> {
     let Some(program) = recording.bpf.program(id) else { return Vec::new() };
-    let is_table = |map: &u32| recording.programs.tables.contains_key(map);
-    let mut held: Vec<u32> = program.map_ids.iter().copied().filter(is_table).collect();
+    let slots_of = |&table: &u32| {
+        let slots = recording.programs.tables.get(&table).into_iter().flatten();
+        slots.map(move |&(slot, target)| (table, slot, target))
+    };
+    let mut held: Vec<_> = program.map_ids.iter().flat_map(slots_of).collect();
     if !held.is_empty()
         && !program.translated.is_empty()
         && let Some(sites) = call_sites(recording, id)
     {
-        held.retain(|&map| sites.tail_call_tables.iter().any(|it| it.is_none_or(|it| it == map)));
+        held.retain(|&(table, slot, _)| sites.can_tail_call(table, slot));
     }
     held
 }

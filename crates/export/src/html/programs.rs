@@ -48,7 +48,13 @@ pub fn describe(
         let listing = costliest_first.iter().find(|(name, _)| *name == summary.name);
         row(summary, listing.map(|&(_, index)| index))
     });
-    (rows.collect(), listings)
+    let mut rows: Vec<Value> = rows.collect();
+    for (dispatch, cost) in programs::dispatch_costs(recording, profile, &events) {
+        let (name, attachments) = (dispatch.name.clone(), dispatch.attachments.clone());
+        let at = rows.partition_point(|row| row["cost"].as_u64() >= Some(cost.period));
+        rows.insert(at, row(&Summary { name, attachments, cost, ..Summary::default() }, None));
+    }
+    (rows, listings)
 }
 
 fn row(summary: &Summary, listing: Option<u32>) -> Value {

@@ -77,6 +77,21 @@ pub fn all(scope: &mut Scope<'_>) -> Sheet {
             ..Line::new(cells)
         });
     }
+    let events = &scope.table.events;
+    for (dispatch, cost) in programs::dispatch_costs(scope.recording, scope.profile, events) {
+        let mut cells = vec![scope.share(cost)];
+        cells.extend(["-"; 2].map(String::from).into_iter().filter(|_| has_runs));
+        cells.extend([dispatch.name.to_string(), String::new(), String::new()]);
+        let heat = scope.percent(cost);
+        let line = Line {
+            heat,
+            key: dispatch.name.to_string(),
+            detail: format!("{}: the kernel's work to reach the programs there", dispatch.name),
+            zoom: Some(Zoom::Program(dispatch.name.clone())),
+            ..Line::new(cells)
+        };
+        sheet.lines.insert(sheet.lines.partition_point(|it| it.heat >= heat), line);
+    }
     sheet
 }
 

@@ -133,8 +133,11 @@ impl Zoom {
                     let number = functions.number(recording, at);
                     functions.get(number) == function
                 }),
-                Self::Program(name) => programs::innermost(recording, stack)
-                    .is_some_and(|depth| programs::name_at(recording, stack[depth]) == *name),
+                Self::Program(name) => match programs::innermost(recording, stack) {
+                    Some(depth) => programs::name_at(recording, stack[depth]) == *name,
+                    None => programs::dispatch(recording, profile, row)
+                        .is_some_and(|it| it.name == *name),
+                },
                 Self::Process { pid, .. } => recording.thread(row.thread).pid == *pid,
             }
         });

@@ -116,8 +116,8 @@ fn link(line: &mut Line, entry: &Entry, keys: &[Key], scope: &mut Scope<'_>) {
         let site = programs::innermost(recording, stack);
         line.open = site.and_then(|depth| browser::place_of_line(recording, stack[depth]));
     } else if let Some(name) = field("prog").as_ref().and_then(|name| name.as_str()) {
-        (line.open, line.zoom) =
-            (Some(Place::Program(name.into())), Some(Zoom::Program(name.into())));
+        line.open = field("dispatch").is_none().then(|| Place::Program(name.into()));
+        line.zoom = Some(Zoom::Program(name.into()));
     } else if let Some(pid) = field("pid").and_then(|pid| pid.as_i64()) {
         line.zoom = Some(Zoom::Process { pid: pid as u32, name: format!("process {pid}") });
     }

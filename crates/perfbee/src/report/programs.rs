@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use analysis::programs::{self, Grouping, KernelRuns, Summary, TailCall};
+use analysis::programs::{self, Dispatch, Grouping, KernelRuns, Summary, TailCall};
 use analysis::text::printable;
 use analysis::{LocationId, Notice, Profile, Recording, Row, UNKNOWN};
 use export::duration;
@@ -29,6 +29,9 @@ pub fn is_key(key: Key) -> bool {
 pub fn cell(key: Key, recording: &mut Recording, profile: &Profile, row: &Row) -> Cell {
     let stack = profile.stack(row.stack);
     let Some(depth) = programs::innermost(recording, stack) else {
+        if let Some(dispatch) = programs::dispatch(recording, profile, row) {
+            return dispatch_cell(key, recording, &dispatch);
+        }
         let field = if key == Key::ProgId { "prog_id" } else { key.name() };
         return Cell::new(NOT_BPF, vec![(field, Value::Null)]);
     };
@@ -47,10 +50,7 @@ fn program_cell(key: Key, recording: &mut Recording, name: &str, id: Option<u32>
             Cell::new(text, vec![("prog_id", json!(id)), ("prog", json!(name))])
         }
         Key::Attach => match id.and_then(|id| programs::entry_points(recording, id)) {
-            Some(places) => {
-                let all: Vec<_> = places.iter().map(String::as_str).collect();
-                Cell::new(list(places), vec![("attach", json!(all.join(", ")))])
-            }
+            Some(places) => attach_cell(places),
             None => Cell::plain(key, UNKNOWN),
         },
         Key::Loader => match id.and_then(|id| recording.programs.loader(id)) {
@@ -65,6 +65,33 @@ fn program_cell(key: Key, recording: &mut Recording, name: &str, id: Option<u32>
             None => Cell::plain(key, UNKNOWN),
         },
         _ => Cell::plain(key, name),
+    }
+}
+
+fn attach_cell(places: &BTreeSet<String>) -> Cell {
+    let all: Vec<_> = places.iter().map(String::as_str).collect();
+    Cell::new(list(places), vec![("attach", json!(all.join(", ")))])
+}
+
+/// Under `attach` and `loader` it joins the row of its programs.
+fn dispatch_cell(key: Key, recording: &mut Recording, dispatch: &Dispatch) -> Cell {
+    match key {
+        Key::Attach if dispatch.attachments.is_empty() => Cell::plain(key, UNKNOWN),
+        Key::Attach => attach_cell(&dispatch.attachments),
+        Key::Loader => {
+            let loader = |&id: &u32| recording.programs.loader(id);
+            let first = dispatch.programs.first();
+            let is_common = |id: &&u32| dispatch.programs.iter().all(|it| loader(it) == loader(id));
+            let id = first.filter(is_common).copied();
+            program_cell(key, recording, &dispatch.name, id)
+        }
+        Key::Map => Cell::plain(key, "[dispatch]"),
+        _ => {
+            let hooks = json!({"attachments": dispatch.attachments, "ids": dispatch.programs});
+            let mut fields = vec![("dispatch", hooks)];
+            fields.extend((key == Key::ProgId).then_some(("prog_id", Value::Null)));
+            Cell::plain_with(Key::Prog, &dispatch.name, fields)
+        }
     }
 }
 

@@ -9,15 +9,16 @@ use std::ops::Range;
 use perfdata::extension::BpfProgram;
 use rustc_hash::FxHashMap;
 
-use super::dataflow::{self, Value};
+use super::dataflow;
 use super::translated::{self, Instruction};
+use super::value::{MapRef, Value};
 use crate::disassemble::{Architecture, Flow, disassemble};
 
 /// What a piece of code does with a map.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct MapUse {
-    /// `None` if the code can reach several maps, or one that it got from another map.
-    pub map: Option<u32>,
+    /// Every map that the code can reach. Empty if they are not known.
+    pub maps: Vec<MapRef>,
     /// Such as `lookup`, `update` or `tail call`.
     pub operation: String,
 }
@@ -29,8 +30,8 @@ pub struct CallSites {
     calls: Vec<Call>,
     /// The code of the line records that hold a tail call, or a lookup that the verifier inlined.
     inlined: Vec<(Range<u64>, MapUse)>,
-    /// The tables that the program makes tail calls through. `None` for one that is not known.
-    pub tail_call_tables: Vec<Option<u32>>,
+    /// The table and the slot of each tail call.
+    tail_calls: Vec<(Value, Value)>,
 }
 
 #[derive(Debug)]
@@ -49,9 +50,10 @@ pub fn function_code(program: &BpfProgram) -> impl Iterator<Item = (u64, &[u8])>
 }
 
 impl CallSites {
-    pub fn find(program: &BpfProgram, architecture: Architecture) -> Self {
+    /// `outer_maps` has the ids of the maps that hold maps.
+    pub fn find(program: &BpfProgram, outer_maps: &[u32], architecture: Architecture) -> Self {
         let code = translated::decode(program);
-        let flow = dataflow::follow(program, &code);
+        let flow = dataflow::follow(program, &code, outer_maps);
         let mut calls = machine_calls(program, architecture);
         for (call, at) in pair(program, &code, &calls) {
             calls[call].arguments = flow.calls[&at];
@@ -59,24 +61,32 @@ impl CallSites {
         calls.sort_by_key(|call| call.code.start);
 
         let tail_calls = flow.calls.iter().filter(|(at, _)| code[**at].is_tail_call());
-        let tail_calls = tail_calls.map(|(at, arguments)| (*at, arguments[1], "tail call"));
+        let tables = tail_calls.clone().map(|(at, arguments)| (*at, arguments[1], "tail call"));
         let lookups = flow.inlined_lookups.iter().map(|(at, map)| (*at, *map, "lookup"));
         let mut inlined = FxHashMap::<Range<u64>, MapUse>::default();
-        for (at, map, operation) in tail_calls.clone().chain(lookups) {
+        for (at, map, operation) in tables.chain(lookups) {
             let Some(range) = code_of_line(program, at) else { continue };
-            let found = MapUse { map: id(map), operation: operation.to_owned() };
+            let found = MapUse { maps: map.maps().to_vec(), operation: operation.to_owned() };
             let entry = inlined.entry(range).or_insert_with(|| found.clone());
             if *entry != found {
-                entry.map = None;
+                entry.maps.clear();
             }
         }
         let mut inlined: Vec<_> = inlined.into_iter().collect();
         inlined.sort_by_key(|(range, _)| range.start);
 
-        let mut tail_call_tables: Vec<_> = tail_calls.map(|(_, table, _)| id(table)).collect();
-        tail_call_tables.sort_unstable();
-        tail_call_tables.dedup();
-        Self { calls, inlined, tail_call_tables }
+        let mut tail_calls: Vec<_> = tail_calls.map(|(_, it)| (it[1], it[2])).collect();
+        tail_calls.dedup();
+        Self { calls, inlined, tail_calls }
+    }
+
+    /// Whether one of the program's tail calls can go through this slot.
+    pub fn can_tail_call(&self, table: u32, slot: u32) -> bool {
+        self.tail_calls.iter().any(|(tables, slots)| {
+            let (tables, slots) = (tables.maps(), slots.constants());
+            (tables.is_empty() || tables.iter().any(|it| it.id == table))
+                && (slots.is_empty() || slots.contains(&slot))
+        })
     }
 
     /// What the call instruction at `address` calls, if that is in the kernel.
@@ -94,7 +104,7 @@ impl CallSites {
                 (callee.map_or("call", |name| name.strip_prefix("bpf_").unwrap_or(name)), map)
             }
         };
-        Some(MapUse { map: id(map), operation: operation.to_owned() })
+        Some(MapUse { maps: map.maps().to_vec(), operation: operation.to_owned() })
     }
 
     /// The map operation that the program's own code at `address` carries out, with the start of
@@ -109,13 +119,6 @@ impl CallSites {
     fn call(&self, address: u64) -> Option<&Call> {
         let after = self.calls.partition_point(|call| call.code.start <= address);
         Some(&self.calls[after.checked_sub(1)?]).filter(|call| call.code.contains(&address))
-    }
-}
-
-fn id(value: Value) -> Option<u32> {
-    match value {
-        Value::Map(id) => Some(id),
-        _ => None,
     }
 }
 

@@ -6,6 +6,7 @@ mod inlining;
 mod names;
 mod object;
 mod translated;
+mod value;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub use self::calls::{CallSites, MapUse, function_code};
 use self::inlining::Inlining;
 use self::names::Names;
 use self::object::BpfObject;
+pub use self::value::MapRef;
 use crate::SourceFrame;
 
 /// How the text of line 0 starts, which is code that belongs to no line of the source.

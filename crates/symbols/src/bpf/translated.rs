@@ -50,6 +50,11 @@ impl Instruction {
         self.code == CALL && !self.calls_own_function() && !self.is_tail_call()
     }
 
+    /// Such an instruction may write to its registers as well as to memory.
+    pub fn is_atomic(&self) -> bool {
+        self.code & 0xe7 == 0xc3
+    }
+
     pub fn falls_through(&self) -> bool {
         !matches!(self.code, EXIT | GOTO | GOTO_FAR | GOTO_REGISTER)
     }

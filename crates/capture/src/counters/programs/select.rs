@@ -51,13 +51,15 @@ pub fn are_copies(one: &Loaded, other: &Loaded) -> bool {
 }
 
 fn by_tag_or_name<'a>(word: &str, loaded: &'a [Loaded]) -> Result<Vec<&'a Loaded>, Error> {
-    let tagged: Vec<_> =
-        loaded.iter().filter(|program| tag(program).eq_ignore_ascii_case(word)).collect();
+    // Reports tell programs apart as NAME#TAG.
+    let (start, wanted) = word.split_once('#').unwrap_or(("", word));
+    let fits = |it: &&Loaded| tag(it).eq_ignore_ascii_case(wanted) && it.name.starts_with(start);
+    let tagged: Vec<_> = loaded.iter().filter(fits).collect();
     if !tagged.is_empty() {
         return Ok(tagged);
     }
     let mut named: Vec<_> = loaded.iter().filter(|program| program.name == word).collect();
-    if named.is_empty() {
+    if named.is_empty() && start.is_empty() {
         let was_cut = |program: &Loaded| program.btf_id == 0 && program.name.len() == CUT_AT;
         named.extend(
             loaded.iter().filter(|program| was_cut(program) && word.starts_with(&program.name)),
@@ -129,6 +131,8 @@ mod tests {
         assert_eq!(ids("a_name_that_is_long"), Ok(vec![1, 2]));
         assert_eq!(ids("AAAAAAAAAAAAAAAA"), Ok(vec![1, 2]));
         assert_eq!(ids("cut_at_fifteen_characters"), Ok(vec![5]));
+        assert_eq!(ids("cut_at_fifteen_#3333333333333333"), Ok(vec![5]));
+        assert!(ids("cut_at_fifteen_#2222222222222222").is_err());
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use analysis::Notice;
+use analysis::programs::{KERNEL_NAME_LEN, with_tag, without_tag};
 use analysis::text::printable;
 use capture::bpf::programs::{self, Loaded, Program, Runs, StatsGuard};
 use perfdata::extension::program_kind_name;
@@ -34,6 +35,8 @@ pub struct Programs {
 struct Tracked {
     /// Its name and type, if it is wanted for more than perfbee's own cost.
     labels: Option<(String, String)>,
+    /// Its tag, if the kernel may have cut its name.
+    cut_tag: Option<[u8; 8]>,
     is_ours: bool,
     counted: Runs,
 }
@@ -78,8 +81,11 @@ impl Programs {
             let counted = if is_first { program.runs } else { Runs::default() };
             let (labels, is_ours) = (self.labels(&program), program.name.starts_with(OURS));
             let is_followed = labels.is_some() || is_ours;
-            self.loaded.insert(id, is_followed.then_some(Tracked { labels, is_ours, counted }));
+            let cut_tag = may_be_cut(&program).then_some(program.tag);
+            let tracked = Tracked { labels, cut_tag, is_ours, counted };
+            self.loaded.insert(id, is_followed.then_some(tracked));
         }
+        tell_apart(self.loaded.values_mut().flatten());
         Ok(())
     }
 
@@ -90,6 +96,8 @@ impl Programs {
         };
         let matches = |wanted: &String| match wanted.strip_suffix('*') {
             Some(start) => name.starts_with(start),
+            None if wanted.contains('#') => *wanted == with_tag(&name, program.tag),
+            None if may_be_cut(program) && wanted.starts_with(&name) => true,
             None => *wanted == name || wanted.parse() == Ok(program.id),
         };
         self.unmatched.retain(|wanted| !matches(wanted));
@@ -102,7 +110,7 @@ impl Programs {
         self.series.begin_pass(Instant::now());
         self.series.values_mut().chain([&mut self.other]).for_each(|sum| sum.copies = 0);
         for (&id, tracked) in &mut self.loaded {
-            let Some(Tracked { labels, is_ours, counted }) = tracked else { continue };
+            let Some(Tracked { labels, is_ours, counted, .. }) = tracked else { continue };
             let Ok(runs) = Program::by_id(id).and_then(|program| program.runs()) else { continue };
             let before = std::mem::replace(counted, runs);
             let nanoseconds = runs.nanoseconds.saturating_sub(before.nanoseconds);
@@ -152,5 +160,44 @@ impl Programs {
         out.counter("perfbee_bpf_missed_programs_total", help).value(&[], self.missed);
         out.counter("perfbee_own_bpf_cpu_seconds_total", "Time in perfbee's own BPF programs.")
             .value(&[], seconds(self.own_nanoseconds));
+    }
+}
+
+fn may_be_cut(program: &Loaded) -> bool {
+    program.btf_id == 0 && program.name.len() == KERNEL_NAME_LEN
+}
+
+/// Adds the tag to each cut name that different programs have. It then stays, so that a series
+/// does not change back when the other program goes.
+fn tell_apart<'a>(all: impl Iterator<Item = &'a mut Tracked>) {
+    let mut by_name = BTreeMap::<String, Vec<(&mut String, [u8; 8])>>::new();
+    for tracked in all {
+        if let (Some((name, _)), Some(tag)) = (&mut tracked.labels, tracked.cut_tag) {
+            by_name.entry(without_tag(name).to_owned()).or_default().push((name, tag));
+        }
+    }
+    for (cut, alike) in by_name {
+        if alike.iter().any(|(name, tag)| **name != cut || *tag != alike[0].1) {
+            alike.into_iter().for_each(|(name, tag)| *name = with_tag(&cut, tag));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_different_programs_with_one_cut_name_get_their_tags() {
+        let mut all = [("a", 1), ("a", 1), ("b", 2), ("b", 3)].map(|(name, tag)| Tracked {
+            labels: Some((name.into(), "xdp".into())),
+            cut_tag: Some([0, 0, 0, 0, 0, 0, 0, tag]),
+            is_ours: false,
+            counted: Runs::default(),
+        });
+        tell_apart(all.iter_mut());
+        tell_apart(all[..3].iter_mut());
+        let names = all.map(|tracked| tracked.labels.unwrap().0);
+        assert_eq!(names, ["a", "a", "b#0000000000000002", "b#0000000000000003"]);
     }
 }

@@ -123,7 +123,10 @@ fn a_bpftrace_probe_has_its_place_maps_and_runs() {
     in_private_namespaces(&scratch, script);
 
     let (programs, _) = rows(&scratch, "prog-id,attach,loader", &[]);
-    let probe = with(&programs, "attach", "tracepoint:sys_enter_read");
+    let dispatch = with(&programs, "prog", "[dispatch] tracepoint:sys_enter_read");
+    let probe = with(&programs, "prog", "sys_enter_read");
+    assert!(list(&dispatch["dispatch"]["ids"]).contains(&probe["prog_id"]), "{dispatch}");
+    assert_eq!(probe["attach"], "tracepoint:sys_enter_read");
     assert!(probe["loader"] == "bpftrace" && probe["not_sampled"].is_null(), "{probe}");
     // Runs after the last reading go with the program.
     assert!(probe["kernel"]["runs"].as_u64() > Some(0), "{probe}");

@@ -2,8 +2,12 @@
 
 mod copies;
 mod debian;
+mod dispatch;
 mod lines;
+mod made_up;
 mod maps;
+mod names;
+mod tail_calls;
 
 use serde_json::Value;
 

@@ -95,8 +95,12 @@ impl Crafted {
 
     /// Writes `perf.data` in a new folder.
     pub fn save(&self) -> Scratch {
+        self.save_with(Features::default())
+    }
+
+    pub fn save_with(&self, features: Features) -> Scratch {
         let scratch = Scratch::new();
-        let features = Features { hostname: Some("crafted".into()), ..Features::default() };
+        let features = Features { hostname: Some("crafted".into()), ..features };
         let file = File::create(scratch.path("perf.data")).unwrap();
         let mut writer = Writer::file(file, self.events.clone(), &features).unwrap();
         writer.write(self.records.as_bytes()).unwrap();
