@@ -11,8 +11,9 @@ use std::process::ExitCode;
 use analysis::diff::{Change, Diff, Measure};
 use anyhow::{Result, bail, ensure};
 
-use crate::export::destination::Destination;
+use crate::destination::Destination;
 use crate::export::selection;
+use crate::values::quantity;
 use crate::{input, output};
 
 const EXAMPLE: &str = "\
@@ -88,10 +89,7 @@ enum Format {
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
-    number
-        .filter(|number| number.is_finite() && *number >= 0.0)
-        .ok_or("give a percentage of 0 or more")
+    quantity::percent(text).ok_or("give a percentage of 0 or more")
 }
 
 impl Args {

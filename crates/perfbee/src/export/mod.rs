@@ -14,7 +14,6 @@ use export::firefox::Timeline;
 use export::html::Page;
 
 use self::gzip::gzip;
-pub(crate) use crate::destination;
 use crate::destination::Destination;
 use crate::{input, output};
 

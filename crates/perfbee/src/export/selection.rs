@@ -5,6 +5,7 @@ use analysis::{Notice, Profile, Recording, split_event};
 use anyhow::{Context, Result, bail};
 
 use crate::input;
+use crate::values;
 
 #[derive(clap::Args)]
 #[group(id = "selection")]
@@ -42,7 +43,7 @@ impl Args {
     pub fn event_table(&self, recording: &Recording, profile: &Profile) -> Result<Table> {
         let tables = self.events(recording, profile);
         let table = match &self.event {
-            Some(name) => find(&tables, name).with_context(|| {
+            Some(name) => find(&tables, values::text::trim(name)).with_context(|| {
                 let tables = Table::for_each_event(recording, profile);
                 format!("the recording has no event {name}; it has {}", names(&tables))
             })?,
