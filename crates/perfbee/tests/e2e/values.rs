@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::export::synthetic::Synthetic;
 use crate::support::{Running, Scratch, run, succeed, wait_until};
 
-/// Thread `n` has one sample of `n` in function `n`, at 2000 times `n` ns.
+/// Thread `n` has one sample of `n` in function `n`.
 fn three_samples() -> Scratch {
     let scratch = Scratch::new();
     let mut file = Synthetic::new(&scratch.path("perf.data"));
@@ -20,13 +20,15 @@ fn three_samples() -> Scratch {
 fn padded_lists_and_spans_choose_the_same_samples() {
     let scratch = three_samples();
     fs::write(scratch.path("saved"), "\u{feff}function_1 \r\n\r\nfunction_2\r\n").unwrap();
+    let second = scratch.ok(&["script", "--json"]).json_lines()[1]["time"].as_u64().unwrap();
+    let until_second = format!(" 0, 0.{second:09}");
     for (flag, value) in [
         ("--symbols", "function_1, function_2"),
         ("--symbols", "file://saved"),
         ("--comms", "thread_1\r\nthread_2\n"),
         ("--pid", "1 2"),
         ("--tid", "\u{feff}1,\n2"),
-        ("--time", " 0, 0.000005"),
+        ("--time", &*until_second),
     ] {
         let ran = scratch.ok(&["script", "-F", "tid\n", flag, value]);
         assert_eq!(ran.stdout.split_whitespace().collect::<Vec<_>>(), ["1", "2"], "{value:?}");
