@@ -3,6 +3,7 @@
 mod align;
 mod noise;
 mod per_run;
+mod stripped;
 mod tally;
 mod work;
 
@@ -65,8 +66,12 @@ impl Diff {
     /// `sides` is the old recordings and the new ones. Each side has one at least, and each
     /// recording has a cost.
     pub fn new(sides: &mut [Vec<Run>; 2], measure: Measure) -> Self {
+        let rebuilt = stripped::rebuilt(sides);
         let tally = |sides: &mut [Vec<Run>; 2], basis| {
-            Self::of_tallies(sides.each_mut().map(|runs| Tally::new(runs)), basis)
+            let tallies = sides.each_mut().map(|runs| Tally::new(runs, &rebuilt));
+            let mut diff = Self::of_tallies(tallies, basis);
+            diff.notices.extend(stripped::notice(&rebuilt));
+            diff
         };
         let basis = match measure {
             Measure::Shares => return tally(sides, Basis::Share),

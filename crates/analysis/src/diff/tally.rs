@@ -6,8 +6,9 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use symbols::bpf::COMPILER_GENERATED;
 
+use super::stripped::Binaries;
 use super::{Cost, Costs, Run};
-use crate::{CodeKind, Frame, LocationId, Recording, programs};
+use crate::{CodeKind, Frame, LocationId, Recording, UNKNOWN, programs};
 
 /// A function.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,13 +70,13 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn new(runs: &mut [Run]) -> Self {
+    pub fn new(runs: &mut [Run], rebuilt: &Binaries) -> Self {
         let mut tally = Self::default();
-        runs.iter_mut().enumerate().for_each(|(index, run)| tally.add(index, run));
+        runs.iter_mut().enumerate().for_each(|(index, run)| tally.add(index, run, rebuilt));
         tally
     }
 
-    fn add(&mut self, index: usize, run: &mut Run) {
+    fn add(&mut self, index: usize, run: &mut Run, rebuilt: &Binaries) {
         let (rows, Run { recording, profile, .. }) = (run.costs(), run);
         let mut by_leaf: FxHashMap<LocationId, Cost> = FxHashMap::default();
         let mut by_line: FxHashMap<LocationId, Cost> = FxHashMap::default();
@@ -91,12 +92,16 @@ impl Tally {
                 .or_default() += cost;
         }
         for (location, cost) in by_leaf {
-            self.functions.entry(owner(recording, location)).or_default().own.add(index, cost);
+            self.functions
+                .entry(owner(recording, location, rebuilt))
+                .or_default()
+                .own
+                .add(index, cost);
         }
         let mut listed = FxHashSet::default();
         for (location, cost) in by_line {
             let function = recording.function(location);
-            let owner = owner(recording, location);
+            let owner = owner(recording, location, rebuilt);
             if let Some(program) = &owner.program {
                 self.programs.entry(program.clone()).or_default().add(index, cost);
             }
@@ -113,9 +118,10 @@ impl Tally {
     }
 }
 
-fn owner(recording: &mut Recording, location: LocationId) -> Owner {
+fn owner(recording: &mut Recording, location: LocationId, rebuilt: &Binaries) -> Owner {
     let function = recording.function(location);
-    let symbol = function.plain_name().to_owned();
+    let has_moved = function.stripped && rebuilt.contains(&function.module.name);
+    let symbol = if has_moved { UNKNOWN } else { function.plain_name() }.to_owned();
     if function.module.kind != CodeKind::Bpf {
         return Owner { dso: function.module.name.clone(), program: None, symbol };
     }

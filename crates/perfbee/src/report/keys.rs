@@ -211,14 +211,17 @@ fn symbol(frame: &Frame, at: &Location) -> Cell {
         let fields = vec![("symbol", json!(name)), ("inlined", json!(true))];
         return Content { text, in_text: None, fields, identity }.into();
     }
-    let identity = image.map(|image| (image, at.offset.wrapping_sub(frame.symbol_offset)));
+    let start = at.offset.wrapping_sub(frame.symbol_offset);
+    let identity = image.map(|image| (image, start));
+    let fields =
+        frame.stripped.then(|| ("address", json!(format!("{start:#018x}")))).into_iter().collect();
     let in_text = Some(("symbol", level.len()));
-    Content { text: [level, name].concat(), in_text, fields: Vec::new(), identity }.into()
+    Content { text: [level, name].concat(), in_text, fields, identity }.into()
 }
 
 /// `file.c:12`, or the nearest thing to it that is known.
 pub fn source_line(frame: &Frame, at: &Location, full_paths: bool) -> String {
-    match (frame.source_line(), &frame.file, frame.line, &frame.symbol) {
+    match (frame.source_line(), &frame.file, frame.line, frame.own_symbol()) {
         (_, Some(file), Some(line @ 1..), _) if full_paths => format!("{file}:{line}"),
         (Some(line), ..) => line,
         (.., Some(symbol)) => format!("{symbol}+{}", frame.symbol_offset),

@@ -38,7 +38,7 @@ pub fn reachable_len(architecture: Architecture, code: &[u8]) -> u64 {
     for (start, next) in reached {
         let mut at = end;
         while at < start {
-            match decode(at).filter(|it| mnemonics(it).any(|word| word.starts_with("nop"))) {
+            match decode(at).filter(is_padding) {
                 Some(padding) => at += u64::from(padding.len),
                 None => return end,
             }
@@ -46,6 +46,10 @@ pub fn reachable_len(architecture: Architecture, code: &[u8]) -> u64 {
         end = end.max(next);
     }
     end
+}
+
+fn is_padding(instruction: &Instruction) -> bool {
+    mnemonics(instruction).any(|word| word.starts_with("nop") || word == "%ax,%ax")
 }
 
 /// A prefix may come first.
@@ -62,6 +66,7 @@ mod tests {
         let x86 = |code: &[u8]| reachable_len(Architecture::X86_64, code);
         // je 1f; ret; nop; 1: ret; then another function
         assert_eq!(x86(&[0x74, 2, 0xc3, 0x90, 0xc3, 0x55, 0xc3]), 5);
+        assert_eq!(x86(&[0x74, 3, 0xc3, 0x66, 0x90, 0xc3, 0x55]), 6);
         // jmp 2f; 1: dec %eax; 2: jne 1b; rep ret
         assert_eq!(x86(&[0xeb, 2, 0xff, 0xc8, 0x75, 0xfc, 0xf3, 0xc3, 0x55]), 8);
         // A tail call over another function.

@@ -131,6 +131,8 @@ impl Dwarf {
         if let Some(symbol) = symbol.filter(|symbol| symbol.has_aliases && !is_symbols)
             && let Some(folded) =
                 folded.entry(symbol.start).or_insert_with(|| find_folded(units, symbol))
+            // Two instances of one template have the same lines.
+            && folded.definition != unit.definition(function.entry)
         {
             let own = folded.has_lines.then(|| folded_line(units, address, symbol.start, folded));
             // What was inlined in the other function is known to be in this one only by its line.

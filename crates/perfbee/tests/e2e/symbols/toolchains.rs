@@ -306,7 +306,10 @@ fn a_stripped_function_is_one_row_and_one_frame() {
     let scratch = with_files(&[("a.c", INLINING)]);
     // In the second, addresses are not offsets, and the unwind table has no index.
     for flags in ["-pie -fPIE", "-static -Wl,--no-eh-frame-hdr"] {
-        shell(&scratch, &format!("gcc -O1 {flags} a.c -o whole; strip whole -o app"));
+        shell(
+            &scratch,
+            &format!("gcc -O1 -Wl,--build-id {flags} a.c -o whole; strip whole -o app"),
+        );
         let functions = ["outer", "main"].map(|name| bounds(&scratch, "whole", name));
         sample(&scratch, "app", functions.clone().into_iter().flatten());
         let expected = functions.map(|it| (format!("app+{:#x}", it.start), it.end - it.start));
@@ -327,4 +330,36 @@ fn a_stripped_function_is_one_row_and_one_frame() {
         assert!(main.contains(&expected[0].0), "the call has no name: {main}");
         script(&scratch, &[]).assert_unnamed("/app");
     }
+}
+
+#[test]
+fn stripped_functions_that_moved_in_a_new_build_did_not_grow() {
+    host_only!();
+    let moved = format!("void added(void) {{}}\n{INLINING}");
+    let scratch = with_files(&[("old.c", INLINING), ("new.c", &moved)]);
+    for side in ["old", "new"] {
+        let build = format!("mkdir {side}; gcc -O1 {side}.c -o whole; strip whole -o {side}/app");
+        shell(&scratch, &build);
+        let start = bounds(&scratch, "whole", "outer").start;
+        sample(&scratch, &format!("{side}/app"), std::iter::repeat_n(start, 1000));
+        shell(&scratch, &format!("mv perf.data {side}.data"));
+    }
+    let diff = scratch.ok(&["diff", "--json", "--fail-above", "5", "old.data", "new.data"]);
+    let functions = diff.json()["functions"].as_array().unwrap().clone();
+    assert!(matches!(&functions[..], [only] if only["symbol"] == UNKNOWN), "{functions:?}");
+    assert!(diff.stderr.contains("stripped functions of app are compared as one"), "{diff:?}");
+}
+
+#[test]
+fn instances_of_a_template_that_lld_folded_keep_their_calls_lines() {
+    host_only!();
+    let source = "volatile long sink; inline void inner(long n) { while (n--) sink += n; }
+        template <int N> __attribute__((noinline)) void outer(long n) {
+          inner(n);
+        }
+        int main(int n, char **) { outer<1>(n); outer<22>(n); }";
+    let scratch = with_files(&[("a.cc", source)]);
+    shell(&scratch, "g++ -O1 -g -ffunction-sections -fuse-ld=lld -Wl,--icf=all a.cc -o app");
+    let places = places_in(&scratch, "_Z5outerILi1EEvl");
+    assert!(places.contains("inner(long) a.cc:1 < void outer<22>(long) a.cc:3"), "{places:?}");
 }
