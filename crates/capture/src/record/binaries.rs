@@ -15,7 +15,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{Mode, OFlags};
 
 use super::cache::{Cache, Content};
-use super::jit::JitFiles;
 use super::{CallGraph, Options, build_id, clock, existing};
 
 const VDSO: &[u8] = b"[vdso]";
@@ -30,7 +29,6 @@ pub struct Binaries {
     clockid: i32,
     /// perf's unwinder reads the data of libraries too.
     keeps_data_mappings: bool,
-    jit_files: Option<JitFiles>,
     stamped: FxHashSet<FileStamp>,
     ids: FxHashMap<Version, Option<Vec<u8>>>,
     listed: FxHashSet<BuildId>,
@@ -47,7 +45,6 @@ impl Binaries {
             cache: options.cache.clone().map(Cache::new),
             clockid: options.clockid,
             keeps_data_mappings: matches!(options.call_graph, CallGraph::Dwarf { .. }),
-            jit_files: options.cache.is_some().then(JitFiles::default),
             stamped: FxHashSet::default(),
             ids: FxHashMap::default(),
             listed: FxHashSet::default(),
@@ -64,9 +61,6 @@ impl Binaries {
                 out.mmap(mmap, at);
             }
             return;
-        }
-        if let Some(jit_files) = &mut self.jit_files {
-            jit_files.mapped(mmap, out);
         }
         let id = match mmap.file {
             FileId::BuildId(id) => Some(id.to_vec()),
@@ -172,17 +166,13 @@ impl Binaries {
         table
     }
 
-    pub fn exited(&mut self, pid: u32) {
-        if let (Some(jit_files), Some(cache)) = (&mut self.jit_files, &mut self.cache) {
-            jit_files.exited(pid, cache);
-        }
+    pub fn cache(&mut self) -> Option<&mut Cache> {
+        self.cache.as_mut()
     }
 
     /// Waits for the copies.
     pub fn finish(&mut self) -> Option<Notice> {
-        let mut cache = self.cache.take()?;
-        self.jit_files.take().unwrap_or_default().finish(&mut cache);
-        cache.finish()
+        self.cache.take()?.finish()
     }
 }
 

@@ -163,7 +163,6 @@ impl Inspector {
                 return;
             }
             Record::Mmap(mmap) => return self.binaries.record(&mmap, at, out),
-            Record::Exit(task) if task.tid == task.pid => self.binaries.exited(task.pid),
             Record::Throttle => self.tally.throttles += 1,
             Record::LostSamples { count } => self.tally.lost += count,
             Record::Cgroup { id, .. } => self.cgroups.iter_mut().for_each(|all| all.announced(id)),

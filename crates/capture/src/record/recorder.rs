@@ -18,6 +18,7 @@ use super::kernel::Kernel;
 use super::output::{Outlet, Output};
 use super::overlap::Overlap;
 use super::plan::recorded_id;
+use super::runtime_code::RuntimeCode;
 use super::{Activity, Control, Error, Options, Sink, Source, clock, existing, header, notices};
 use crate::target::{self, Scope, Target};
 use crate::{event, probe};
@@ -42,6 +43,7 @@ pub struct Recorder {
     sources: Vec<Box<dyn Source>>,
     sink: Sink,
     inspector: Inspector,
+    runtime_code: RuntimeCode,
     features: Features,
     outlet: Outlet,
     /// Names and notices, which are written ahead of the records that need them.
@@ -77,6 +79,7 @@ impl Recorder {
         let mut events = Events::open(&options, &scope)?;
         let mut all = events.plan.events();
         all.extend(sources.iter().flat_map(|source| source.events()));
+        let tracking = all[events.plan.tracking].attr;
         let empty = RecordBuf::new(&all[events.plan.tracking]);
         let mut features = header::features(&options, &events.plan)?;
         features.build_ids = kernel.build_ids.clone();
@@ -96,6 +99,7 @@ impl Recorder {
                 tally: Tally::default(),
                 garbled: false,
             },
+            runtime_code: RuntimeCode::new(options.clockid, tracking),
             sink: Sink {
                 records: empty.clone(),
                 kernel_addresses: Vec::new(),
@@ -345,6 +349,9 @@ impl Recorder {
         for pid in self.sink.other_processes.drain(..) {
             existing::process(pid, &mut self.inspector.binaries, &mut self.names);
         }
+        self.runtime_code.observe(self.names.as_bytes());
+        self.runtime_code.observe(self.records.as_bytes());
+        self.runtime_code.supply(&mut self.inspector.binaries, &mut self.records);
         self.sink.kernel_addresses.drain(..).for_each(|at| self.inspector.kernel.need(at));
         for notice in Notice::all_in(self.sink.records.as_bytes()) {
             self.remember(notice);
@@ -379,6 +386,7 @@ impl Recorder {
         self.write(true)?;
         self.outlet.checkpoint().map_err(Error::Write)?;
 
+        self.runtime_code.finish(&mut self.inspector.binaries);
         let cgroups = self.inspector.cgroups.as_ref().and_then(Cgroups::notice);
         for notice in [cgroups, self.inspector.binaries.finish()].into_iter().flatten() {
             self.notify(notice);

@@ -66,8 +66,14 @@ impl Past {
                 Item::Record(_) => {}
                 Item::Extension(extension) => match *extension {
                     Extension::Bpf(record) => self.code.describe(record),
-                    Extension::Machine(MachineRecord::JitFiles { pid, name }) => {
-                        self.tasks.jit_files.insert(pid, name);
+                    Extension::Machine(MachineRecord::FollowedJitFiles(files)) => {
+                        self.tasks.jit_files.insert(files.pid, (files, None));
+                    }
+                    // The last tells a reader up to where the file has what was dropped.
+                    Extension::Machine(MachineRecord::JitMapText(text)) => {
+                        if let Some((_, last)) = self.tasks.jit_files.get_mut(&text.pid) {
+                            *last = Some(text);
+                        }
                     }
                     Extension::Machine(MachineRecord::Started { .. })
                     | Extension::Waits(WaitRecord::Times(_)) => {}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use perfdata::address_space::{AddressSpace, Mapping};
-use perfdata::extension::MachineRecord;
+use perfdata::extension::{JitFiles, JitMapText, MachineRecord};
 use perfdata::record::{Mmap, Task};
 use perfdata::sample::ABSENT;
 use perfdata::{Extension, Record, RecordBuf};
@@ -47,8 +47,8 @@ pub struct Tasks {
     /// The kernel's mappings are those of the process [`ABSENT`].
     processes: FxHashMap<u32, Process>,
     process_sweeper: Sweeper<u32>,
-    /// What the copies of each process's JIT files are called.
-    pub jit_files: FxHashMap<u32, String>,
+    /// With the last text of each map.
+    pub jit_files: FxHashMap<u32, (JitFiles, Option<JitMapText>)>,
     jit_sweeper: Sweeper<u32>,
 }
 
@@ -74,6 +74,9 @@ impl Tasks {
                 process.threads.remove(&task.tid);
                 if process.threads.is_empty() {
                     self.processes.remove(&task.pid);
+                    self.jit_files
+                        .entry(task.pid)
+                        .and_modify(|(_, text)| text.iter_mut().for_each(forget_text));
                 }
             }
             _ => {}
@@ -102,13 +105,19 @@ impl Tasks {
     }
 
     pub fn write(&self, out: &mut RecordBuf) {
+        // Parents come first. One that has ended still names the code of its children.
+        let mut jit_files: Vec<_> = self.jit_files.values().cloned().collect();
+        jit_files.sort_by(|a, b| (a.0.since, &a.0.name).cmp(&(b.0.since, &b.0.name)));
+        for (files, text) in jit_files {
+            let records = [MachineRecord::FollowedJitFiles(files)]
+                .into_iter()
+                .chain(text.map(MachineRecord::JitMapText));
+            records.for_each(|record| out.extension(&Extension::Machine(record)));
+        }
         let mut processes: Vec<_> = self.processes.iter().map(|(&pid, it)| (pid, it)).collect();
         processes.sort_by_key(|(_, process)| (process.family, process.forked));
         let mut previous: Option<(u32, &Process)> = None;
         for (pid, process) in processes {
-            if let Some(name) = self.jit_files.get(&pid).cloned() {
-                out.extension(&Extension::Machine(MachineRecord::JitFiles { pid, name }));
-            }
             let relative = previous.replace((pid, process));
             let relative =
                 relative.filter(|(_, it)| it.family.is_some() && it.family == process.family);
@@ -126,6 +135,12 @@ impl Tasks {
             }
         }
     }
+}
+
+/// Leaves only where and when it ended. The cache's copy has the rest.
+fn forget_text(last: &mut JitMapText) {
+    last.from.advance(&std::mem::take(&mut last.text));
+    last.from_time = last.time;
 }
 
 impl Process {

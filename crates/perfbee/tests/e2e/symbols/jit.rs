@@ -1,11 +1,15 @@
 //! JIT maps and jitdumps, from a JIT whose answers are known.
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
 
 use super::{
-    CONTAINER, Shown, install, milliseconds, record_by_perf, record_until, script, source_stacks,
+    CONTAINER, FEWEST_SAMPLES, Shown, install, milliseconds, record_by_perf, record_until,
+    recorder, script, source_stacks,
 };
-use crate::support::{Scratch, perfs, workload};
+use crate::support::{Running, Scratch, perfs, wait_until, workload};
 
 fn record_jit(kind: &str, options: &[&str]) -> Scratch {
     let scratch = Scratch::new();
@@ -49,11 +53,86 @@ fn a_jitdump_from_a_container_names_reused_memory_by_time() {
     }
 }
 
+fn start(command: &mut Command) -> Running {
+    Running::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()))
+}
+
+/// Lets `runtime_code` take a step each time that the recording holds the next of `steps`.
+fn step_through(scratch: &Scratch, workload: &mut Running, steps: &[&str]) {
+    for step in steps {
+        wait_until(&format!("the recording holds {step:?}"), || {
+            let recording = fs::read(scratch.path("perf.data")).unwrap_or_default();
+            recording.windows(step.len()).any(|bytes| bytes == step.as_bytes())
+        });
+        workload.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    }
+    assert!(workload.0.wait().unwrap().success());
+}
+
+/// Most samples under each thread name are in its function, and none is in that of another.
+#[track_caller]
+fn assert_ran(scratch: &Scratch, expected: &[(&str, &str)]) {
+    let ran = scratch.ok(&["script", "--no-inline", "-F", "comm,ip,sym"]);
+    let mut counts = BTreeMap::<_, usize>::new();
+    for line in ran.stdout.lines() {
+        let words: Vec<_> = line.split_whitespace().collect();
+        *counts.entry((words[0], words[2..].join(" "))).or_default() += 1;
+    }
+    let count = |thread, name: &str| counts.get(&(thread, name.into())).copied().unwrap_or(0);
+    for &(thread, own) in expected {
+        let mut others = expected.iter().filter(|it| it.1 != own && it.1 != super::UNKNOWN);
+        assert!(count(thread, own) >= FEWEST_SAMPLES, "{counts:?}\n{}", ran.stderr);
+        assert!(others.all(|other| count(thread, other.1) == 0), "{counts:?}");
+    }
+    assert!(!ran.stderr.contains("warning"), "{}", ran.stderr);
+}
+
+const STEPS: [&str; 2] = ["compiled first", "compiled second"];
+
 #[test]
-fn a_map_from_a_container_has_no_times_and_says_so() {
-    let shown = script(&record_jit("map", &[]), &[]);
-    shown.samples_in("compiled second");
-    shown.assert_says(&["warning: names may be wrong in jit", "jitdump"]);
+fn a_map_in_a_container_names_reused_memory_by_time_and_for_a_child() {
+    let scratch = Scratch::new();
+    install(&scratch, "runtime_code", "image/jit");
+    let command = [&CONTAINER[..], &["./jit", "anonymous", milliseconds()]].concat();
+    step_through(&scratch, &mut start(&mut recorder(&scratch, &["-N"], &command)), &STEPS);
+    assert_ran(&scratch, &[("first", STEPS[0]), ("second", STEPS[1]), ("child", STEPS[0])]);
+}
+
+#[test]
+fn a_map_names_code_in_any_kind_of_memory() {
+    for mode in ["memfd", "zero", "sysv", "unlinked", "file"] {
+        let scratch = Scratch::new();
+        let command = [&workload("runtime_code"), mode, milliseconds()];
+        step_through(&scratch, &mut start(&mut recorder(&scratch, &[], &command)), &STEPS);
+        assert_ran(&scratch, &[("first", STEPS[0]), ("second", STEPS[1])]);
+    }
+}
+
+const COPY_THEN_OTHER: [(&str, &str); 2] = [("copy", "moved"), ("other", super::UNKNOWN)];
+
+#[test]
+fn copied_text_keeps_its_names_and_other_code_at_its_address_gets_none() {
+    for mode in ["copy", "copy-memfd", "copy-mremap"] {
+        let scratch = Scratch::new();
+        let command = [&workload("runtime_code"), mode, milliseconds()];
+        step_through(&scratch, &mut start(&mut recorder(&scratch, &[], &command)), &["JitFiles"]);
+        assert_ran(&scratch, &COPY_THEN_OTHER);
+    }
+}
+
+#[test]
+fn text_that_was_copied_before_the_recording_keeps_its_names() {
+    for mode in ["copy", "copy-memfd"] {
+        let scratch = Scratch::new();
+        let mut target =
+            start(scratch.command(workload("runtime_code")).args([mode, milliseconds()]));
+        BufReader::new(target.0.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+        let flags = ["record", "-e", "cpu-clock:u", "-F", "499", "-p", &target.pid()];
+        let mut recorder = start(&mut scratch.perfbee(&flags));
+        step_through(&scratch, &mut target, &["JitFiles"]);
+        assert!(recorder.0.wait().unwrap().success());
+        assert_ran(&scratch, &COPY_THEN_OTHER);
+    }
 }
 
 #[test]
@@ -77,8 +156,9 @@ fn perfs_recordings_use_the_files_where_they_lie() {
         let prefix = if kind == "map" { "perf" } else { "jit" };
         fs::remove_file(format!("/tmp/{prefix}-{}.{kind}", pid.trim())).unwrap();
         shown.samples_in("compiled second");
-        if kind == "dump" {
-            assert_named_by_time(&shown);
+        match kind {
+            "dump" => assert_named_by_time(&shown),
+            _ => shown.assert_says(&["warning: names may be wrong in jit", "jitdump"]),
         }
     }
 }
