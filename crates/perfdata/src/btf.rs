@@ -100,17 +100,27 @@ impl<'a> Btf<'a> {
     fn map(&self, types: &[Type<'_>], variable: u32) -> Option<MapDefinition> {
         let get = |id: u32| types.get(id as usize);
         let variable = get(variable)?;
-        let field = |name: &[u8]| {
-            let mut members = get(variable.target)?.members.chunks_exact(12).map(Cursor);
-            members.find_map(|mut member| {
+        let member_of = |definition: u32, name: &[u8]| {
+            // A typedef or a qualifier may stand before the struct.
+            let aliases = std::iter::successors(get(definition), |found| get(found.target));
+            let definition = aliases.take(8).find(|found| !found.members.is_empty())?;
+            definition.members.chunks_exact(12).map(Cursor).find_map(|mut member| {
                 let found = self.string(member.u32().ok()?)? == name;
-                Some(get(member.u32().ok().filter(|_| found)?)?.target)
+                get(member.u32().ok().filter(|_| found)?)
             })
         };
-        let number = |name: &[u8]| Cursor(get(field(name)?)?.members.get(8..)?).u32().ok();
+        let number_of = |definition, name: &[u8]| {
+            Cursor(get(member_of(definition, name)?.target)?.members.get(8..)?).u32().ok()
+        };
+        let field = |name: &[u8]| Some(member_of(variable.target, name)?.target);
+        let number = |name: &[u8]| number_of(variable.target, name);
+        // `__array(values, T)` is an array of pointers to `T`.
+        let inner = member_of(variable.target, b"values")
+            .and_then(|array| get(Cursor(array.members).u32().ok()?));
         Some(MapDefinition {
             name: text::from_bytes(variable.name).into_owned(),
             kind: number(b"type").unwrap_or(0),
+            inner_kind: inner.and_then(|it| number_of(it.target, b"type")).unwrap_or(0),
             max_entries: number(b"max_entries").unwrap_or(0),
             types: [field(b"key").unwrap_or(0), field(b"value").unwrap_or(0)],
         })
@@ -122,6 +132,8 @@ impl<'a> Btf<'a> {
 pub struct MapDefinition {
     pub name: String,
     pub kind: u32,
+    /// Of the maps in a map of maps.
+    pub inner_kind: u32,
     pub max_entries: u32,
     /// Of the key and of the value.
     pub types: [u32; 2],

@@ -146,7 +146,12 @@ pub(crate) fn call_sites(recording: &mut Recording, id: u32) -> Option<Arc<MapSi
     let outer: Vec<&BpfMap> = maps.filter(|map| map.kind_name().ends_with("_of_maps")).collect();
     let outer_ids: Vec<u32> = outer.iter().map(|map| map.id).collect();
     let calls = CallSites::find(program, &outer_ids, architecture);
-    let inner_kinds = FxHashMap::default();
+    let inner_kind = |map: &BpfMap| {
+        let declared = recording.bpf.declared_maps(id).iter().find(|it| it.name == map.name);
+        let kind = declared.map(|it| it.inner_kind).filter(|&kind| kind != 0)?;
+        Some((map.id, BpfMap { kind, ..BpfMap::default() }.kind_name()))
+    };
+    let inner_kinds = outer.into_iter().filter_map(inner_kind).collect();
     let sites = Arc::new(MapSites { calls, inner_kinds });
     recording.programs.call_sites.insert(id, sites.clone());
     Some(sites)

@@ -17,6 +17,7 @@ pub use attribution::{MapAccess, innermost, map_access};
 pub(crate) use attribution::{access_at, architecture, call_sites, kernel_function};
 pub use dispatch::{Dispatch, dispatch, dispatch_costs};
 use names::SharedNames;
+pub(crate) use names::make_names_comparable;
 pub use names::{KERNEL_NAME_LEN, frame_name, name, name_at, with_tag, without_tag};
 pub use notices::{disagreement, helpers_uncounted};
 pub(crate) use notices::{no_btf, notices};
@@ -43,6 +44,8 @@ pub struct Programs {
     /// Worked out when first needed.
     entry_points: Option<FxHashMap<u32, BTreeSet<String>>>,
     shared_names: Option<SharedNames>,
+    /// If set, only these programs have their tag in their name.
+    comparable_names: Option<FxHashSet<Arc<str>>>,
     hook_users: Option<dispatch::Users>,
 }
 
@@ -122,6 +125,7 @@ impl Programs {
             BpfRecord::Stats(all) => {
                 all.into_iter().for_each(|stats| self.life(stats.program).stats = Some(stats));
             }
+            BpfRecord::TraceEvent(name) => drop(self.trace_events.insert(name)),
             BpfRecord::TailCall(_) | BpfRecord::Totals(_) => {}
         }
     }

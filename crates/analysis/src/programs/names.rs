@@ -69,7 +69,20 @@ fn tagged_name(recording: &mut Recording, id: u32) -> Option<Arc<str>> {
     let (name, tag) = (program.name.clone(), program.tag);
     let is_shared = recording.bpf.function_name(id, 0).is_none()
         && SharedNames::of(recording).programs.contains(&name);
-    is_shared.then(|| with_tag(&name, tag).into())
+    let comparable = recording.programs.comparable_names.as_ref();
+    let name: Arc<str> = is_shared.then(|| with_tag(&name, tag).into())?;
+    comparable.is_none_or(|names| names.contains(&name)).then_some(name)
+}
+
+/// An edit changes a tag, so in recordings that are compared only the programs that all of them
+/// have keep theirs. The others go by the cut name, under which old and new meet.
+pub(crate) fn make_names_comparable(mut recordings: Vec<&mut Recording>) {
+    let tagged_names = |recording: &mut &mut Recording| {
+        let ids: Vec<u32> = recording.bpf.programs().map(|program| program.id).collect();
+        ids.into_iter().filter_map(|id| tagged_name(recording, id)).collect::<FxHashSet<_>>()
+    };
+    let common = recordings.iter_mut().map(tagged_names).reduce(|a, b| &a & &b);
+    recordings.into_iter().for_each(|it| it.programs.comparable_names.clone_from(&common));
 }
 
 /// A program's whole name, which its copies share.

@@ -65,6 +65,9 @@ fn slots(recording: &mut Recording, id: u32) -> Vec<(u32, u32, u32)> {
         slots.map(move |&(slot, target)| (table, slot, target))
     };
     let mut held: Vec<_> = program.map_ids.iter().flat_map(slots_of).collect();
+    if let Some(constants) = &program.tail_call_slots {
+        held.retain(|(_, slot, _)| constants.contains(slot));
+    }
     if !held.is_empty()
         && !program.translated.is_empty()
         && let Some(sites) = call_sites(recording, id)

@@ -13,6 +13,7 @@ mod selection;
 mod source;
 mod survey;
 pub(crate) mod sys;
+mod tail_slots;
 mod watcher;
 
 pub use catch::Mode;

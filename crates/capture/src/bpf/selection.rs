@@ -12,6 +12,7 @@ use perfdata::extension::{BpfBtf, BpfProgram, BpfRecord};
 use perfdata::record::BpfEvent;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::tail_slots::constant_slots;
 use crate::record::Activity;
 
 /// A program's last samples, and its loader's fork, can be read a round after its unload.
@@ -113,7 +114,10 @@ impl Selection {
         self.find_reasons(activity);
         let mut records = self.release();
         let withheld = new.iter().filter_map(|id| self.programs.get(id)?.held.as_ref());
-        records.extend(withheld.map(|held| BpfRecord::Program(Box::new(held.withheld()))));
+        records.extend(withheld.map(|held| {
+            let tail_call_slots = constant_slots(&held.translated);
+            BpfRecord::Program(Box::new(BpfProgram { tail_call_slots, ..held.withheld() }))
+        }));
         records.extend(others);
         records
     }

@@ -23,6 +23,9 @@ pub enum BpfRecord {
     Stats(Vec<BpfStats>),
     /// Written at the end.
     Totals(BpfTotals),
+    /// A tracepoint or probe, as `CATEGORY:NAME`, that a perf event without a program listens to.
+    /// Written when first seen, and only while a program could share its way through the kernel.
+    TraceEvent(String),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +56,9 @@ pub struct BpfProgram {
     /// lack the text of every line that is not in `lines`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub for_samples: bool,
+    /// For one that is withheld: the slots of its tail calls, if all are constants.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tail_call_slots: Option<Vec<u32>>,
 }
 
 impl BpfProgram {

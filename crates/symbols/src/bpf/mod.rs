@@ -11,6 +11,7 @@ mod value;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use perfdata::btf::MapDefinition;
 use perfdata::extension::{BpfBtf, BpfLine, BpfProgram, Notice};
 use rustc_hash::FxHashMap;
 
@@ -96,6 +97,12 @@ impl BpfImages {
     pub fn function_name(&mut self, id: u32, function: usize) -> Option<Arc<str>> {
         let program = &self.images.get(&id)?.program;
         self.names.get_mut(&program.btf_id)?.of_type(program.functions.get(function)?.type_id)
+    }
+
+    /// The maps that a program's source declares.
+    pub fn declared_maps(&mut self, id: u32) -> &[MapDefinition] {
+        let names = self.images.get(&id).and_then(|it| self.names.get_mut(&it.program.btf_id));
+        names.map_or(&[], |names| names.maps())
     }
 
     /// The source of a run-time address: inlined functions first, the real function last. Empty

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use perfdata::btf::Btf;
+use perfdata::btf::{Btf, MapDefinition};
 use perfdata::{limits, text};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -11,11 +11,12 @@ pub(super) struct Names {
     data: Vec<u8>,
     strings: FxHashMap<u32, Arc<str>>,
     types: FxHashMap<u32, Option<Arc<str>>>,
+    maps: Option<Vec<MapDefinition>>,
 }
 
 impl Names {
     pub fn new(data: Vec<u8>) -> Self {
-        Self { data, strings: FxHashMap::default(), types: FxHashMap::default() }
+        Self { data, strings: FxHashMap::default(), types: FxHashMap::default(), maps: None }
     }
 
     /// `None` for the empty string too.
@@ -32,6 +33,10 @@ impl Names {
     pub fn all_strings(&self) -> FxHashSet<Cow<'_, str>> {
         let strings = self.data.split(|&byte| byte == 0);
         strings.map(|it| text::from_bytes(&it[..it.len().min(limits::BTF_STRING_BYTES)])).collect()
+    }
+
+    pub fn maps(&mut self) -> &[MapDefinition] {
+        self.maps.get_or_insert_with(|| Btf::parse(&self.data).map_or(Vec::new(), |btf| btf.maps()))
     }
 
     pub fn of_type(&mut self, id: u32) -> Option<Arc<str>> {

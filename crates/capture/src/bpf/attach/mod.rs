@@ -22,6 +22,8 @@ pub struct Scan {
     pub attachments: Vec<BpfAttachment>,
     /// For a program, a process that holds it or one of its links.
     pub holders: FxHashMap<u32, u32>,
+    /// Some of the programs are of a kind that a perf event carries to a tracepoint or a probe.
+    pub has_event_programs: bool,
 }
 
 /// What has been found so far.
@@ -62,7 +64,8 @@ pub fn scan(programs: &[u32], pids: &[u32], with_holders: bool) -> io::Result<Sc
     if any(&[raw::BPF_PROG_TYPE_STRUCT_OPS]) {
         struct_ops::scan(&mut found)?;
     }
-    if with_holders || any(&[raw::BPF_PROG_TYPE_KPROBE, raw::BPF_PROG_TYPE_TRACEPOINT]) {
+    let has_event_programs = any(&[raw::BPF_PROG_TYPE_KPROBE, raw::BPF_PROG_TYPE_TRACEPOINT]);
+    if with_holders || has_event_programs {
         holders = processes::scan(pids, &mut found);
     }
 
@@ -78,7 +81,7 @@ pub fn scan(programs: &[u32], pids: &[u32], with_holders: bool) -> io::Result<Sc
     attachments.retain(|found| wanted.contains(&found.program));
     attachments.sort();
     attachments.dedup();
-    Ok(Scan { attachments, holders })
+    Ok(Scan { attachments, holders, has_event_programs })
 }
 
 /// The programs on one hook of a cgroup or a device.

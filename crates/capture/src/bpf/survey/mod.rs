@@ -1,9 +1,10 @@
-//! A thread that polls what the kernel sends no records of: attachments, tail-call tables and
-//! run-time statistics.
+//! A thread that polls what the kernel sends no records of: attachments, tail-call tables,
+//! run-time statistics and the perf events that share hooks with programs.
 
 mod pace;
 mod stats;
 mod tail_calls;
+mod trace_events;
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -16,6 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::pace::Pace;
 use self::stats::Stats;
 use self::tail_calls::Tables;
+use self::trace_events::TraceEvents;
 use super::attach::{self, Scan};
 use super::sys::Object;
 
@@ -46,6 +48,8 @@ impl Survey {
             new: FxHashMap::default(),
             stats: None,
             tables: Tables::default(),
+            trace_events: TraceEvents::default(),
+            has_event_programs: false,
             attachments: FxHashSet::default(),
         };
         surveyor.switch_stats(with_stats);
@@ -87,6 +91,9 @@ struct Surveyor {
     new: FxHashMap<u32, (u32, Instant)>,
     stats: Option<Stats>,
     tables: Tables,
+    trace_events: TraceEvents,
+    /// Until then, no perf event can be mistaken for a program.
+    has_event_programs: bool,
     attachments: FxHashSet<BpfAttachment>,
 }
 
@@ -97,12 +104,21 @@ impl Surveyor {
     fn run(mut self, messages: &Receiver<Message>, seldom: bool) {
         let milliseconds = if seldom { [20, 5000, 100, 5000] } else { [20, 100, 100, 1000] };
         let [mut stats, mut tables, mut new, mut machine] = milliseconds.map(Pace::every);
+        let mut events = Pace::every(100);
         'polling: loop {
             stats.run_if_due(|| self.poll_stats());
             tables.run_if_due(|| self.poll_tables());
             new.run_if_due(|| self.poll_new_programs());
             machine.run_if_due(|| self.poll_machine());
-            let busy = [(self.stats.is_some(), stats.due), (!self.new.is_empty(), new.due)];
+            let wants_events = self.has_event_programs && !seldom;
+            if wants_events {
+                events.run_if_due(|| self.poll_trace_events());
+            }
+            let busy = [
+                (self.stats.is_some(), stats.due),
+                (!self.new.is_empty(), new.due),
+                (wants_events, events.due),
+            ];
             let others = busy.into_iter().filter_map(|(has_work, due)| has_work.then_some(due));
             let next = others.fold(tables.due.min(machine.due), Instant::min);
             let first = messages.recv_timeout(next.saturating_duration_since(Instant::now()));
@@ -147,6 +163,11 @@ impl Surveyor {
         self.send(changes.into_iter().map(BpfRecord::TailCall));
     }
 
+    fn poll_trace_events(&mut self) {
+        let new = self.trace_events.poll();
+        self.send(new.into_iter().map(BpfRecord::TraceEvent));
+    }
+
     /// This looks only at the loaders, so it stays cheap on a machine with many processes.
     fn poll_new_programs(&mut self) {
         self.new.retain(|&id, (_, since)| {
@@ -159,6 +180,7 @@ impl Surveyor {
         if !programs.is_empty()
             && let Ok(scan) = attach::scan(&programs, &loaders, false)
         {
+            self.has_event_programs |= scan.has_event_programs;
             self.add(scan.attachments);
         }
     }
@@ -172,7 +194,8 @@ impl Surveyor {
         }
         let pids = crate::target::processes().unwrap_or_default();
         let scan = attach::scan(&programs, &pids, !older.is_empty());
-        let Ok(Scan { attachments, holders }) = scan else { return };
+        let Ok(Scan { attachments, holders, has_event_programs }) = scan else { return };
+        self.has_event_programs = has_event_programs;
         let loaders = older.into_iter().filter_map(|program| {
             let pid = *holders.get(&program)?;
             Some(BpfLoader { program, pid, comm: attach::comm(pid)?, inferred: true })

@@ -31,6 +31,7 @@ pub struct Code {
     maps_in_use: usize,
     /// The program in each slot of a tail-call table, and the record that says so.
     slots: BTreeMap<(u32, u32), (u32, BpfRecord)>,
+    trace_events: Vec<BpfRecord>,
 }
 
 impl Code {
@@ -66,6 +67,7 @@ impl Code {
                     }
                 }
             }
+            BpfRecord::TraceEvent(_) => self.trace_events.push(record),
             BpfRecord::Totals(_) => {}
         }
     }
@@ -118,6 +120,7 @@ impl Code {
             .chain(self.saved().map(|saved| BpfRecord::Program(Box::new(saved.clone()))))
             .chain(programs.clone().flat_map(|program| &program.details).cloned())
             .chain(self.slots.values().map(|(_, record)| record.clone()))
+            .chain(self.trace_events.iter().cloned())
             .chain([BpfRecord::Stats(self.runs().into_values().collect())]);
         for record in described {
             if !matches!(&record, BpfRecord::Stats(all) if all.is_empty()) {

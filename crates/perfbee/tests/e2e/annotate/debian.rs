@@ -114,6 +114,23 @@ fn runqlat_is_not_sampled_and_the_kernel_has_its_time() {
 }
 
 #[test]
+fn the_dispatch_for_another_tools_tracepoint_is_not_the_programs() {
+    host_only!();
+    let scratch = Scratch::new();
+    let script = r#"mountpoint -q /sys/kernel/tracing || mount -t tracefs tracefs /sys/kernel/tracing
+        record -- "$0" stat -e syscalls:sys_enter_write -o /dev/null -- \
+            bpftrace -c '/bin/dd if=/dev/zero of=/dev/null bs=1 count=1000000' \
+            -e 'tracepoint:syscalls:sys_enter_read /pid == cpid/ { @reads[comm] = count(); }'"#;
+    in_private_namespaces(&scratch, script);
+
+    let (mut rows, notices) = rows(&scratch, "prog,symbol", &["--no-children", "-g", "none"]);
+    with(&notices, "code", "bpf-dispatch-shared");
+    with(&rows, "prog", "[dispatch] tracepoint:sys_enter_read");
+    rows.retain(|row| row["symbol"] == "perf_tp_event" || row["symbol"] == "perf_syscall_enter");
+    assert!(!rows.is_empty() && rows.iter().all(|row| row["prog"].is_null()), "{rows:?}");
+}
+
+#[test]
 fn a_bpftrace_probe_has_its_place_maps_and_runs() {
     host_only!();
     let scratch = Scratch::new();

@@ -23,11 +23,15 @@ impl Crafted {
 
     /// Loads a program without BTF, whose tag is eight times the byte `tag`.
     pub fn program(&mut self, id: u32, kind: u32, name: &str, tag: u8) {
-        let (address, len, tag) = (address(id), 64, [tag; 8]);
+        self.load(BpfProgram { id, kind, name: name.into(), tag: [tag; 8], ..Default::default() });
+    }
+
+    /// Gives the program its code.
+    pub fn load(&mut self, program: BpfProgram) {
+        let (id, tag, address, len) = (program.id, program.tag, address(program.id), 64);
         let functions = vec![BpfFunction { address, len, tag, ..Default::default() }];
-        let (name, code) = (name.to_owned(), vec![0x90; 64]);
-        let symbol = format!("bpf_prog_{:016x}_{name}", u64::from_be_bytes(tag));
-        let program = BpfProgram { id, kind, name, tag, functions, code, ..Default::default() };
+        let symbol = format!("bpf_prog_{:016x}_{}", u64::from_be_bytes(tag), program.name);
+        let program = BpfProgram { functions, code: vec![0x90; 64], ..program };
         self.bpf(BpfRecord::Program(Box::new(program)));
         let (kind, name) = (Ksymbol::BPF, symbol.as_bytes());
         let symbol = Ksymbol { address, len, kind, unregister: false, name };

@@ -1,5 +1,7 @@
 //! Which map a sample was working on.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::*;
@@ -49,6 +51,32 @@ fn each_map_is_charged_for_its_own_operations() {
     let text = scratch.ok(&["annotate", "map_sites"]).stdout;
     let names_map = |line: &&str| line.ends_with("  [map updated_once (hash) update]");
     assert!(text.lines().filter(names_map).any(|it| it.contains("htab_map_update")), "{text}");
+}
+
+#[test]
+fn an_inner_map_is_named_after_the_map_that_holds_it() {
+    let scratch = Scratch::new();
+    record_program(&scratch, "nested_maps", 300);
+
+    let lines = lines(&annotations(&scratch, &["nested_maps"]).0);
+    let describe = |map: &Value| format!("{} {} {}", map["name"], map["type"], map["operation"]);
+    let found: BTreeSet<_> =
+        all(&lines, "maps").iter().map(|it| describe(it).replace('"', "")).collect();
+    let expected = [
+        "counts_in_a_hash hash_of_maps lookup",
+        "counts_in_a_hash[] array lookup",
+        "flows_in_a_hash hash_of_maps lookup",
+        "flows_in_a_hash[] lru_hash delete",
+        "flows_in_a_hash[] lru_hash lookup",
+        "flows_in_an_array array_of_maps lookup",
+        "flows_in_an_array[] lru_hash update",
+        "flows_in_an_array[] or fallback lru_hash lookup",
+    ];
+    assert_eq!(Vec::from_iter(found), expected);
+    let (mut maps, _) = rows(&scratch, "prog,map", &[]);
+    maps.retain(|row| row["prog"] == "nested_maps");
+    assert_eq!(with(&maps, "map_operation", "update")["map"], "flows_in_an_array[]");
+    assert!(maps.iter().all(|row| row["map"] != "[unknown]"), "{maps:?}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Programs whose names agree in the 15 characters that the kernel keeps.
 
 use perfdata::Features;
+use perfdata::extension::{BpfMap, BpfProgram, BpfRecord, BpfTailCall};
 
 use super::made_up::XDP;
 use super::*;
@@ -43,4 +44,35 @@ fn programs_with_one_cut_name_are_told_apart_by_their_tags() {
     assert_eq!(found("bpf_prog_6666666666666666_classify_incomi"), [V6]);
     assert_eq!(found("classify_incomi"), [V4, V6]);
     assert_eq!(found("classify_outgoing_v4"), ["classify_outgoi"]);
+}
+
+#[test]
+fn diff_finds_the_edited_one_of_them_again() {
+    let sides = [colliding(0x66), colliding(0x99)];
+    let [old, new] = sides.each_ref().map(|it| it.path("perf.data").display().to_string());
+    let programs = list(&sides[0].ok(&["diff", "--json", &old, &new]).json()["programs"]);
+    let mut names: Vec<_> = programs.iter().map(|it| it["prog"].as_str().unwrap()).collect();
+    names.sort_unstable();
+    assert_eq!(names, ["classify_incomi", V4, "classify_outgoi"]);
+}
+
+#[test]
+fn maps_with_one_cut_name_are_told_apart_by_their_ids() {
+    let mut crafted = Crafted::new();
+    crafted.program(9, XDP, "target", 9);
+    // Two copies of a program with two tables each.
+    for (id, map_ids) in [(1, [11, 12]), (2, [21, 22])] {
+        for (slot, map) in (0..).zip(map_ids) {
+            let name = "stages_of_incom".into();
+            crafted.bpf(BpfRecord::Map(BpfMap { id: map, kind: 3, name, ..Default::default() }));
+            crafted.bpf(BpfRecord::TailCall(BpfTailCall { map, slot, program: 9, time: 1 }));
+        }
+        let (name, map_ids) = ("entry".into(), map_ids.into());
+        crafted.load(BpfProgram { id, kind: XDP, name, map_ids, ..Default::default() });
+    }
+    crafted.program_samples(1, 1);
+    let (programs, _) = rows(&crafted.save(), "prog", &[]);
+    let calls = list(&with(&programs, "prog", "entry")["tail_calls"]);
+    let tables: Vec<_> = calls.iter().map(|call| &call["table"]).collect();
+    assert_eq!(tables, ["stages_of_incom#11", "stages_of_incom#12"]);
 }
