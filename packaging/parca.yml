@@ -1,4 +1,5 @@
 # Parca: scrapes the profiles of `perfbee serve`. Each lasts as long as the interval.
+# Query cpu:nanoseconds and wall:nanoseconds, which are exact; samples:count is rounded.
 object_storage:
   bucket:
     type: FILESYSTEM

@@ -50,7 +50,7 @@ pub struct Sample {
     pub label: Vec<Label>,
 }
 
-#[derive(Message, Clone, Copy)]
+#[derive(Message, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Label {
     #[prost(int64, tag = "1")]
     pub key: i64,
@@ -58,7 +58,7 @@ pub struct Label {
     pub text: i64,
 }
 
-#[derive(Message)]
+#[derive(Message, Clone, Copy)]
 pub struct Mapping {
     #[prost(uint64, tag = "1")]
     pub id: u64,
@@ -93,7 +93,7 @@ pub struct Location {
     pub line: Vec<Line>,
 }
 
-#[derive(Message)]
+#[derive(Message, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Line {
     #[prost(uint64, tag = "1")]
     pub function_id: u64,

@@ -1,12 +1,13 @@
 //! pprof's gzipped protocol buffer, with every address already resolved.
 
+mod compact;
 mod message;
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use analysis::attr::flag;
-use analysis::waits::Table;
+use analysis::waits::{self, Table};
 use analysis::{CodeKind, Container, LocationId, Module, Profile, Recording, Row, ThreadId};
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -17,7 +18,11 @@ use crate::function::{self, Kind};
 use crate::numbering::Numbering;
 use crate::{Options, about};
 
-/// `span` is the time that the profile covers, on the recording's clock, if not all of it.
+/// What a sample stands for in a profile of waits alone.
+const WAIT_INTERVAL: u64 = 1_000_000;
+
+/// Keeps each thread and address apart. `span` is the time that the profile covers, on the
+/// recording's clock, if not all of it.
 pub fn write(
     recording: &mut Recording,
     profile: &Profile,
@@ -26,6 +31,34 @@ pub fn write(
     options: Options,
     out: &mut impl Write,
 ) -> io::Result<()> {
+    let message = build(recording, profile, table, span, options);
+    finish(message, has_waits(recording, table), out)
+}
+
+/// Like [`write`], but merged by line, and within the default limits of stores such as Pyroscope.
+pub fn write_compact(
+    recording: &mut Recording,
+    profile: &Profile,
+    table: &Table,
+    span: Option<(u64, u64)>,
+    options: Options,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let message = compact::compact(build(recording, profile, table, span, options));
+    finish(message, has_waits(recording, table), out)
+}
+
+fn has_waits(recording: &Recording, table: &Table) -> bool {
+    table.events.iter().any(|&event| waits::Kind::is_wait(&recording.events()[event]))
+}
+
+fn build(
+    recording: &mut Recording,
+    profile: &Profile,
+    table: &Table,
+    span: Option<(u64, u64)>,
+    options: Options,
+) -> message::Profile {
     let mut builder = Builder { options, ..Builder::default() };
     builder.text("");
     let rows: Vec<&Row> = profile.rows.iter().filter(|row| table.has(row)).collect();
@@ -47,17 +80,31 @@ pub fn write(
     let cost = builder.value_type(cost_name(recording, table), unit);
     let (start, end) = span.unwrap_or_else(|| about::span(recording));
     let notices = recording.notices();
-    let message = message::Profile {
+    let is_wait = |&event: &usize| waits::Kind::is_wait(&recording.events()[event]);
+    let period = match table.events.iter().find(|event| !is_wait(event)) {
+        Some(&event) if has_waits(recording, table) => {
+            interval(recording, event).unwrap_or(WAIT_INTERVAL)
+        }
+        Some(&event) => mean_cost(&builder.message).or(interval(recording, event)).unwrap_or(1),
+        None => WAIT_INTERVAL,
+    };
+    message::Profile {
         sample_type: vec![builder.value_type("samples", "count"), cost],
         default_sample_type: cost.name,
         period_type: Some(cost),
-        period: signed(period(recording, table)),
+        period: signed(period),
         time_nanos: signed(about::unix_nanoseconds(recording, start).unwrap_or(0)),
         duration_nanos: signed(end.saturating_sub(start)),
         comment: notices.iter().map(|notice| builder.text(&about::notice_line(notice))).collect(),
         string_table: builder.strings.values,
         ..builder.message
-    };
+    }
+}
+
+fn finish(mut message: message::Profile, has_waits: bool, out: &mut impl Write) -> io::Result<()> {
+    if has_waits {
+        count_in_periods(&mut message);
+    }
     let mut gzip = GzEncoder::new(out, Compression::fast());
     gzip.write_all(&message.encode_to_vec())?;
     gzip.finish().map(drop)
@@ -73,14 +120,29 @@ fn cost_name<'a>(recording: &Recording, table: &'a Table) -> &'a str {
     if table.view.is_none() && table.events.iter().all(is_clock) { "cpu" } else { &table.name }
 }
 
-/// What one sample stands for, or 1 where that varies.
-fn period(recording: &Recording, table: &Table) -> u64 {
-    let [event] = table.events[..] else { return 1 };
+/// The nanoseconds from one sample of an event to the next, if that is fixed.
+fn interval(recording: &Recording, event: usize) -> Option<u64> {
     let attr = &recording.events()[event].attr;
-    match (attr.has(flag::FREQ), table.is_time) {
-        (false, _) => attr.sample_period.max(1),
-        (true, true) => 1_000_000_000 / attr.sample_period.max(1),
-        (true, false) => 1,
+    let interval = match attr.has(flag::FREQ) {
+        true => 1_000_000_000_u64.checked_div(attr.sample_period),
+        false => attr.is_clock().then_some(attr.sample_period),
+    };
+    interval.filter(|&interval| interval > 0)
+}
+
+fn mean_cost(message: &message::Profile) -> Option<u64> {
+    let sum = |at: usize| message.sample.iter().map(|it| it.value[at] as u128).sum::<u128>();
+    let mean = (sum(1) + sum(0) / 2).checked_div(sum(0))?;
+    u64::try_from(mean).ok().filter(|&mean| mean > 0)
+}
+
+/// Parca takes `samples` times the period for the cost, but a wait is one sample however long it
+/// is. So this counts the samples that a clock would have taken, and carries what is left over.
+fn count_in_periods(message: &mut message::Profile) {
+    let mut left_over = message.period / 2;
+    for sample in &mut message.sample {
+        let time = sample.value[1].saturating_add(left_over);
+        (sample.value[0], left_over) = (time / message.period, time % message.period);
     }
 }
 

@@ -11,7 +11,7 @@ use super::access::Access;
 use super::exposition;
 use super::http::{PLAIN_TEXT, Refusal, Response, respond};
 use super::metrics::Metrics;
-use super::profiles::{Kind, Profiler};
+use super::profiles::{Detail, Kind, Profiler};
 use super::warnings::Warnings;
 use crate::values::quantity;
 
@@ -86,13 +86,16 @@ impl Routes {
     }
 
     async fn profile(&self, kind: Kind, query: &str) -> Result<Response, Refusal> {
-        let profile = self.profiler.profile(kind, length(query)?).await?;
+        let (length, detail) = parameters(query)?;
+        let profile = self.profiler.profile(kind, length, detail).await?;
         Ok(respond("application/octet-stream", profile))
     }
 }
 
-fn length(query: &str) -> Result<Duration, Refusal> {
-    let parameters: Vec<_> = form_urlencoded::parse(query.as_bytes()).collect();
+fn parameters(query: &str) -> Result<(Duration, Detail), Refusal> {
+    let mut parameters: Vec<_> = form_urlencoded::parse(query.as_bytes()).collect();
+    let full = parameters.extract_if(.., |(name, value)| name == "detail" && value == "full");
+    let detail = if full.count() > 0 { Detail::Full } else { Detail::Compact };
     let seconds = match &parameters[..] {
         [] => Some(DEFAULT_SECONDS),
         [(name, value)] if name == "seconds" => {
@@ -102,9 +105,9 @@ fn length(query: &str) -> Result<Duration, Refusal> {
         _ => None,
     };
     let seconds = seconds.filter(|seconds| (1..=LONGEST_SECONDS).contains(seconds));
-    seconds.map(Duration::from_secs).ok_or_else(|| {
+    seconds.map(|seconds| (Duration::from_secs(seconds), detail)).ok_or_else(|| {
         let reason =
-            format!("the one parameter is seconds=N, a whole number from 1 to {LONGEST_SECONDS}");
+            format!("the parameters are detail=full, and seconds=N, a whole number from 1 to {LONGEST_SECONDS}");
         Refusal::new(StatusCode::BAD_REQUEST, reason)
     })
 }

@@ -99,6 +99,14 @@ pub enum Kind {
     Wall,
 }
 
+#[derive(Clone, Copy)]
+pub enum Detail {
+    /// Merged by line, and within the default limits of the stores that scrape it.
+    Compact,
+    /// Each thread and address.
+    Full,
+}
+
 /// What all captures have done, for `/metrics`.
 #[derive(Default)]
 struct Tally {
@@ -112,7 +120,7 @@ struct Tally {
 /// Takes a profile of no length, so that what cannot work fails at the start.
 pub async fn check(settings: &Settings, subject: &mut Subject) -> anyhow::Result<()> {
     let capture = Capture::start(settings, subject.target_now()?, Arc::default())?;
-    capture.window(None, Duration::ZERO, None).await.map(drop)
+    capture.window(None, Duration::ZERO, Detail::Compact, None).await.map(drop)
 }
 
 pub struct Profiler {
@@ -141,7 +149,12 @@ impl Profiler {
         }
     }
 
-    pub async fn profile(&self, kind: Kind, length: Duration) -> Result<Vec<u8>, Refusal> {
+    pub async fn profile(
+        &self,
+        kind: Kind,
+        length: Duration,
+        detail: Detail,
+    ) -> Result<Vec<u8>, Refusal> {
         let place = self.places.clone().try_acquire_owned().map_err(|_| {
             let reason = format!("the limit is {MOST_WINDOWS} profiles at once");
             Refusal::new(StatusCode::TOO_MANY_REQUESTS, reason)
@@ -149,7 +162,8 @@ impl Profiler {
         let profile = async {
             let capture = self.capture()?;
             let waits_of = (kind == Kind::Wall).then(|| self.subject.borrow_mut().scope_now());
-            let profile = capture.window(waits_of.transpose()?, length, Some(place)).await?;
+            let profile =
+                capture.window(waits_of.transpose()?, length, detail, Some(place)).await?;
             self.linger(capture);
             anyhow::Ok(profile)
         };

@@ -11,7 +11,7 @@ use capture::target::{Scope, Target};
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
 use super::edges::{Edge, EdgeSender, Edges};
-use super::{Settings, Tally, windows};
+use super::{Detail, Settings, Tally, windows};
 use crate::record::live;
 
 /// Dropping it stops the recorder.
@@ -68,6 +68,7 @@ impl Capture {
         &self,
         waits_of: Option<Scope>,
         length: Duration,
+        detail: Detail,
         place: Option<OwnedSemaphorePermit>,
     ) -> anyhow::Result<Vec<u8>> {
         let id = self.windows.replace(self.windows.get() + 1);
@@ -75,7 +76,8 @@ impl Capture {
             let (opened, is_open) = oneshot::channel();
             self.edges.send(Edge::Open { id, waits_of, opened });
             let (reply, answer) = oneshot::channel();
-            let closing = CloseOnDrop(&self.edges, Some(Edge::Close { id, reply, _place: place }));
+            let closing =
+                CloseOnDrop(&self.edges, Some(Edge::Close { id, detail, reply, _place: place }));
             if let Err(error) = is_open.await.ok()? {
                 return Some(Err(error));
             }

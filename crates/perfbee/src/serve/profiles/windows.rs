@@ -10,7 +10,7 @@ use analysis::{Event, Profile, Recording, Replay, Sample, Total};
 use perfdata::Reader;
 
 use super::edges::{EDGE_EVENT, Stamped};
-use super::{Reading, Tally};
+use super::{Detail, Reading, Tally};
 
 const FORGET_EVERY: Duration = Duration::from_secs(5);
 
@@ -74,10 +74,10 @@ fn pass(
             let view = if has_waits { View::Wall } else { View::Cpu };
             windows.push(Window { id, view, start: time, profile: Profile::default() });
         }
-        Stamped::Close { id, reply, _place } => {
+        Stamped::Close { id, detail, reply, _place } => {
             let window = windows.extract_if(.., |window| window.id == id).next();
             if let Some(window) = window.filter(|_| !reply.is_closed()) {
-                let pprof = window.into_pprof(recording, time, frames);
+                let pprof = window.into_pprof(recording, time, frames, detail);
                 tally.warnings.count("profiles", &recording.notices());
                 drop(_place);
                 let _ = reply.send(pprof);
@@ -96,6 +96,7 @@ impl Window {
         recording: &mut Recording,
         end: u64,
         frames: export::Options,
+        detail: Detail,
     ) -> anyhow::Result<Vec<u8>> {
         let all = recording.events();
         let events: Vec<_> = (0..all.len()).filter(|&event| self.takes(&all[event])).collect();
@@ -107,7 +108,11 @@ impl Window {
         let table = Table { name, events, total, is_time: true, view };
         let mut pprof = Vec::new();
         let span = Some((self.start, end));
-        export::pprof::write(recording, &self.profile, &table, span, frames, &mut pprof)?;
+        let write = match detail {
+            Detail::Compact => export::pprof::write_compact,
+            Detail::Full => export::pprof::write,
+        };
+        write(recording, &self.profile, &table, span, frames, &mut pprof)?;
         Ok(pprof)
     }
 }

@@ -1,5 +1,6 @@
 //! Reads the parts of a pprof file that the tests look at. A guest has no `go tool pprof`.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::net::TcpStream;
 
@@ -19,6 +20,8 @@ struct File {
     strings: Vec<String>,
     #[prost(uint64, tag = "10")]
     nanoseconds: u64,
+    #[prost(uint64, tag = "12")]
+    period: u64,
 }
 
 #[derive(Message)]
@@ -27,6 +30,14 @@ struct Sample {
     locations: Vec<u64>,
     #[prost(uint64, repeated, tag = "2")]
     values: Vec<u64>,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Label>,
+}
+
+#[derive(Message)]
+struct Label {
+    #[prost(uint64, tag = "1")]
+    key: u64,
 }
 
 #[derive(Message)]
@@ -58,6 +69,7 @@ struct Function {
 #[derive(Debug)]
 pub struct Profile {
     pub seconds: f64,
+    pub labels: BTreeSet<String>,
     /// Each stack's seconds, and its frames from the leaf on as `FUNCTION FILE:LINE;`.
     stacks: Vec<(f64, String)>,
 }
@@ -80,7 +92,12 @@ impl Profile {
                 sample.locations.iter().flat_map(lines).map(frame).collect(),
             )
         });
-        Self { seconds: file.nanoseconds as f64 / 1e9, stacks: stacks.collect() }
+        // Parca multiplies the samples by the period.
+        let sum = |at: usize| file.samples.iter().map(|sample| sample.values[at]).sum::<u64>();
+        assert!((sum(0) * file.period).abs_diff(sum(1)) <= file.period, "{file:?}");
+        let labels = file.samples.iter().flat_map(|sample| &sample.labels);
+        let labels = labels.map(|label| text(label.key).clone()).collect();
+        Self { seconds: file.nanoseconds as f64 / 1e9, labels, stacks: stacks.collect() }
     }
 
     /// The seconds of the stacks that have all these parts.

@@ -26,9 +26,15 @@ fn overlapping_requests_share_a_capture_and_each_get_their_own_time() {
     server.wait_for("perfbee_profiles_in_progress", 1.0);
     server.profile("profile", 1);
 
-    let asked =
-        ["profile?seconds=2", "wall?seconds=2"].map(|it| server.ask(&format!("/debug/pprof/{it}")));
-    let [cpu, wall] = asked.map(Profile::read);
+    let asked = ["profile?seconds=2", "wall?seconds=2", "wall?detail=full&seconds=2"];
+    let [cpu, wall, full] =
+        asked.map(|it| server.ask(&format!("/debug/pprof/{it}"))).map(Profile::read);
+    let has = |profile: &Profile| ["comm", "pid", "tid"].map(|it| profile.labels.contains(it));
+    assert_eq!(
+        [&cpu, &wall, &full].map(has),
+        [[true, false, false], [true, false, false], [true; 3]]
+    );
+    has_the_whole_sleep(&full);
     assert!(cpu.seconds >= 2.0 && wall.seconds >= 2.0);
     let (all, in_bpf) =
         (cpu.seconds_in(&[]), cpu.seconds_in(&["three_lines.bpf.c:", "bpf_prog_test_run"]));
