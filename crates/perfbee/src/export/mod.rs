@@ -45,6 +45,9 @@ pub struct Args {
     /// Read no debug information (the default, except for pprof)
     #[arg(long)]
     no_inline: bool,
+    /// For pprof: merge threads and addresses, and fit the default limits of Pyroscope
+    #[arg(long)]
+    compact: bool,
     #[command(flatten)]
     selection: selection::Args,
     #[command(flatten)]
@@ -105,6 +108,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let path = args.output.as_deref().unwrap_or(format.default_output());
     let destination = Destination::new(path, &[args.input.path()])?;
     let options = Options { inline: args.inline || (format == Format::Pprof && !args.no_inline) };
+    if args.compact && format != Format::Pprof {
+        bail!("--compact is only for pprof; add --format pprof");
+    }
     if format == Format::Pprof && destination.is_terminal() {
         bail!("pprof is binary, and standard output is a terminal; name a file with -o");
     }
@@ -142,8 +148,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         Format::Pprof => {
             let table = table()?;
-            destination
-                .write(|out| export::pprof::write(recording, &profile, &table, None, options, out))
+            let write =
+                if args.compact { export::pprof::write_compact } else { export::pprof::write };
+            destination.write(|out| write(recording, &profile, &table, None, options, out))
         }
         Format::Firefox => {
             let table = table()?;

@@ -96,6 +96,21 @@ fn pprof_reads_units_mappings_lines_and_thread_labels() {
 }
 
 #[test]
+fn a_compact_pprof_fits_pyroscope_and_keeps_its_total() {
+    host_only!();
+    let scratch = Scratch::new();
+    let mut file = Synthetic::new(&scratch.path("perf.data"));
+    (0..17_000).for_each(|n| file.sample(1, &[n % 100, n / 100, 0], 1000));
+    file.finish();
+    let raw = pprof(&scratch, &["--compact"], &["-raw"]);
+    assert!((8000..=16_000).contains(&raw.matches("comm:[thread_1]").count()));
+    assert!(raw.contains("Period: 1000\n") && !raw.contains("tid:["));
+    let top = pprof(&scratch, &["--compact"], &["-top", "-unit=ns"]);
+    assert!(top.contains(" of 17000000ns total") && top.contains("[merged]"), "{top}");
+    assert!(scratch.refused(&["export", "--compact"]).contains("--format pprof"));
+}
+
+#[test]
 fn containers_and_warnings_are_in_every_format() {
     host_only!();
     let (scratch, mut browser) = (Scratch::new(), Chromium::start());
