@@ -18,17 +18,19 @@ mod packing;
 mod problems;
 mod running;
 mod search;
+mod shared;
 mod stored;
 mod symbolizer;
 mod table;
 mod unwind;
+#[cfg_attr(test, allow(unused_mut))]
 mod user;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use jit::{JitAddress, Jits};
-pub use symbolizer::Symbolizer;
+pub use jit::JitAddress;
+pub use shared::{Jits, Symbolizer};
 
 /// Where to look for symbols, beside the usual places.
 #[derive(Debug, Default, Clone)]

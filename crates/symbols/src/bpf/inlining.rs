@@ -19,7 +19,7 @@ pub(super) enum Inlining {
 }
 
 impl Inlining {
-    pub fn find(program: &BpfProgram, names: &mut Names, objects: &[BpfObject]) -> Self {
+    pub fn find(program: &BpfProgram, names: &Names, objects: &[BpfObject]) -> Self {
         let main = program.functions.first().and_then(|main| names.of_type(main.type_id));
         let mut outcome = Self::NoObject;
         for (index, object) in objects.iter().enumerate() {
@@ -46,7 +46,7 @@ impl Inlining {
 
 fn align_program(
     program: &BpfProgram,
-    names: &mut Names,
+    names: &Names,
     object: &BpfObject,
 ) -> Option<Vec<Option<usize>>> {
     let mut aligned = Vec::with_capacity(program.lines.len());

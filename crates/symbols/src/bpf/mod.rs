@@ -9,7 +9,7 @@ mod translated;
 mod value;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use perfdata::btf::MapDefinition;
 use perfdata::extension::{BpfBtf, BpfLine, BpfProgram, Notice};
@@ -46,7 +46,7 @@ struct Image {
     /// Indices into the program's lines, in the order of their addresses.
     by_address: Vec<u32>,
     /// Worked out when first needed.
-    inlining: Option<Inlining>,
+    inlining: OnceLock<Inlining>,
 }
 
 impl BpfImages {
@@ -61,7 +61,7 @@ impl BpfImages {
     pub fn add_program(&mut self, program: BpfProgram) {
         let mut by_address: Vec<u32> = (0..program.lines.len() as u32).collect();
         by_address.sort_by_key(|&index| program.lines[index as usize].address);
-        self.images.insert(program.id, Image { program, by_address, inlining: None });
+        self.images.insert(program.id, Image { program, by_address, inlining: OnceLock::new() });
     }
 
     pub fn add_btf(&mut self, btf: BpfBtf) {
@@ -86,7 +86,7 @@ impl BpfImages {
     }
 
     /// The program's whole name. The kernel's own copy stops at 15 characters.
-    pub fn name(&mut self, id: u32) -> Option<Arc<str>> {
+    pub fn name(&self, id: u32) -> Option<Arc<str>> {
         self.function_name(id, 0).or_else(|| {
             let name = &self.program(id)?.name;
             (!name.is_empty()).then(|| name.as_str().into())
@@ -94,26 +94,26 @@ impl BpfImages {
     }
 
     /// The name that BTF gives to one of a program's functions.
-    pub fn function_name(&mut self, id: u32, function: usize) -> Option<Arc<str>> {
+    pub fn function_name(&self, id: u32, function: usize) -> Option<Arc<str>> {
         let program = &self.images.get(&id)?.program;
-        self.names.get_mut(&program.btf_id)?.of_type(program.functions.get(function)?.type_id)
+        self.names.get(&program.btf_id)?.of_type(program.functions.get(function)?.type_id)
     }
 
     /// The maps that a program's source declares.
-    pub fn declared_maps(&mut self, id: u32) -> &[MapDefinition] {
-        let names = self.images.get(&id).and_then(|it| self.names.get_mut(&it.program.btf_id));
+    pub fn declared_maps(&self, id: u32) -> &[MapDefinition] {
+        let names = self.images.get(&id).and_then(|it| self.names.get(&it.program.btf_id));
         names.map_or(&[], |names| names.maps())
     }
 
     /// The source of a run-time address: inlined functions first, the real function last. Empty
     /// without line information.
-    pub fn source(&mut self, id: u32, address: u64) -> Vec<SourceFrame> {
+    pub fn source(&self, id: u32, address: u64) -> Vec<SourceFrame> {
         self.try_source(id, address).unwrap_or_default()
     }
 
-    fn try_source(&mut self, id: u32, address: u64) -> Option<Vec<SourceFrame>> {
-        let image = self.images.get_mut(&id)?;
-        let names = self.names.get_mut(&image.program.btf_id)?;
+    fn try_source(&self, id: u32, address: u64) -> Option<Vec<SourceFrame>> {
+        let image = self.images.get(&id)?;
+        let names = self.names.get(&image.program.btf_id)?;
         let (function, index) = image.locate(address)?;
         let program = &image.program;
         let line = program.lines[index];
@@ -126,8 +126,7 @@ impl BpfImages {
         if line.line() == 0 {
             innermost.text = Some(describe_line_zero(&program.lines, index).into());
         }
-        let inlining =
-            image.inlining.get_or_insert_with(|| Inlining::find(program, names, &self.objects));
+        let inlining = image.inlining.get_or_init(|| Inlining::find(program, names, &self.objects));
         let Some((inlined, callers)) = inlining.frames(&self.objects, index).split_first() else {
             return Some(vec![innermost]);
         };
@@ -140,10 +139,8 @@ impl BpfImages {
 
     /// What is to be said about the `--bpf-object` files, given the programs resolved so far.
     pub fn notices(&self) -> Vec<Notice> {
-        let resolved = self
-            .images
-            .values()
-            .filter_map(|image| Some((&image.program, image.inlining.as_ref()?)));
+        let resolved =
+            self.images.values().filter_map(|image| Some((&image.program, image.inlining.get()?)));
         inlining::notices(&self.objects, &resolved.collect::<Vec<_>>())
     }
 }

@@ -1,7 +1,7 @@
 //! The strings of one BTF, each made text once.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use perfdata::btf::{Btf, MapDefinition};
 use perfdata::{limits, text};
@@ -9,23 +9,23 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(super) struct Names {
     data: Vec<u8>,
-    strings: FxHashMap<u32, Arc<str>>,
-    types: FxHashMap<u32, Option<Arc<str>>>,
-    maps: Option<Vec<MapDefinition>>,
+    strings: Mutex<FxHashMap<u32, Arc<str>>>,
+    types: Mutex<FxHashMap<u32, Option<Arc<str>>>>,
+    maps: OnceLock<Vec<MapDefinition>>,
 }
 
 impl Names {
     pub fn new(data: Vec<u8>) -> Self {
-        Self { data, strings: FxHashMap::default(), types: FxHashMap::default(), maps: None }
+        Self { data, strings: Mutex::default(), types: Mutex::default(), maps: OnceLock::new() }
     }
 
     /// `None` for the empty string too.
-    pub fn string(&mut self, offset: u32) -> Option<Arc<str>> {
-        if let Some(known) = self.strings.get(&offset) {
+    pub fn string(&self, offset: u32) -> Option<Arc<str>> {
+        if let Some(known) = self.strings.lock().ok()?.get(&offset) {
             return Some(known.clone());
         }
         let string = shared(Btf::parse(&self.data).ok()?.string(offset)?)?;
-        self.strings.insert(offset, string.clone());
+        self.strings.lock().ok()?.insert(offset, string.clone());
         Some(string)
     }
 
@@ -35,13 +35,13 @@ impl Names {
         strings.map(|it| text::from_bytes(&it[..it.len().min(limits::BTF_STRING_BYTES)])).collect()
     }
 
-    pub fn maps(&mut self) -> &[MapDefinition] {
-        self.maps.get_or_insert_with(|| Btf::parse(&self.data).map_or(Vec::new(), |btf| btf.maps()))
+    pub fn maps(&self) -> &[MapDefinition] {
+        self.maps.get_or_init(|| Btf::parse(&self.data).map_or(Vec::new(), |btf| btf.maps()))
     }
 
-    pub fn of_type(&mut self, id: u32) -> Option<Arc<str>> {
+    pub fn of_type(&self, id: u32) -> Option<Arc<str>> {
         let find = || shared(Btf::parse(&self.data).ok()?.type_names().nth(id as usize)?);
-        self.types.entry(id).or_insert_with(find).clone()
+        self.types.lock().ok()?.entry(id).or_insert_with(find).clone()
     }
 }
 

@@ -117,7 +117,7 @@ fn line_records(file: &object::File<'_>) -> Result<Vec<LineRecord>, Problem> {
     let data =
         |name| file.section_by_name(name).ok_or(Problem::NoLines)?.data().map_err(Into::into);
     let (btf, extension): (Result<_, Problem>, _) = (data(".BTF"), data(".BTF.ext"));
-    let mut names = Names::new(btf?.to_vec());
+    let names = Names::new(btf?.to_vec());
     let mut input = Slice::new(extension?, LittleEndian);
     let mut header = input;
     header.skip(4)?;

@@ -9,7 +9,8 @@ pub use rules::{KnownRules, Rule};
 pub use tables::Tables;
 
 use crate::disassemble::Architecture as Arch;
-use crate::{ImageId, Symbolizer, Unwound};
+use crate::symbolizer::Symbolizer;
+use crate::{ImageId, Unwound};
 
 const ABI_64: u64 = 2;
 
