@@ -61,15 +61,21 @@ impl Own {
 
     fn open_processes(&mut self, pids: &[u32]) -> Result<(), Error> {
         let (inherit, mut count) = (self.request.inherit, 0);
-        let attached = target::attach(pids, inherit, InDoubt::Leave, |tids, is_descendant| {
-            count += tids.len() * self.request.specs.len();
-            target::allow_events(count);
-            if is_descendant && is_forbidden(tids) {
-                return Err(Unopened::Forbidden);
-            }
-            self.open_threads(tids).map_err(Unopened::Failed)?;
-            Ok(std::mem::take(&mut self.counters))
-        })?;
+        let attached = target::attach(
+            pids,
+            inherit,
+            InDoubt::Leave,
+            Error::Refused,
+            |tids, is_descendant| {
+                count += tids.len() * self.request.specs.len();
+                target::allow_events(count);
+                if is_descendant && is_forbidden(tids) {
+                    return Err(Unopened::Forbidden);
+                }
+                self.open_threads(tids).map_err(Unopened::Failed)?;
+                Ok(std::mem::take(&mut self.counters))
+            },
+        )?;
         attached.notice().into_iter().for_each(|notice| self.notices.give(notice));
         if attached.may_miss {
             let text = "threads or processes kept starting during the attach, and some may not be \

@@ -171,19 +171,25 @@ impl Events {
     }
 
     fn open_processes(&mut self, pids: &[u32], inherit: bool, online: &[u32]) -> Result<(), Error> {
-        let attached = target::attach(pids, inherit, InDoubt::Overlap, |tids, is_descendant| {
-            let opened = self.open_threads(tids, online);
-            let descriptors = std::mem::take(&mut self.descriptors);
-            match opened {
-                Ok(()) => Ok(descriptors),
-                Err((_, _, error)) if is_descendant && error.kind() == PermissionDenied => {
-                    Err(Unopened::Forbidden)
+        let attached = target::attach(
+            pids,
+            inherit,
+            InDoubt::Overlap,
+            Error::Rings,
+            |tids, is_descendant| {
+                let opened = self.open_threads(tids, online);
+                let descriptors = std::mem::take(&mut self.descriptors);
+                match opened {
+                    Ok(()) => Ok(descriptors),
+                    Err((_, _, error)) if is_descendant && error.kind() == PermissionDenied => {
+                        Err(Unopened::Forbidden)
+                    }
+                    Err((tid, index, error)) => {
+                        Err(Unopened::Failed(self.failure(index, &error, Some(tid))))
+                    }
                 }
-                Err((tid, index, error)) => {
-                    Err(Unopened::Failed(self.failure(index, &error, Some(tid))))
-                }
-            }
-        })?;
+            },
+        )?;
         self.plan.notices.extend(attached.notice());
         if attached.may_miss {
             let text = "threads or processes kept starting during the attach, and some may have \

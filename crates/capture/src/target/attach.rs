@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::family::Tree;
 use super::tasks::{has_exited, may_be_forking, threads_of};
+use crate::probe::{Cause, file_limit};
 
 /// A thread is missed only if this many generations of threads each start during one pass.
 const OVERLAPPING_PASSES: u32 = 8;
@@ -82,11 +83,12 @@ impl<T> Default for Process<T> {
 
 /// `open` gets threads of one process, and whether that is only a descendant of those `named`,
 /// which come first. Dropping what it returns must close the events. Without `inherit` there are
-/// neither descendants nor heirs.
-pub(crate) fn attach<T, E: From<io::Error>>(
+/// neither descendants nor heirs. `refuse` makes the error for tasks that cannot be listed.
+pub(crate) fn attach<T, E>(
     named: &[u32],
     inherit: bool,
     in_doubt: InDoubt,
+    refuse: fn(Cause) -> E,
     mut open: impl FnMut(&[u32], bool) -> Result<Vec<T>, Unopened<E>>,
 ) -> Result<Attached<T>, E> {
     let (mut tree, mut pending) = (Tree::default(), named.to_vec());
@@ -94,15 +96,16 @@ pub(crate) fn attach<T, E: From<io::Error>>(
     let mut unsettled: FxHashMap<u32, Process<T>> = FxHashMap::default();
     let (mut events, mut forbidden) = (Vec::new(), Vec::new());
     let (mut may_overlap, mut may_miss) = (false, false);
+    let unlisted = |error| refuse(listing_failure(&error));
     while !pending.is_empty() {
         if inherit {
-            tree.refresh()?;
+            tree.refresh().map_err(unlisted)?;
             tree.extend(&mut pending, &mut seen);
         }
         let (mut tried, mut threads) = (Vec::new(), Vec::new());
         for pid in std::mem::take(&mut pending) {
             let mut process = unsettled.remove(&pid).unwrap_or_default();
-            let mut new = threads_of(pid).unwrap_or_default();
+            let mut new = living_threads(pid).map_err(unlisted)?;
             new.retain(|&tid| process.threads.insert(tid));
             match open(&new, !named.contains(&pid)) {
                 Ok(opened) => process.events.extend(opened),
@@ -122,9 +125,9 @@ pub(crate) fn attach<T, E: From<io::Error>>(
 
         outwait_forks(&threads);
         let first_heir = next_task_id();
-        tree.refresh()?;
-        let listed: Vec<_> =
-            tried.iter().map(|(pid, _)| threads_of(*pid).unwrap_or_default()).collect();
+        tree.refresh().map_err(unlisted)?;
+        let listed = tried.iter().map(|(pid, _)| living_threads(*pid));
+        let listed: Vec<_> = listed.collect::<Result<_, _>>().map_err(unlisted)?;
         let heirs = first_heir.zip(next_task_id());
         let is_heir = |id: u32| heirs.is_some_and(|(first, last)| is_between(id, first, last));
         for ((pid, mut process), threads) in tried.into_iter().zip(listed) {
@@ -154,6 +157,24 @@ pub(crate) fn attach<T, E: From<io::Error>>(
         }
     }
     Ok(Attached { events, pids: seen.into_iter().collect(), may_overlap, may_miss, forbidden })
+}
+
+/// Any failure but the lack of descriptors means that the process is gone, or hidden.
+fn living_threads(pid: u32) -> io::Result<Vec<u32>> {
+    threads_of(pid).or_else(|error| if is_at_limit(&error) { Err(error) } else { Ok(Vec::new()) })
+}
+
+fn is_at_limit(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+fn listing_failure(error: &io::Error) -> Cause {
+    if !is_at_limit(error) {
+        return Cause::without_fix(format!("cannot list the processes in /proc: {error}"));
+    }
+    let mut cause = file_limit();
+    cause.fix.iter_mut().for_each(|fix| *fix += ", or use -a, -G or --no-inherit");
+    cause
 }
 
 /// Waits for the forks that these threads are in the middle of. A fork copies the events long

@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(short = 'k', long, value_name = "CLOCK", default_value = "monotonic", value_parser = clock)]
     clockid: i32,
 
-    /// Do not follow the threads and processes that the target starts
+    /// Leave out the target's descendants, and the threads that it starts later
     #[arg(short = 'i', long)]
     no_inherit: bool,
 
@@ -140,8 +140,7 @@ impl Args {
     fn options(&self) -> anyhow::Result<Options> {
         Ok(Options {
             clockid: self.clockid,
-            // As in perf, -t means these threads and no others.
-            inherit: !self.no_inherit && self.target.tid.is_empty(),
+            inherit: self.target.inherits(self.no_inherit),
             all_cgroups: self.all_cgroups,
             compression: self.compression_level.filter(|&level| level > 0),
             cache: default_cache().filter(|_| !self.no_buildid_cache),

@@ -13,7 +13,7 @@ use crate::values::{List, list};
 #[group(id = "target")]
 #[command(next_help_heading = "What to measure")]
 pub struct Args {
-    /// Running processes, with all their threads
+    /// Running processes, with all their threads and descendants
     #[arg(short, long, value_name = "PID,...", value_parser = list::ids)]
     #[arg(conflicts_with_all = ["tid", "all_cpus", "cpu", "cgroup"])]
     pub pid: Vec<List<u32>>,
@@ -71,6 +71,11 @@ impl Args {
         };
         let cgroups = self.cgroup.iter().flatten().map(folder).collect::<Result<_, _>>()?;
         Ok(Some(Scope::Machine { cpus, cgroups }))
+    }
+
+    /// Whether to follow descendants and new threads. As in perf, -t means these threads and no others.
+    pub fn inherits(&self, no_inherit: bool) -> bool {
+        !no_inherit && self.tid.is_empty()
     }
 
     /// Checks the target and forks the command, which then waits for [`Target::start`].

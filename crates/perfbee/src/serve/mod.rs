@@ -56,6 +56,10 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = linger)]
     linger: Duration,
 
+    /// Leave out the target's descendants, and the threads that it starts later
+    #[arg(short = 'i', long)]
+    no_inherit: bool,
+
     #[command(flatten)]
     metrics: metrics::Args,
 
@@ -75,12 +79,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     listener.set_nonblocking(true)?;
 
     let (linger, warnings) = (args.linger, Arc::new(Warnings::default()));
+    let inherit = args.target.inherits(args.no_inherit);
     let mut subject = Subject::new(target.scope())?;
-    let settings = Settings::new(&args.profiles, linger)?;
+    let settings = Settings::new(&args.profiles, inherit, linger)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = LocalSet::new().block_on(&runtime, async {
         profiles::check(&settings, &mut subject).await?;
-        let metrics = Metrics::start(&args.metrics, &subject.scope_now()?, linger, &warnings)?;
+        let metrics =
+            Metrics::start(&args.metrics, &subject.scope_now()?, inherit, linger, &warnings)?;
         let profiler = Profiler::new(settings, subject, warnings.clone());
         let routes = Rc::new(Routes::new(access, metrics, profiler, warnings));
         let listener = tokio::net::TcpListener::from_std(listener)?;

@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["no_aggr", "cpu", "cgroup", "for_each_cgroup"])]
     pub per_thread: bool,
 
-    /// Leave out the threads and children that the target starts
+    /// Leave out the target's descendants, and the threads that it starts later
     #[arg(short = 'i', long)]
     pub no_inherit: bool,
 

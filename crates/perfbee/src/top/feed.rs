@@ -40,8 +40,7 @@ impl Feed {
         if options.call_graph == CallGraph::None {
             options.call_graph = CallGraph::FramePointers;
         }
-        // As in perf, -t means these threads and no others.
-        options.inherit = args.target.tid.is_empty();
+        options.inherit = args.target.inherits(args.no_inherit);
         let target = args.target.open(stdout)?;
         let programs = args.bpf.source(false, &options)?;
         let (stats, waits) = (programs.stats_switch(), Arc::new(AtomicBool::new(false)));

@@ -58,6 +58,9 @@ pub struct Args {
     /// Accepted as in perf: each refresh always starts from zero
     #[arg(short, long)]
     zero: bool,
+    /// Leave out the target's descendants, and the threads that it starts later
+    #[arg(short = 'i', long)]
+    no_inherit: bool,
     #[command(flatten)]
     sampling: sampling::Args,
     #[command(flatten)]

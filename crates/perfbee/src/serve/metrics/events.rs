@@ -34,6 +34,7 @@ impl Events {
     pub fn start(
         lists: &[String],
         scope: &Scope,
+        inherit: bool,
         depth: usize,
         limits: Limits,
     ) -> anyhow::Result<Self> {
@@ -49,8 +50,7 @@ impl Events {
                 let cgroups = Cgroups::Matching(Arc::new(move |name: &str| chosen.has(name)));
                 Request { cgroups, ..Request::new(specs, scope.clone()) }
             }
-            Scope::Threads(_) => Request { inherit: false, ..Request::new(specs, scope.clone()) },
-            _ => Request::new(specs, scope.clone()),
+            _ => Request { inherit, ..Request::new(specs, scope.clone()) },
         };
         let mut counters = Shared::open(&request)?;
         counters.start()?;

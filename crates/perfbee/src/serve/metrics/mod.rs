@@ -84,6 +84,7 @@ impl Metrics {
     pub fn start(
         args: &Args,
         scope: &Scope,
+        inherit: bool,
         linger: Duration,
         warnings: &Arc<Warnings>,
     ) -> anyhow::Result<Self> {
@@ -97,10 +98,10 @@ impl Metrics {
                 Programs::start(&args.bpf_prog.concat(), limits)
             })?,
             events: health.start("events", args.need(Collector::Events)?, || {
-                Events::start(&args.event, scope, depth, limits)
+                Events::start(&args.event, scope, inherit, depth, limits)
             })?,
             waits: health.start("waits", args.need(Collector::Waits)?, || {
-                Waits::start(scope, depth, limits)
+                Waits::start(scope, inherit, depth, limits)
             })?,
             health,
             started: SystemTime::now(),

@@ -31,10 +31,15 @@ struct Sum {
 }
 
 impl Waits {
-    pub fn start(scope: &Scope, depth: usize, limits: Limits) -> anyhow::Result<Self> {
+    pub fn start(
+        scope: &Scope,
+        inherit: bool,
+        depth: usize,
+        limits: Limits,
+    ) -> anyhow::Result<Self> {
         Ok(Self {
             chosen: Chosen::new(scope, depth)?,
-            kernel: CgroupWaits::start(scope, true)?,
+            kernel: CgroupWaits::start(scope, inherit)?,
             shows_idle: matches!(scope, Scope::Machine { .. }),
             names: FxHashMap::default(),
             series: Series::new(limits),

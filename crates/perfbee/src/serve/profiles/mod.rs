@@ -75,7 +75,7 @@ struct Reading {
 }
 
 impl Settings {
-    pub fn new(args: &Args, linger: Duration) -> anyhow::Result<Self> {
+    pub fn new(args: &Args, inherit: bool, linger: Duration) -> anyhow::Result<Self> {
         let is_light = args.freq <= 250 && args.call_graph == CallGraph::FramePointers;
         let recording = Options {
             // pprof wants time, which cycles only estimate. It takes no hardware counter either.
@@ -84,6 +84,7 @@ impl Settings {
             call_graph: args.call_graph,
             ring_bytes: args.mmap_pages.or(is_light.then_some(LIGHT_RING_BYTES)),
             all_cgroups: Hierarchy::find().is_ok(),
+            inherit,
             live: true,
             ..Options::default()
         };

@@ -26,9 +26,7 @@ pub struct Capture {
 
 impl Capture {
     pub fn start(settings: &Settings, target: Target, tally: Arc<Tally>) -> anyhow::Result<Self> {
-        let is_threads = matches!(target.scope(), Scope::Threads(_));
-        let options =
-            capture::record::Options { inherit: !is_threads, ..settings.recording.clone() };
+        let options = settings.recording.clone();
         let (stamped_sender, stamped) = mpsc::channel();
         let (source, edges) = Edges::new(&options, stamped_sender)?;
         let programs = settings.bpf.source(false, &options)?.surveying_seldom();

@@ -117,6 +117,36 @@ fn perfbee_and_its_command_are_no_part_of_the_shell_that_runs_them() {
 }
 
 #[test]
+fn top_shows_the_workers() {
+    let shell = Shell::new();
+    // The shell only waits, while its child spins until it is an orphan.
+    let mut parent = shell.start("sh -c '(echo ready; while kill -0 $$; do :; done) & wait'");
+    parent.expect("ready");
+    let top = format!(
+        "perfbee top --stdio --tabs functions -e cpu-clock -F 499 -d 0.5 -p {}",
+        parent.process.pid()
+    );
+    let has_rows = |flags: &str| shell.ok(&format!("{top} {flags}")).stdout.contains('%');
+    crate::support::wait_until("the child has samples", || has_rows("--snapshots 2"));
+    assert!(!has_rows("--snapshots 2 --no-inherit"));
+}
+
+#[test]
+fn too_many_descendants_for_the_limit_on_files_are_refused_with_the_way_out() {
+    host_only!();
+    let shell = Shell::new();
+    let mut parent =
+        shell.start("sh -c 'exec 3<&0; for i in $(seq 80); do cat <&3 & done; echo ready; wait'");
+    parent.expect("ready");
+    let limited = "prlimit --nofile=64 setpriv --bounding-set -sys_resource perfbee";
+    for command in ["record --bpf-capture user", "stat -e faults"] {
+        let line = format!("{limited} {command} -p {} -- true", parent.process.pid());
+        shell.refuses(&line, "run `ulimit -n");
+        shell.ok(&line.replace(" -p ", " --no-inherit -p "));
+    }
+}
+
+#[test]
 fn a_descendant_of_another_user_is_left_out_with_a_warning() {
     host_only!();
     let shell = Shell::new();

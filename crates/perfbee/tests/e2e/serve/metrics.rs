@@ -48,6 +48,27 @@ fn counts_every_run_and_keeps_the_count_after_the_unload() {
 }
 
 #[test]
+fn the_workers_of_a_preforking_server_count_unless_they_are_left_out() {
+    let scratch = Scratch::new();
+    for (flags, processes) in [(&[][..], 6.0), (&["--no-inherit"], 1.0)] {
+        let mut prefork = Workload::start(&scratch, "prefork", &["1000"]);
+        assert!(prefork.answer().starts_with("ready"));
+        let pid = prefork.pid();
+        let server =
+            Server::start(&scratch, &[&["--metrics", "events,waits", "-p", &pid], flags].concat());
+        assert_eq!(prefork.order(""), "done 6");
+        let metrics = server.metrics();
+        let faults =
+            metrics.value(r#"perfbee_cgroup_events_total{cgroup="/",event="page-faults"}"#);
+        assert_eq!((faults / 1000.0).floor(), processes, "{faults}");
+        // Each worker is woken once.
+        let wakeups =
+            metrics.value(r#"perfbee_cgroup_run_queue_latency_seconds_count{cgroup="/"}"#);
+        assert!(wakeups >= processes, "{wakeups}");
+    }
+}
+
+#[test]
 fn prometheus_scrapes_with_the_example_configuration() {
     host_only!();
     let scratch = Scratch::new();
