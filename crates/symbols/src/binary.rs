@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use binary::BuildId;
 use object::elf::{EM_AARCH64, EM_X86_64, SHT_DYNSYM, SHT_SYMTAB};
 use perfdata::text;
 use rustc_hash::FxHashMap;
@@ -15,10 +16,9 @@ use crate::dwarf::Dwarf;
 use crate::elf::{Elf, FrameTable, StubTarget};
 use crate::files::Watch;
 use crate::go::GoTable;
-use crate::identity::BuildId;
 use crate::packing::{Packing, unpack};
 use crate::problems::Problem;
-use crate::search::Search;
+use crate::search::{Search, describes};
 use crate::table::{Table, shown_name};
 use crate::{SourceFrame, Symbol};
 
@@ -76,7 +76,7 @@ impl Binary {
                 let fetched =
                     search.download(&id.filter(|_| !self.asked_server)?, Artifact::DebugInfo);
                 self.asked_server = fetched.is_none();
-                fetched.filter(useful)
+                fetched.filter(|fetched| useful(fetched) && describes(fetched, &self.elf))
             })?;
         self.watch.add(&found.path);
         Some(found)

@@ -1,26 +1,29 @@
 //! Fetches files by build id from the servers in `DEBUGINFOD_URLS`, and from no others.
 
 use std::error::Error;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, IsTerminal, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
-use std::{env, process};
+use std::time::{Duration, Instant};
+use std::{env, iter};
 
+use binary::{BuildId, Folder, Outline, Source};
 use ureq::Agent;
+use ureq::http::{HeaderName, HeaderValue};
 use ureq::tls::{self, PemItem, RootCerts, TlsConfig};
 
 use crate::elf::Elf;
-use crate::files::path_in;
-use crate::identity::BuildId;
+use crate::files::{open_regular, path_in};
 use crate::problems::{Problem, Problems};
 
 const DEFAULT_TIMEOUT_S: u64 = 90;
+/// What a server must send within each timeout.
+const LEAST_PROGRESS: usize = 100 << 10;
 const LONGEST_CONNECT: Duration = Duration::from_secs(10);
-const DEFAULT_MAX_TIME_S: u64 = 1800;
 const DEFAULT_MAX_SIZE: u64 = 8 << 30;
+const DEFAULT_MISS_S: u64 = 600;
+const LONGEST_HEADERS_FILE: u64 = 64 << 10;
 const SYSTEM_CERTIFICATES: [&str; 2] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
@@ -30,12 +33,15 @@ pub enum Artifact {
     DebugInfo,
 }
 
+type Headers = Vec<(HeaderName, HeaderValue)>;
+
 pub struct Debuginfod {
-    /// A server that cannot be reached is dropped, so that it is waited for only once.
+    /// A server that cannot be reached, or stalls, is dropped, so that it is waited for only once.
     servers: Vec<String>,
+    has_dropped_a_server: bool,
     /// Shared with gdb and elfutils. `None` turns debuginfod off.
     cache: Option<PathBuf>,
-    agent: Option<Agent>,
+    client: Option<(Agent, Headers)>,
 }
 
 impl Debuginfod {
@@ -47,7 +53,8 @@ impl Debuginfod {
         let caches = path_in("XDG_CACHE_HOME").or_else(|| Some(path_in("HOME")?.join(".cache")));
         let cache =
             path_in("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches?.join("debuginfod_client")));
-        Self { cache: cache.filter(|_| !servers.is_empty()), servers, agent: None }
+        let cache = cache.filter(|_| !servers.is_empty());
+        Self { cache, servers, has_dropped_a_server: false, client: None }
     }
 
     pub fn get(
@@ -60,54 +67,109 @@ impl Debuginfod {
             Artifact::Executable => "executable",
             Artifact::DebugInfo => "debuginfo",
         };
-        let path = self.cache.as_ref()?.join(id.hex()).join(name);
+        let cache = self.cache.as_ref()?;
+        let path = cache.join(id.hex()).join(name);
         let cached = || Elf::open(&path).ok().filter(|elf| id.is_of(elf));
         if let Some(elf) = cached() {
             return Some(elf);
         }
-        let agent = self.agent.get_or_insert_with(agent);
+        if is_recent_miss(&path, cache) {
+            return None;
+        }
+        let folder = || Folder::open(cache)?.below(id.hex());
+        let client = self.client.get_or_insert_with(|| (agent(), headers(problems)));
+        let mut all_lack_it = !self.has_dropped_a_server;
         for server in self.servers.clone() {
-            let Err(error) =
-                fetch(agent, &format!("{server}/buildid/{}/{name}", id.hex()), id, &path)
-            else {
-                return cached();
-            };
-            match error.downcast_ref() {
+            let url = format!("{server}/buildid/{}/{name}", id.hex());
+            let store = |body: &mut dyn Read| folder()?.write(name, |file| receive(body, id, file));
+            let Err(error) = fetch(client, &url, id, store) else { return cached() };
+            let has_stalled = |error: &io::Error| error.kind() == io::ErrorKind::TimedOut;
+            let is_hopeless = match error.downcast_ref() {
                 Some(ureq::Error::StatusCode(404)) => continue,
-                Some(ureq::Error::StatusCode(_)) | None => {}
-                Some(_) => self.servers.retain(|other| *other != server),
-            }
+                Some(ureq::Error::StatusCode(_)) => false,
+                Some(_) => true,
+                None => error.downcast_ref().is_some_and(has_stalled),
+            };
+            self.servers.retain(|other| !is_hopeless || *other != server);
+            self.has_dropped_a_server |= is_hopeless;
+            all_lack_it = false;
             // What precedes an `@` is a password.
             let host = server.rsplit('@').next().unwrap_or_default();
             problems.add(Problem::DebuginfodFailed, format!("{host} ({error})"));
+        }
+        if all_lack_it {
+            // Without the mark, the servers are only asked again.
+            let _ = folder().and_then(|folder| folder.write(name, |_| Ok(())));
         }
         None
     }
 }
 
-fn number(variable: &str, default: u64) -> u64 {
-    env::var(variable)
-        .ok()
-        .and_then(|text| text.parse().ok())
-        .filter(|number| *number > 0)
-        .unwrap_or(default)
+/// elfutils marks what no server has with an empty file, for as long as `cache_miss_s` says.
+fn is_recent_miss(path: &Path, cache: &Path) -> bool {
+    let mark = fs::metadata(path).ok().filter(|file| file.len() == 0);
+    let Some(age) = mark.and_then(|mark| mark.modified().ok()?.elapsed().ok()) else {
+        return false;
+    };
+    let setting = open_regular(&cache.join("cache_miss_s"));
+    let setting = setting.and_then(|file| io::read_to_string(file.take(64))).unwrap_or_default();
+    age.as_secs() < setting.trim().parse().unwrap_or(DEFAULT_MISS_S)
+}
+
+/// Zero or less means no limit.
+fn limit(variable: &str, default: Option<u64>) -> Option<u64> {
+    match env::var(variable).ok().and_then(|text| text.trim().parse::<i64>().ok()) {
+        Some(number) => u64::try_from(number).ok().filter(|number| *number > 0),
+        None => default,
+    }
+}
+
+fn time_limit(variable: &str, default: Option<u64>) -> Option<Duration> {
+    limit(variable, default).map(|seconds| Duration::from_secs(seconds.min(u32::MAX.into())))
+}
+
+fn timeout() -> Option<Duration> {
+    time_limit("DEBUGINFOD_TIMEOUT", Some(DEFAULT_TIMEOUT_S))
+}
+
+/// No message shows a line of the file, which may hold a token.
+fn headers(problems: &mut Problems) -> Headers {
+    let Some(path) = path_in("DEBUGINFOD_HEADERS_FILE") else { return Vec::new() };
+    let mut complain = |cause: String| {
+        let subject = format!("DEBUGINFOD_HEADERS_FILE {} ({cause})", path.display());
+        problems.add(Problem::DebuginfodFailed, subject);
+    };
+    let text = File::open(&path).and_then(|it| io::read_to_string(it.take(LONGEST_HEADERS_FILE)));
+    let text = text.map_err(|error| complain(error.to_string())).unwrap_or_default();
+    let parse = |line: &str| {
+        let (name, value) = line.split_once(':')?;
+        Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
+    };
+    let lines = iter::zip(1.., text.trim_start_matches('\u{feff}').lines());
+    (lines.filter(|(_, line)| !line.trim().is_empty()))
+        .filter_map(|(number, line)| {
+            parse(line).or_else(|| {
+                complain(format!("line {number} is not `Name: value`"));
+                None
+            })
+        })
+        .collect()
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum keys, but it cross-compiles")]
 fn agent() -> Agent {
-    let seconds =
-        |variable, default| Duration::from_secs(number(variable, default).min(u32::MAX.into()));
-    let timeout = seconds("DEBUGINFOD_TIMEOUT", DEFAULT_TIMEOUT_S);
+    let longest_connect = timeout().map(|timeout| timeout.min(LONGEST_CONNECT));
     let tls = TlsConfig::builder()
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
         .root_certs(system_certificates().unwrap_or(RootCerts::WebPki));
     Agent::config_builder()
         .tls_config(tls.build())
         .user_agent(concat!("perfbee/", env!("CARGO_PKG_VERSION")))
-        .timeout_resolve(Some(timeout.min(LONGEST_CONNECT)))
-        .timeout_connect(Some(timeout.min(LONGEST_CONNECT)))
-        .timeout_recv_response(Some(timeout))
-        .timeout_recv_body(Some(seconds("DEBUGINFOD_MAXTIME", DEFAULT_MAX_TIME_S)))
+        .timeout_resolve(longest_connect)
+        .timeout_connect(longest_connect)
+        .timeout_recv_response(timeout())
+        .timeout_per_read(timeout())
+        .timeout_recv_body(time_limit("DEBUGINFOD_MAXTIME", None))
         .build()
         .into()
 }
@@ -126,8 +188,14 @@ fn system_certificates() -> Option<RootCerts> {
     Some(certificates.into())
 }
 
-fn fetch(agent: &Agent, url: &str, id: &BuildId, path: &Path) -> Result<(), Box<dyn Error>> {
-    let body = agent.get(url).call()?.into_body();
+fn fetch(
+    (agent, headers): &(Agent, Headers),
+    url: &str,
+    id: &BuildId,
+    store: impl FnOnce(&mut dyn Read) -> io::Result<()>,
+) -> Result<(), Box<dyn Error>> {
+    let request = headers.iter().fold(agent.get(url), |it, (name, value)| it.header(name, value));
+    let body = request.call()?.into_body();
     if let Some(len) =
         body.content_length().filter(|len| *len >= 10 << 20 && io::stderr().is_terminal())
     {
@@ -138,16 +206,28 @@ fn fetch(agent: &Agent, url: &str, id: &BuildId, path: &Path) -> Result<(), Box<
             id.hex()
         );
     }
-    let mut body =
-        body.into_with_config().limit(number("DEBUGINFOD_MAXSIZE", DEFAULT_MAX_SIZE)).reader();
-    DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
-    let partial = path.with_added_extension(process::id().to_string());
-    let mut store = || {
-        io::copy(&mut body, &mut File::create(&partial)?)?;
-        if !id.is_of(&Elf::open(&partial)?) {
-            return Err(io::Error::other("it sent a file with another build id"));
+    let longest = limit("DEBUGINFOD_MAXSIZE", Some(DEFAULT_MAX_SIZE)).unwrap_or(u64::MAX);
+    Ok(store(&mut body.into_with_config().limit(longest).reader())?)
+}
+
+fn receive(body: &mut dyn Read, id: &BuildId, file: &mut File) -> io::Result<()> {
+    let stalled = || io::Error::new(io::ErrorKind::TimedOut, "the download stalled");
+    let (mut buffer, timeout) = (vec![0; LEAST_PROGRESS], timeout());
+    let (mut since, mut received) = (Instant::now(), 0);
+    loop {
+        let read = body.read(&mut buffer);
+        received += read.as_ref().unwrap_or(&0);
+        if received >= LEAST_PROGRESS {
+            (since, received) = (Instant::now(), 0);
         }
-        fs::rename(&partial, path)
-    };
-    Ok(store().inspect_err(|_| drop(fs::remove_file(&partial)))?)
+        match read {
+            Ok(0) => break,
+            _ if timeout.is_some_and(|timeout| since.elapsed() >= timeout) => return Err(stalled()),
+            read => file.write_all(&buffer[..read?])?,
+        }
+    }
+    match Outline::read(Source::File(file)).is_some_and(|outline| outline.has_id(id)) {
+        true => Ok(()),
+        false => Err(io::Error::other("it sent a file with another build id")),
+    }
 }

@@ -11,7 +11,6 @@ mod dwarf;
 mod elf;
 mod files;
 mod go;
-mod identity;
 mod jit;
 mod kernel;
 mod packing;

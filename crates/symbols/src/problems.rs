@@ -10,6 +10,7 @@ pub enum Problem {
     WrongBinaryUsed,
     MissingBinary,
     UnverifiedBinary,
+    UnverifiedDebugFile,
     MissingKernelSymbols,
     AmbiguousJitMap,
     MissingJitMap,
@@ -85,6 +86,13 @@ fn notice(problem: Problem, list: &str) -> Notice {
             "unverified-binary",
             format!(
                 "names may be wrong in {list}: it has no build id in the recording, and may have been replaced since; link it with -Wl,--build-id"
+            ),
+        ),
+        Problem::UnverifiedDebugFile => (
+            true,
+            "unverified-binary",
+            format!(
+                "names may be wrong in {list}: its debug file has its build id, but not the checksum in its debuglink; if that file is of this build, link it again with objcopy"
             ),
         ),
         Problem::MissingKernelSymbols => (

@@ -3,7 +3,9 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use crate::elf::{Elf, build_id_in_notes};
+use binary::BuildId;
+
+use crate::elf::Elf;
 use crate::files::leading_hex;
 
 pub fn is_host(name: &str) -> bool {
@@ -19,12 +21,12 @@ pub fn is_boot(id: &str) -> bool {
 }
 
 pub fn kernel_build_id() -> Option<Vec<u8>> {
-    build_id_in_notes(&fs::read("/sys/kernel/notes").ok()?)
+    Some(BuildId::in_notes(&fs::read("/sys/kernel/notes").ok()?)?.to_vec())
 }
 
 pub fn module_build_id(name: &str) -> Option<Vec<u8>> {
     let notes = format!("/sys/module/{}/notes/.note.gnu.build-id", name.replace('/', "_"));
-    build_id_in_notes(&fs::read(notes).ok()?)
+    Some(BuildId::in_notes(&fs::read(notes).ok()?)?.to_vec())
 }
 
 /// This process's own vDSO.

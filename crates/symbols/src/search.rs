@@ -4,17 +4,18 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use binary::{
+    BuildId, DebugPlaces, Identities, MappedFile, Outline, Proof, Source, VDSO, Version, cache,
+};
 use perfdata::Features;
+use perfdata::extension::FileStamp;
 
 use crate::debuginfod::{Artifact, Debuginfod};
 use crate::elf::Elf;
-use crate::files::{c_string, path_in, path_of, u32_at};
-use crate::identity::{BuildId, Identities, MappedFile, Proof, VDSO, has_stamp};
+use crate::files::path_of;
 use crate::problems::{Problem, Problems};
 use crate::stored::Stored;
 use crate::{SearchOptions, running};
-
-const DEBUG_ROOT: &str = "/usr/lib/debug";
 
 /// What every image needs to find its files, and to say why it could not.
 pub struct Search {
@@ -62,7 +63,7 @@ impl Search {
             same_release: maybe_this_host
                 && features.os_release.as_deref().is_some_and(running::is_release),
             maybe_this_host,
-            cache: path_in("PERF_BUILDID_DIR").or_else(|| Some(path_in("HOME")?.join(".debug"))),
+            cache: cache::default_folder(),
             debuginfod: Debuginfod::from_environment(),
         }
     }
@@ -112,18 +113,16 @@ impl Search {
                 let found = own_vdso.or_else(|| self.by_build_id(id, &places));
                 (found, format!("recorded with build id {}", id.hex()))
             }
-            Proof::Stamp(stamp) => {
-                let copy = first(&self.cached(&stamp.cache_path()), |elf| {
-                    elf.bytes.len() as u64 == stamp.len
-                });
-                (
-                    copy.or_else(|| first(&places, |elf| has_stamp(&elf.path, stamp))),
-                    "changed since".into(),
-                )
+            Proof::Stamp { stamp, has_rival } => {
+                let mismatch = match proof.build_id() {
+                    Some(id) => format!("recorded with other code, and build id {}", id.hex()),
+                    None => "changed since".into(),
+                };
+                (self.by_stamp(stamp, *has_rival, &places), mismatch)
             }
             Proof::OneOfSeveral(ids) => {
                 let found = first(&places, |elf| {
-                    file.has_inode_of(elf) && ids.iter().any(|id| id.is_of(elf))
+                    file.has_inode_of(&elf.path) && ids.iter().any(|id| id.is_of(elf))
                 });
                 (found, "the path named several files during the recording".into())
             }
@@ -154,9 +153,9 @@ impl Search {
             };
             NotFound(
                 Problem::MissingBinary,
-                match proof {
-                    Proof::BuildId(id) => format!("{cause}, build id {}", id.hex()),
-                    _ => cause,
+                match proof.build_id() {
+                    Some(id) => format!("{cause}, build id {}", id.hex()),
+                    None => cause,
                 },
             )
         })
@@ -182,9 +181,9 @@ impl Search {
         let may_be = |elf: &Elf| {
             self.maybe_this_host && self.recording_end.is_none_or(|end| written(elf) <= Some(end))
         };
-        let elf = first(places, |elf| file.has_inode_of(elf) && may_be(elf))
+        let elf = first(places, |elf| file.has_inode_of(&elf.path) && may_be(elf))
             .or_else(|| first(places.get(..1)?, may_be))?;
-        if file.inode.is_some() && !file.has_inode_of(&elf) {
+        if file.inode.is_some() && !file.has_inode_of(&elf.path) {
             self.problems.add(Problem::UnverifiedBinary, file.name());
         }
         Some(elf)
@@ -192,57 +191,119 @@ impl Search {
 
     /// The file with this build id and its code: in one of `places`, or in the cache.
     pub fn by_build_id(&self, id: &BuildId, places: &[PathBuf]) -> Option<Elf> {
-        let link = id.link();
-        // The oldest caches link straight to the file.
-        let cached =
-            ["/elf", "/vdso", ""].map(|name| self.cached(&format!("{link}{name}"))).concat();
-        first(&[places, &cached].concat(), |elf| id.is_of(elf) && elf.has_code())
+        first(&[places, &self.cached_by_id(id)].concat(), |elf| id.is_of(elf) && elf.has_code())
+    }
+
+    fn cached_by_id(&self, id: &BuildId) -> Vec<PathBuf> {
+        cache::by_build_id(id).map(|entry| self.cached(&entry)).concat()
+    }
+
+    fn by_stamp(&self, stamp: &FileStamp, has_rival: bool, places: &[PathBuf]) -> Option<Elf> {
+        let (id, recorded) = (BuildId::recorded(&stamp.build_id), Version::recorded(stamp));
+        let with_version = |right: &dyn Fn(&Path, Version) -> bool| {
+            first(places, |elf| {
+                elf.path.metadata().is_ok_and(|file| right(&elf.path, Version::of(&file)))
+                    && id.as_ref().is_none_or(|id| id.is_of(elf))
+            })
+        };
+        let untouched = || with_version(&|_, version| version == recorded);
+        let lookalike = || with_version(&|_, version| version.looks_like(recorded));
+        if stamp.changed_ns == 0 && stamp.content.is_none() && id.is_none() {
+            let copies = self.cached(&cache::stamped(stamp));
+            return first(&copies, |elf| elf.bytes.len() as u64 == stamp.len).or_else(lookalike);
+        }
+        if stamp.content.is_some() {
+            let copy = stamp.copy.map(|digest| cache::copies(digest) + "/" + cache::BINARY);
+            let copies = copy.map(|copy| self.cached(&copy)).unwrap_or_default();
+            let is_right = |elf: &Elf| elf.has_code() && matches_stamp(elf, stamp);
+            // Debug files that were copied are found beside the copy.
+            let has_debug_files = |copy: &PathBuf| {
+                let names = [cache::DEBUG_FILE, cache::DWZ_FILE, cache::PACKAGE];
+                names.iter().any(|name| copy.with_file_name(name).exists())
+            };
+            let by_id = id.as_ref().map(|id| self.cached_by_id(id)).unwrap_or_default();
+            return (copies
+                .iter()
+                .any(has_debug_files)
+                .then(|| first(&copies, is_right))
+                .flatten())
+            .or_else(untouched)
+            .or_else(|| first(&[&copies, places, &by_id].concat(), is_right));
+        }
+        // Its content is not read for a live view, or by a recorder that is killed.
+        let still_mapped = |path: &Path, version: Version| {
+            let is_mapping =
+                path.starts_with("/proc") && path.iter().nth(3) != Some("root".as_ref());
+            is_mapping && version.inode == recorded.inode && version.looks_like(recorded)
+        };
+        (!stamp.overwritten).then_some(())?;
+        untouched().or_else(|| with_version(&still_mapped)).or_else(|| match &id {
+            _ if has_rival => None,
+            Some(id) => self.by_build_id(id, places),
+            None => lookalike(),
+        })
+    }
+
+    /// Whether a file that was found by build id alone, with or without code, may be the mapped one.
+    pub fn may_stand_for(&self, elf: &Elf, file: &MappedFile) -> bool {
+        match self.identities.proof(file) {
+            Proof::Stamp { stamp, .. } if stamp.content.is_some() => matches_stamp(elf, &stamp),
+            Proof::Stamp { stamp, has_rival } => !stamp.overwritten && !has_rival,
+            _ => true,
+        }
     }
 
     /// A file on this machine with more about `binary` than it has itself, and for which `useful`
     /// holds. `path` is where the binary was when it ran.
     pub fn debug_file(
-        &self,
+        &mut self,
         id: Option<&BuildId>,
         path: &Path,
         binary: Option<&Elf>,
         useful: fn(&Elf) -> bool,
     ) -> Option<Elf> {
-        let in_debug_root = |path: &Path| {
-            self.rooted(Path::new(DEBUG_ROOT).join(path.strip_prefix("/").unwrap_or(path)))
+        let link = binary.and_then(|elf| outline(elf)?.debug_link);
+        let places = DebugPlaces::new(path, id, link.as_ref().map(|link| link.0.as_path()));
+        let container = binary.and_then(|elf| container_root(&elf.path));
+        let in_roots = |paths: &[PathBuf]| -> Vec<PathBuf> {
+            let inside =
+                |path: &PathBuf| Some(container.as_ref()?.join(path.strip_prefix("/").ok()?));
+            paths
+                .iter()
+                .flat_map(|path| inside(path).into_iter().chain([self.rooted(path)]))
+                .collect()
         };
-        let link = binary.and_then(|elf| elf.contents_of(".gnu_debuglink")).unwrap_or_default();
-        let name = c_string(&link, 0);
-        let mut linked = Vec::new();
-        if let Some(folder) = path.parent().filter(|_| !name.is_empty()) {
-            let beside = folder.join(path_of(name));
-            linked = vec![
-                self.rooted(&beside),
-                self.rooted(folder.join(".debug").join(path_of(name))),
-                in_debug_root(&beside),
-            ];
-        }
-        let Some(id) = id else {
-            let checksum = u32_at(&link, (name.len() + 1).next_multiple_of(4));
-            return first(&linked, |elf| useful(elf) && Some(crc32(&elf.bytes)) == checksum);
+        let fits = |elf: &Elf| {
+            useful(elf)
+                && id.is_none_or(|id| id.is_of(elf))
+                && binary.is_none_or(|binary| describes(elf, binary))
         };
-        let by_id = Path::new(DEBUG_ROOT).join(id.link() + ".debug");
-        let mut places = vec![self.rooted(&by_id), by_id];
-        places.extend(
-            ["debug", "elf"].iter().flat_map(|name| self.cached(&format!("{}/{name}", id.link()))),
-        );
-        places.extend(linked);
-        places.extend([in_debug_root(path).with_added_extension("debug"), in_debug_root(path)]);
-        places.push(self.rooted(path).with_added_extension("debug"));
-        if let Some(root) = binary.and_then(|elf| container_root(&elf.path)) {
-            places.extend(
-                places
-                    .clone()
-                    .iter()
-                    .filter_map(|place| Some(root.join(place.strip_prefix("/").ok()?))),
-            );
+        let copy = binary.and_then(|elf| cache::beside_copy(&elf.path, cache::DEBUG_FILE));
+        let linked = [copy.as_slice(), &in_roots(&places.by_link)].concat();
+        // The binary itself may have been stripped only where it ran.
+        let flat = self.options.symfs.iter().zip(path.file_name()).map(|(root, it)| root.join(it));
+        let originals: Vec<_> = flat.chain([self.rooted(path)]).collect();
+        let original = || first(&originals, |elf| binary.is_some() && elf.has_code() && fits(elf));
+
+        if let Some((_, checksum)) = link
+            && let Some(elf) = first(&linked, |elf| fits(elf) && crc32(&elf.bytes) == checksum)
+        {
+            return Some(elf);
         }
-        first(&places, |elf| id.is_of(elf) && useful(elf))
+        let Some(id) = id else { return original() };
+        let cached = [cache::DEBUG_FILE, cache::BINARY];
+        let cached = cached.map(|name| self.cached(&format!("{}/{name}", id.link()))).concat();
+        let (copy, by_id) = (copy.filter(|_| link.is_none()), places.by_id.as_slice());
+        let by_id = [copy.as_slice(), &in_roots(by_id), by_id, &cached].concat();
+        if let Some(elf) = first(&by_id, fits).or_else(original) {
+            return Some(elf);
+        }
+        let Some(elf) = first(&linked, fits) else {
+            return first(&in_roots(&places.by_name), fits);
+        };
+        // It was compressed after it was linked, or is of another build with the same id.
+        self.problems.add(Problem::UnverifiedDebugFile, path.display().to_string());
+        Some(elf)
     }
 
     pub fn download(&mut self, id: &BuildId, artifact: Artifact) -> Option<Elf> {
@@ -251,19 +312,40 @@ impl Search {
 
     /// The file into which dwz moved what several debug files share.
     pub fn supplement(&mut self, debug: &Elf) -> Option<Elf> {
-        let link = debug.contents_of(".gnu_debugaltlink")?;
-        let name = c_string(&link, 0);
-        let id = BuildId::recorded(link.get(name.len() + 1..)?)?;
+        let (name, id) = outline(debug)?.dwz_link?;
         let real = debug.path.canonicalize().unwrap_or_default();
-        let places = [self.rooted(path_of(name)), real.with_file_name("").join(path_of(name))];
+        let mut places = vec![self.rooted(&name), real.with_file_name("").join(&name)];
+        places.extend(cache::beside_copy(&debug.path, cache::DWZ_FILE));
+        places.extend(container_root(&debug.path).map(|root| match name.strip_prefix("/") {
+            Ok(name) => root.join(name),
+            Err(_) => debug.path.with_file_name("").join(&name),
+        }));
         first(&places, |elf| id.is_of(elf))
-            .or_else(|| self.debug_file(Some(&id), path_of(name), None, |_| true))
+            .or_else(|| self.debug_file(Some(&id), &name, None, |_| true))
             .or_else(|| self.download(&id, Artifact::DebugInfo))
     }
 }
 
 pub fn first(places: &[PathBuf], right: impl Fn(&Elf) -> bool) -> Option<Elf> {
     places.iter().filter_map(|path| Elf::open(path).ok()).find(right)
+}
+
+fn outline(elf: &Elf) -> Option<Outline> {
+    Outline::read(Source::Memory(&elf.bytes))
+}
+
+fn matches_stamp(elf: &Elf, stamp: &FileStamp) -> bool {
+    outline(elf).zip(stamp.content.as_ref()).is_some_and(|(outline, content)| {
+        BuildId::recorded(&stamp.build_id).is_none_or(|id| outline.has_id(&id))
+            && outline.has_content(Source::Memory(&elf.bytes), content)
+    })
+}
+
+/// Whether `debug` may hold the names of `binary`.
+pub fn describes(debug: &Elf, binary: &Elf) -> bool {
+    outline(debug).zip(outline(binary)).is_some_and(|(own, other)| {
+        own.describes(Source::Memory(&debug.bytes), (&other, Source::Memory(&binary.bytes)))
+    })
 }
 
 /// `/proc/PID/root`, if the path reaches its file through that process.

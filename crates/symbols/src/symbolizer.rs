@@ -2,13 +2,13 @@
 
 use std::time::SystemTime;
 
+use binary::{MappedFile, VDSO};
 use perfdata::extension::{JitFiles, MachineRecord, Notice};
 use perfdata::record::Mmap;
 use perfdata::{Attr, Features, Sample};
 use rustc_hash::FxHashMap;
 
 use crate::disassemble::Architecture;
-use crate::identity::{MappedFile, VDSO};
 use crate::jit::{JitAddress, JitId, Jits};
 use crate::kernel::{self, Kernel, Module};
 use crate::problems::Problem;

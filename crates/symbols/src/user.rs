@@ -1,12 +1,12 @@
 //! A file that a process mapped, in offsets within that file.
 
+use binary::{BuildId, MappedFile, VDSO};
 use perfdata::record::Mmap;
 
 use crate::binary::Binary;
 use crate::debuginfod::Artifact;
 use crate::elf::Elf;
 use crate::files::path_of;
-use crate::identity::{BuildId, MappedFile, Proof, VDSO};
 use crate::problems::Problem;
 use crate::search::{Mapper, NotFound, Search};
 use crate::unwind::{KnownRules, Rule, Tables};
@@ -85,10 +85,7 @@ impl UserImage {
     }
 
     fn recorded_id(&self, search: &Search) -> Option<BuildId> {
-        match search.identities.proof(&self.file) {
-            Proof::BuildId(id) => Some(id),
-            _ => None,
-        }
+        search.identities.proof(&self.file).build_id()
     }
 
     /// A stream may give a build id after the file was used.
@@ -139,7 +136,8 @@ impl UserImage {
             .or_else(|| {
                 search.debug_file(Some(&id), path_of(&self.file.path), None, Elf::has_symtab)
             })
-            .or_else(|| search.download(&id, Artifact::DebugInfo))?;
+            .or_else(|| search.download(&id, Artifact::DebugInfo))
+            .filter(|elf| search.may_stand_for(elf, &self.file))?;
         if elf.has_code() {
             return Some((elf, None));
         }
@@ -228,7 +226,7 @@ mod tests {
     /// Writes a small library to `path`, and returns its image and an offset that has a name.
     fn opened(path: &Path) -> (Symbolizer, ImageId, u64) {
         let vdso = running::vdso().unwrap();
-        let id = vdso.build_id().unwrap();
+        let id = binary::BuildId::of(&vdso).unwrap().to_vec();
         // An id of its own, so that no cache has another copy.
         let at = vdso.bytes.windows(id.len()).position(|bytes| bytes == id).unwrap();
         let (mut bytes, id) = (vdso.bytes.to_vec(), vec![7; id.len()]);

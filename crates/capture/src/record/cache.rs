@@ -1,154 +1,116 @@
-//! perf's build-id cache: `DIR/PATH/ID/elf`, and a link to that folder at `DIR/.build-id/xx/REST`.
+//! Writes to the build-id cache, on a thread of its own: a large file takes longer to copy than a
+//! ring takes to fill.
 
-use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Component, Path, PathBuf};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
+use binary::{BuildId, Folder, Outline, Source, cache};
 use perfdata::extension::Notice;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
-/// `$PERF_BUILDID_DIR`, or `~/.debug`.
-pub fn default_cache() -> Option<PathBuf> {
-    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    set("PERF_BUILDID_DIR")
-        .or_else(|| Some(set("HOME").or_else(std::env::home_dir)?.join(".debug")))
-}
+type Job = Box<dyn FnOnce(Option<&Path>) -> io::Result<()> + Send>;
 
-pub enum Content {
-    Elf(File),
-    Vdso(&'static [u8]),
-}
-
-enum Job {
-    ById(Entry),
-    /// What has no build id goes to a path of its own within the cache.
-    Named(String, File),
-}
-
-struct Entry {
-    path: Vec<u8>,
-    id: String,
-    content: Content,
-}
-
-/// Copies on a thread of its own, since a large file takes longer than a ring takes to fill.
 pub struct Cache {
-    root: PathBuf,
+    root: Option<PathBuf>,
     queue: Sender<Job>,
-    copier: io::Result<JoinHandle<io::Result<()>>>,
+    worker: io::Result<JoinHandle<io::Result<()>>>,
 }
 
 impl Cache {
-    pub fn new(root: PathBuf) -> Self {
-        let (queue, entries) = mpsc::channel();
+    /// Without a root, jobs run all the same, and copy nothing.
+    pub fn new(root: Option<PathBuf>) -> Self {
+        let (queue, jobs) = mpsc::channel::<Job>();
         let folder = root.clone();
-        let copy_all = move || {
+        let run_all = move || {
             // One failure does not stop the others: a smaller file may still fit.
-            let failures = entries.into_iter().filter_map(|job| match job {
-                Job::ById(entry) => store(&folder, entry).err(),
-                Job::Named(name, file) => store_named(&folder, &name, file).err(),
-            });
+            let failures = jobs.into_iter().filter_map(|job| job(folder.as_deref()).err());
             failures.reduce(|first, _| first).map_or(Ok(()), Err)
         };
-        let copier = std::thread::Builder::new().name("perfbee-cache".into()).spawn(copy_all);
-        Self { root, queue, copier }
+        let worker = std::thread::Builder::new().name("perfbee-cache".into()).spawn(run_all);
+        Self { root, queue, worker }
     }
 
-    pub fn add(&mut self, path: &[u8], id: &[u8], content: Content) {
-        let id = id.iter().map(|byte| format!("{byte:02x}")).collect();
+    pub fn copies(&self) -> bool {
+        self.root.is_some()
+    }
+
+    /// The job is given the cache's root.
+    pub fn run(&self, job: impl FnOnce(Option<&Path>) -> io::Result<()> + Send + 'static) {
         // If the thread never started, `finish` says so.
-        let _ = self.queue.send(Job::ById(Entry { path: path.to_vec(), id, content }));
+        let _ = self.queue.send(Box::new(job));
     }
 
-    pub fn add_named(&mut self, name: String, file: File) {
-        let _ = self.queue.send(Job::Named(name, file));
+    /// Copies what has no build id to a path of its own within the cache.
+    pub fn add_named(&mut self, path: String, file: File) {
+        self.run(move |root| {
+            let Some(root) = root else { return Ok(()) };
+            let (folder, name) = path.rsplit_once('/').unwrap_or(("", &path));
+            let folder = Folder::open(root)?.below(folder)?;
+            folder.write(name, |to| copy(&file, to, &folder))
+        });
     }
 
     pub fn finish(self) -> Option<Notice> {
         drop(self.queue);
-        let error = self.copier.and_then(|copier| copier.join().unwrap_or(Ok(()))).err()?;
+        let error = self.worker.and_then(|worker| worker.join().unwrap_or(Ok(()))).err()?;
         let text = format!(
             "cannot copy binaries to {}: {error}; their symbols last only while they stay in \
              place (set PERF_BUILDID_DIR, or pass -N)",
-            self.root.display()
+            self.root?.display()
         );
         Some(Notice::note("cache-failed", text))
     }
 }
 
-fn store(root: &Path, mut entry: Entry) -> io::Result<()> {
-    let (name, size) = match &entry.content {
-        Content::Elf(file) => ("elf", file.metadata()?.len()),
-        Content::Vdso(image) => ("vdso", image.len() as u64),
+/// Copies into a file of `folder`. Anyone can map a sparse file that would fill the disk.
+pub fn copy(mut from: &File, to: &mut File, folder: &Folder) -> io::Result<()> {
+    let len = from.metadata()?.len();
+    if len > folder.free_bytes()? / 2 {
+        let text = format!("a file of {} MB would take over half of the free space", len >> 20);
+        return Err(io::Error::other(text));
+    }
+    from.rewind()?;
+    io::copy(&mut from.take(len), to).map(drop)
+}
+
+/// Enters a copy where perf looks. An earlier build with the id stays, since recordings that know
+/// only the id need it. A stripped copy gives way to the whole one.
+pub fn add_for_perf(root: &Folder, path: &[u8], id: &BuildId, file: &File) -> io::Result<()> {
+    let gives_way = |earlier: File| {
+        let Some(outline) = Outline::read(Source::File(&earlier)) else { return true };
+        let is_stripped_copy = || {
+            (earlier.metadata().ok()?.len() < file.metadata().ok()?.len()).then_some(())?;
+            let content = outline.content(Source::File(&earlier))?;
+            Some(Outline::read(Source::File(file))?.has_content(Source::File(file), &content))
+        };
+        !outline.has_id(id) || is_stripped_copy() == Some(true)
     };
-    let links = root.join(".build-id").join(&entry.id[..2]);
-    let link = links.join(&entry.id[2..]);
-    // A stripped copy has the same id, and gives way to a larger one.
-    if fs::metadata(link.join(name)).is_ok_and(|copy| copy.len() >= size) {
+    if !root.read(format!("{}/{}", id.link(), cache::BINARY)).is_none_or(gives_way) {
         return Ok(());
     }
-    let path = entry.path.strip_suffix(b" (deleted)").unwrap_or(&entry.path);
-    let parts = Path::new(OsStr::from_bytes(path)).components();
-    let mut below: PathBuf = parts.filter(|part| matches!(part, Component::Normal(_))).collect();
-    if below.starts_with(".build-id") || below.as_os_str().len() > 2048 {
-        below = "[other]".into();
-    }
-    below.push(&entry.id);
-
-    let folder = root.join(&below);
-    make_folder(&folder)?;
-    make_folder(&links)?;
-    write_whole(&folder, name, |copy| match &mut entry.content {
-        Content::Elf(file) => io::copy(file, copy).map(drop),
-        Content::Vdso(image) => copy.write_all(image),
-    })?;
-    let _ = fs::remove_file(&link);
-    match std::os::unix::fs::symlink(Path::new("../..").join(below), link) {
-        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-        _ => Ok(()),
-    }
-}
-
-fn store_named(root: &Path, name: &str, mut file: File) -> io::Result<()> {
-    if root.join(name).exists() {
-        return Ok(());
-    }
-    let (folder, name) = name.rsplit_once('/').unwrap_or(("", name));
-    let folder = root.join(folder);
-    make_folder(&folder)?;
-    write_whole(&folder, name, |copy| io::copy(&mut file, copy).map(drop))
-}
-
-/// Only the owner may look inside: the originals may lie in private folders.
-fn make_folder(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-/// Makes the file appear complete or not at all, even if we are killed.
-fn write_whole(
-    folder: &Path,
-    name: &str,
-    fill: impl FnOnce(&mut File) -> io::Result<()>,
-) -> io::Result<()> {
-    let partial = folder.join(format!(".{name}.{}", rustix::thread::gettid().as_raw_pid()));
-    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    let written = match rustix::fs::open(folder, flags, Mode::RUSR | Mode::WUSR).map(File::from) {
-        Ok(mut nameless) => fill(&mut nameless).and_then(|()| {
-            let path = format!("/proc/self/fd/{}", nameless.as_raw_fd());
-            Ok(rustix::fs::linkat(CWD, path, CWD, &partial, AtFlags::SYMLINK_FOLLOW)?)
-        }),
-        Err(_) => {
-            let created = File::options().write(true).create_new(true).mode(0o600).open(&partial);
-            created.and_then(|mut file| fill(&mut file))
-        }
-    };
-    written.and_then(|()| fs::rename(&partial, folder.join(name))).inspect_err(|_| {
-        let _ = fs::remove_file(&partial);
+    add_entry(root, path, id, |folder| {
+        let linked = folder.hard_link(cache::BINARY, file);
+        linked.or_else(|_| folder.write(cache::BINARY, |to| copy(file, to, folder)))
     })
+}
+
+pub fn add_vdso(root: &Folder, id: &BuildId, image: &[u8]) -> io::Result<()> {
+    if root.read(format!("{}/{}", id.link(), cache::VDSO)).is_some() {
+        return Ok(());
+    }
+    add_entry(root, binary::VDSO, id, |folder| folder.write(cache::VDSO, |to| to.write_all(image)))
+}
+
+fn add_entry(
+    root: &Folder,
+    path: &[u8],
+    id: &BuildId,
+    fill: impl FnOnce(&Folder) -> io::Result<()>,
+) -> io::Result<()> {
+    let (entry, link) = (cache::entry(path, id), id.link());
+    fill(&root.below(&entry)?)?;
+    let (links, name) = link.rsplit_once('/').unwrap_or_default();
+    root.below(links)?.symlink(name, &Path::new("../..").join(entry))
 }

@@ -153,6 +153,7 @@ impl Inspector {
                 _ => {}
             }
         }
+        self.binaries.task_changed(&record, at.time);
         match record {
             Record::Mmap(perfdata::record::Mmap { pid: 0, .. })
             | Record::Comm(perfdata::record::Comm { pid: 0, .. })
@@ -182,6 +183,7 @@ impl Inspector {
 
     fn sample(&mut self, sample: &Sample<'_>, flags: u16, attr: &Attr) {
         self.tally.count_sample(sample.time);
+        self.binaries.sample(sample);
         for address in kernel_frames(sample, flags) {
             self.kernel.need(address);
             if let Some(activity) = &mut self.activity {

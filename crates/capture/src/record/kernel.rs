@@ -9,7 +9,6 @@ use perfdata::record::{FileId, Ksymbol, Mmap, PROT_EXEC, PROT_READ};
 use perfdata::{Extension, RecordBuf, SampleId};
 use rustc_hash::FxHashSet;
 
-use super::build_id;
 use super::kallsyms::{self, Module, Table};
 use crate::probe::hidden_kernel_addresses;
 
@@ -161,7 +160,7 @@ impl Kernel {
 }
 
 fn read_build_id(notes: &str) -> Option<Vec<u8>> {
-    build_id::in_notes(&std::fs::read(notes).ok()?)
+    Some(binary::BuildId::in_notes(&std::fs::read(notes).ok()?)?.to_vec())
 }
 
 fn map(name: &str, code: &Range<u64>, offset: u64, id: Option<&[u8]>, out: &mut RecordBuf) {

@@ -1,7 +1,6 @@
 //! Sampling into a stream of perf records.
 
 mod binaries;
-mod build_id;
 mod cache;
 mod cgroups;
 mod clock;
@@ -28,7 +27,7 @@ mod sentinel;
 mod siblings;
 mod source;
 
-pub use cache::default_cache;
+pub use binary::cache::default_folder as default_cache;
 pub use cgroups::legacy_controller;
 pub use clock::now;
 pub use control::Control;

@@ -300,11 +300,13 @@ impl Recorder {
     }
 
     fn round(&mut self, wait_for_names: bool) -> Result<(), Error> {
+        let began = self.now();
         self.busy.clear();
         self.drain_rings()?;
         self.drain_sources()?;
         // The mark lets a reader resolve older samples, so it waits until they have their names.
         let named = self.write(wait_for_names)?;
+        self.inspector.binaries.end_round(began);
         if self.marks_owed == 0 && !self.options.live {
             return Ok(());
         }
@@ -358,6 +360,7 @@ impl Recorder {
         }
         let cgroups = self.inspector.cgroups.as_mut();
         let named = cgroups.is_none_or(|cgroups| cgroups.supply(&mut self.names, wait_for_names))
+            & self.inspector.binaries.supply(&mut self.names, wait_for_names)
             & self.inspector.kernel.supply(&mut self.names, wait_for_names);
         std::mem::take(&mut self.inspector.kernel.notices).into_iter().for_each(|n| self.notify(n));
 

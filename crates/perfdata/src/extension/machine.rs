@@ -12,7 +12,7 @@ pub enum MachineRecord {
     KernelSymbols(Vec<KernelSymbol>),
     /// The build id of a file whose mapping record has none.
     BuildId(BuildId),
-    /// What identifies a mapped file that has no build id.
+    /// What identifies a mapped file. It comes again, with the content, once the file is sampled.
     FileStamp(FileStamp),
     /// What older recordings have in place of the next.
     JitFiles {
@@ -64,18 +64,45 @@ pub struct KernelSymbol {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FileStamp {
-    /// The path, inode and generation are those of the file's mapping records.
+    /// The file's mapping records have this path, and this inode and generation. If the generation
+    /// is 0, they have the build id instead.
     #[serde(with = "serde_bytes")]
     pub path: Vec<u8>,
     pub inode: u64,
     pub generation: u64,
     pub len: u64,
     pub modified_ns: u64,
+    /// 0 in the first release's recordings, which stamp only files without a build id.
+    pub changed_ns: u64,
+    #[serde(with = "serde_bytes")]
+    pub build_id: Vec<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<FileContent>,
+    /// The digest under which the build-id cache has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy: Option<u64>,
+    /// Another file that passes for it took its place before its content was read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub overwritten: bool,
 }
 
-impl FileStamp {
-    /// Where the file's copy is, within the build-id cache.
-    pub fn cache_path(&self) -> String {
-        format!("stamped/{:x}-{:x}-{:x}", self.inode, self.len, self.modified_ns)
-    }
+/// The digests are XXH64.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FileContent {
+    pub code: Vec<CodeRange>,
+    /// Of each range's address, in 8 bytes, and then its bytes.
+    pub code_digest: u64,
+    /// How many functions `.symtab` defines.
+    pub functions: u64,
+    /// The sum of the digests of their names, each seeded with the function's address.
+    pub names_digest: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CodeRange {
+    pub address: u64,
+    pub offset: u64,
+    pub len: u64,
 }

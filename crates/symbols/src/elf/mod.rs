@@ -253,31 +253,10 @@ impl Elf {
     pub fn section_end(&self, address: u64) -> u64 {
         self.code_section(address).map_or(address, |it| it.address.saturating_add(it.len))
     }
-
-    pub fn build_id(&self) -> Option<Vec<u8>> {
-        let sections = self
-            .sections
-            .iter()
-            .filter(|it| it.kind == elf::SHT_NOTE)
-            .map(|it| (it.offset, it.len));
-        let segments = self
-            .segments
-            .iter()
-            .filter(|it| it.kind == elf::PT_NOTE)
-            .map(|it| (it.offset, it.file_len));
-        let mut notes = sections.take(MOST_SEGMENTS).chain(segments);
-        notes.find_map(|(offset, len)| build_id_in_notes(&self.bytes.part(offset, len)?))
-    }
 }
 
-pub fn build_id_in_notes(mut notes: &[u8]) -> Option<Vec<u8>> {
-    loop {
-        let (name_len, len, kind) =
-            (u32_at(notes, 0)? as usize, u32_at(notes, 4)? as usize, u32_at(notes, 8)?);
-        let (name, rest) = notes[12..].split_at_checked(name_len.next_multiple_of(4))?;
-        if kind == elf::NT_GNU_BUILD_ID && name == b"GNU\0" {
-            return rest.get(..len).filter(|id| (2..=64).contains(&id.len())).map(<[u8]>::to_vec);
-        }
-        notes = rest.get(len.next_multiple_of(4)..)?;
+impl AsRef<[u8]> for Elf {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }

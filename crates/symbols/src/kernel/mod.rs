@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use binary::BuildId;
 use kallsyms::Kallsyms;
 pub use module::Module;
 use perfdata::extension::KernelSymbol;
@@ -21,7 +22,6 @@ use crate::binary::Binary;
 use crate::debuginfod::Artifact;
 use crate::elf::Elf;
 use crate::files::open_regular;
-use crate::identity::BuildId;
 use crate::problems::Problem;
 use crate::search::{Search, first};
 use crate::table::shown_name;

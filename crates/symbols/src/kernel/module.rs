@@ -1,5 +1,6 @@
 //! A kernel module at the address where it was loaded.
 
+use binary::{BuildId, MappedFile};
 use perfdata::record::Mmap;
 use perfdata::text;
 
@@ -8,7 +9,6 @@ use crate::binary::Binary;
 use crate::debuginfod::Artifact;
 use crate::elf::Elf;
 use crate::files::path_of;
-use crate::identity::{BuildId, MappedFile};
 use crate::problems::Problem;
 use crate::search::{Search, first};
 use crate::{Symbol, running};

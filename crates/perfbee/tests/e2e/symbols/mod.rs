@@ -1,6 +1,8 @@
 //! Symbols as people have them: stripped, moved, rebuilt, in containers or compiled at run time.
 
 mod agreement;
+mod builds;
+mod cache;
 mod debuginfod;
 mod identity;
 mod jit;

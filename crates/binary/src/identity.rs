@@ -1,7 +1,6 @@
 //! What a recording says of a mapped file, and whether a file on disk is that one.
 
-use std::fmt::Write;
-use std::fs;
+use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -10,52 +9,39 @@ use perfdata::record::{FileId, Mmap};
 use perfdata::text;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::elf::Elf;
+use crate::build_id::BuildId;
 
-/// As much of a build id as perf.data has room for.
-const LONGEST_ID: usize = 20;
 pub const VDSO: &[u8] = b"[vdso]";
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct BuildId(Vec<u8>);
+/// A file with one content. Anyone can set the time of modification, but not that of change.
+/// The device is left out: overlayfs and btrfs report several for one file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Version {
+    pub inode: u64,
+    pub len: u64,
+    pub modified_ns: u64,
+    pub changed_ns: u64,
+}
 
-impl BuildId {
-    /// Old recordings pad a short id with zeros.
-    pub fn recorded(id: &[u8]) -> Option<Self> {
-        let padded =
-            |len: &usize| id.len() == LONGEST_ID && id[*len..].iter().all(|byte| *byte == 0);
-        let id = &id[..[8, 16].into_iter().find(padded).unwrap_or(id.len())];
-        (id.len() >= 2 && id.iter().any(|byte| *byte != 0)).then(|| Self(id.to_vec()))
+impl Version {
+    pub fn of(file: &Metadata) -> Self {
+        let ns = |seconds: i64, ns| seconds.wrapping_mul(1_000_000_000).wrapping_add(ns) as u64;
+        Self {
+            inode: file.ino(),
+            len: file.len(),
+            modified_ns: ns(file.mtime(), file.mtime_nsec()),
+            changed_ns: ns(file.ctime(), file.ctime_nsec()),
+        }
     }
 
-    pub fn of(elf: &Elf) -> Option<Self> {
-        elf.build_id().map(Self)
+    pub fn recorded(stamp: &FileStamp) -> Self {
+        let FileStamp { inode, len, modified_ns, changed_ns, .. } = *stamp;
+        Self { inode, len, modified_ns, changed_ns }
     }
 
-    pub fn is(&self, whole: &[u8]) -> bool {
-        self.0 == whole
-            || Self::recorded(&whole[..whole.len().min(LONGEST_ID)]).as_ref() == Some(self)
-    }
-
-    pub fn is_of(&self, elf: &Elf) -> bool {
-        elf.build_id().is_some_and(|id| self.is(&id))
-    }
-
-    pub fn to_vec(&self) -> Vec<u8> {
-        self.0.clone()
-    }
-
-    pub fn hex(&self) -> String {
-        self.0.iter().fold(String::new(), |mut hex, byte| {
-            let _ = write!(hex, "{byte:02x}");
-            hex
-        })
-    }
-
-    /// `.build-id/ab/cdef`, as in perf's cache and in /usr/lib/debug.
-    pub fn link(&self) -> String {
-        let hex = self.hex();
-        format!(".build-id/{}/{}", &hex[..2], &hex[2..])
+    /// True of a file that was only renamed or unlinked, of `cp -p`'s copy, and of some other builds.
+    pub fn looks_like(self, other: Self) -> bool {
+        (self.len, self.modified_ns) == (other.len, other.modified_ns)
     }
 }
 
@@ -93,10 +79,9 @@ impl MappedFile {
         Self { path: without_deleted(mmap.path).to_vec(), build_id, inode }
     }
 
-    pub fn has_inode_of(&self, elf: &Elf) -> bool {
-        self.inode.is_some_and(|inode| {
-            fs::metadata(&elf.path).is_ok_and(|file| file.ino() == inode.number)
-        })
+    pub fn has_inode_of(&self, path: &Path) -> bool {
+        self.inode
+            .is_some_and(|inode| fs::metadata(path).is_ok_and(|file| file.ino() == inode.number))
     }
 
     pub fn name(&self) -> String {
@@ -104,14 +89,18 @@ impl MappedFile {
     }
 }
 
-fn without_deleted(path: &[u8]) -> &[u8] {
+pub fn without_deleted(path: &[u8]) -> &[u8] {
     path.strip_suffix(b" (deleted)").unwrap_or(path)
 }
 
 /// What the right file can be told by.
 pub enum Proof {
     BuildId(BuildId),
-    Stamp(FileStamp),
+    Stamp {
+        stamp: Box<FileStamp>,
+        /// The recording has another file with its path and build id.
+        has_rival: bool,
+    },
     /// The path named several files during the recording, so only the inode tells them apart.
     OneOfSeveral(Vec<BuildId>),
     /// perfbee identifies every file that it can still open, so this one had gone.
@@ -119,11 +108,36 @@ pub enum Proof {
     None,
 }
 
+impl Proof {
+    pub fn build_id(&self) -> Option<BuildId> {
+        match self {
+            Self::BuildId(id) => Some(id.clone()),
+            Self::Stamp { stamp, .. } => BuildId::recorded(&stamp.build_id),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Default)]
 struct KnownPath {
     build_ids: Vec<BuildId>,
-    stamps: Vec<FileStamp>,
+    /// By build id, for the files that mapping records name so.
+    stamps_by_id: FxHashMap<BuildId, FileStamp>,
+    stamps_by_inode: FxHashMap<Inode, FileStamp>,
     inodes: FxHashSet<Inode>,
+}
+
+impl KnownPath {
+    fn stamp(&self, file: &MappedFile) -> Option<Proof> {
+        let stamp = match &file.build_id {
+            Some(id) => self.stamps_by_id.get(id),
+            None => self.stamps_by_inode.get(&file.inode?),
+        }?;
+        let is_rival = |other: &FileStamp| other.build_id == stamp.build_id && other != stamp;
+        let has_rival =
+            self.stamps_by_id.values().chain(self.stamps_by_inode.values()).any(is_rival);
+        Some(Proof::Stamp { stamp: Box::new(stamp.clone()), has_rival })
+    }
 }
 
 /// What the recording says of each path, apart from its mapping records.
@@ -146,7 +160,15 @@ impl Identities {
     }
 
     pub fn add_stamp(&mut self, stamp: &FileStamp) {
-        self.known(&stamp.path).stamps.push(stamp.clone());
+        let known = self.known(&stamp.path);
+        let inode = Inode { number: stamp.inode, generation: stamp.generation };
+        let kept = match BuildId::recorded(&stamp.build_id).filter(|_| stamp.generation == 0) {
+            Some(id) => known.stamps_by_id.entry(id).or_default(),
+            None => known.stamps_by_inode.entry(inode).or_default(),
+        };
+        if kept.content.is_none() || stamp.content.is_some() {
+            *kept = stamp.clone();
+        }
     }
 
     pub fn add_mapped(&mut self, file: &MappedFile) {
@@ -160,17 +182,15 @@ impl Identities {
     }
 
     pub fn proof(&self, file: &MappedFile) -> Proof {
+        let known = self.paths.get(&file.path);
+        if let Some(stamp) = known.and_then(|known| known.stamp(file)) {
+            return stamp;
+        }
         if let Some(id) = &file.build_id {
             return Proof::BuildId(id.clone());
         }
-        let Some(known) = self.paths.get(&file.path) else { return Proof::None };
+        let Some(known) = known else { return Proof::None };
         let may_be = |other| file.inode.is_none_or(|inode| inode.may_be(other));
-        let is_own = |it: &&FileStamp| {
-            file.inode == Some(Inode { number: it.inode, generation: it.generation })
-        };
-        if let Some(stamp) = known.stamps.iter().rfind(is_own) {
-            return Proof::Stamp(stamp.clone());
-        }
         match known.build_ids.as_slice() {
             _ if self.by_perfbee && file.inode.is_some() => Proof::Missed,
             [] => Proof::None,
@@ -178,11 +198,4 @@ impl Identities {
             ids => Proof::OneOfSeveral(ids.to_vec()),
         }
     }
-}
-
-pub fn has_stamp(path: &Path, stamp: &FileStamp) -> bool {
-    fs::metadata(path).is_ok_and(|file| {
-        let modified_ns = i128::from(file.mtime()) * 1_000_000_000 + i128::from(file.mtime_nsec());
-        (file.len(), modified_ns as u64) == (stamp.len, stamp.modified_ns)
-    })
 }
