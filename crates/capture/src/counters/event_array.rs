@@ -10,7 +10,7 @@ use perfdata::attr::flag;
 
 use super::Error;
 use crate::cpus;
-use crate::event::{PerfEvent, Spec, Watch, is_unsupported};
+use crate::event::{self, Cores, PerfEvent, Spec, Watch, is_unsupported};
 use crate::probe::Cause;
 
 pub const MAX_EVENTS: usize = 32;
@@ -57,7 +57,7 @@ fn key(cpu: u32, slot: usize) -> [u8; 4] {
 
 /// `None` if the CPU is offline or lacks the event.
 pub fn open_if_present(attr: &Attr, cpu: u32) -> io::Result<Option<PerfEvent>> {
-    match PerfEvent::open(attr, Watch::Cpu(cpu), None) {
+    match PerfEvent::open(&event::for_cpu(*attr, cpu), Watch::Cpu(cpu), None) {
         Err(error) if is_unsupported(&error) || error.raw_os_error() == Some(libc::ENODEV) => {
             Ok(None)
         }
@@ -71,6 +71,10 @@ pub fn check(specs: &[Spec]) -> Result<(), Error> {
         if spec.uncore {
             let cause = Cause::new("it counts a package, which BPF cannot divide", "use -a alone");
             return Err(Error::event(spec, cause));
+        }
+        if spec.core_pmu.is_some() && Cores::of_machine().needs_cpu(spec) {
+            let detail = "before Linux 6.6, BPF cannot count it on one kind of core alone";
+            return Err(Error::event(spec, Cause::new(detail, "use the PMU's own name for it")));
         }
         if spec.joins_group {
             let cause = Cause::new("BPF reads each event by itself", "leave out the braces");

@@ -13,7 +13,7 @@ use super::hotplug::{self, Hotplug};
 use super::tally::{Idle, Sheet};
 use super::{Counters, Error, Notices, Place, Request, Split, Tally, counting};
 use crate::cgroup::Hierarchy;
-use crate::event::{Count, PerfEvent, Spec, Watch, is_unsupported};
+use crate::event::{self, Cores, Count, PerfEvent, Share, Spec, Watch, is_unsupported};
 use crate::probe::Cause;
 use crate::target::{self, InDoubt, Scope, Unopened};
 
@@ -29,8 +29,8 @@ pub struct Own {
 struct Counter {
     event: usize,
     place: Place,
-    /// `None` if the machine lacks the event.
-    open: Option<PerfEvent>,
+    /// None if the machine lacks the event, and several for a thread on a hybrid CPU.
+    open: Vec<PerfEvent>,
     leads: bool,
     last: Count,
 }
@@ -67,7 +67,7 @@ impl Own {
             InDoubt::Leave,
             Error::Refused,
             |tids, is_descendant| {
-                count += tids.len() * self.request.specs.len();
+                count += tids.len() * self.request.specs.len() * Cores::of_machine().most_shares();
                 target::allow_events(count);
                 if is_descendant && is_forbidden(tids) {
                     return Err(Unopened::Forbidden);
@@ -172,15 +172,15 @@ impl Own {
                 opened = self.open_one(event, watch, leader);
             }
             let open = match opened {
-                Ok(open) => Some(open),
+                Ok(open) => open,
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(()),
                 Err(error) if is_unsupported(&error) => {
                     self.check_is_lacking(event, watch, leader)?;
-                    None
+                    Vec::new()
                 }
                 Err(error) => return Err(Error::opening(&self.request.specs[event], &error, tid)),
             };
-            let leads = open.is_some() && leader.is_none();
+            let leads = !open.is_empty() && leader.is_none();
             if leads {
                 leader = Some(self.counters.len());
             }
@@ -190,7 +190,12 @@ impl Own {
         Ok(())
     }
 
-    fn open_one(&self, event: usize, watch: Watch, leader: Option<usize>) -> io::Result<PerfEvent> {
+    fn open_one(
+        &self,
+        event: usize,
+        watch: Watch,
+        leader: Option<usize>,
+    ) -> io::Result<Vec<PerfEvent>> {
         let mut attr = counting(&self.request.specs[event]);
         let is_command = matches!(self.request.scope, Scope::Command { .. });
         attr.set(flag::DISABLED, leader.is_none());
@@ -198,7 +203,25 @@ impl Own {
         // With every thread of the machine listed, a child would be counted under its parent's name.
         let inherit = self.request.inherit && !matches!(self.request.scope, Scope::Machine { .. });
         attr.set(flag::INHERIT, inherit);
-        PerfEvent::open(&attr, watch, leader.and_then(|at| self.counters[at].open.as_ref()))
+        let leader = |share: usize| self.counters[leader?].open.get(share);
+        match watch {
+            Watch::Thread { tid, .. } => {
+                let shares = Cores::of_machine().on_thread(attr, self.group_of(event));
+                let open = |(index, Share { attr, cpu })| {
+                    PerfEvent::open(&attr, Watch::Thread { tid, cpu }, leader(index))
+                };
+                shares.into_iter().enumerate().map(open).collect()
+            }
+            Watch::Cpu(cpu) | Watch::Cgroup { cpu, .. } => {
+                Ok(vec![PerfEvent::open(&event::for_cpu(attr, cpu), watch, leader(0))?])
+            }
+        }
+    }
+
+    fn group_of(&self, event: usize) -> &[Spec] {
+        let specs = &self.request.specs;
+        let first = specs[..=event].iter().rposition(|spec| !spec.joins_group).unwrap_or(0);
+        specs[first..].chunk_by(|_, next| next.joins_group).next().unwrap_or_default()
     }
 
     fn restrict_to_user(&mut self, event: usize) {
@@ -238,6 +261,8 @@ impl Own {
     fn follow_hotplug(&mut self, certain: bool) -> Result<(), Error> {
         let Some(hotplug) = &mut self.hotplug else { return Ok(()) };
         for cpu in hotplug.returned(certain)? {
+            let cores = Cores::read();
+            self.request.specs.iter_mut().for_each(|spec| cores.update_cpus(spec));
             let first = self.counters.len();
             self.open_cpu(cpu, false)?;
             self.enable_from(first)?;
@@ -278,7 +303,8 @@ impl Counters for Own {
     fn take(&mut self) -> Result<Vec<Tally>, Error> {
         let mut sheet = Sheet::default();
         for Counter { event, place, open, last, .. } in &mut self.counters {
-            let now = open.as_ref().map(PerfEvent::read).transpose()?;
+            let shares = open.iter().map(PerfEvent::read).collect::<io::Result<Vec<_>>>()?;
+            let now = shares.into_iter().reduce(Count::with_share);
             if now.is_some_and(|now| now.enabled < last.enabled) {
                 let name = &self.request.specs[*event].name;
                 self.notices.warn("counter-lost", format!("{name} lost its hardware counter"));

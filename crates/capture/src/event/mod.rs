@@ -1,16 +1,21 @@
 //! Event names, and opening the events they stand for.
 
+mod cores;
 mod generic;
+#[cfg(test)]
+mod machines;
 mod open;
 mod parse;
 mod pmu;
 mod tracefs;
 
 use perfdata::Attr;
+use perfdata::attr::flag;
 use perfdata::tracing::Tracepoint;
 
+pub use cores::{Cores, Share, for_cpu};
 pub use open::{Count, PerfEvent, Watch, is_unsupported};
-pub use parse::parse;
+pub use parse::{parse, parse_lists};
 pub use tracefs::tracing_data;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,11 +30,13 @@ pub enum Error {
     Tracefs(std::io::Error),
 }
 
-/// One event of an `-e` list.
+/// One event of an `-e` list. A generic one stands for every kind of core: see [`Cores`].
 #[derive(Debug, Clone, PartialEq)]
 pub struct Spec {
     /// As perf would print it.
     pub name: String,
+    /// Its place among the events as typed, which its parts for each kind of core share.
+    pub position: usize,
     /// Only what the name says. `sample_period` is 0 unless a `period=` or `freq=` term set it.
     pub attr: Attr,
     /// It belongs to the group of the event before it. The first of a group is its leader.
@@ -38,11 +45,15 @@ pub struct Spec {
     pub levels_chosen: bool,
     /// `:P`: the precise level is 3, and may be lowered until the event opens.
     pub most_precise: bool,
+    /// `EXCLUDE_GUEST` comes of `:p` or `:P` alone, so it may be given up.
+    pub guest_implied: bool,
     /// What a count is multiplied by to give `unit`.
     pub scale: f64,
     pub unit: String,
     /// The only CPUs on which it may be opened, where its PMU names them.
     pub cpus: Option<Vec<u32>>,
+    /// The type of its PMU, if it is for one kind of core.
+    pub core_pmu: Option<u32>,
     /// Its PMU counts a package or a device, never a task.
     pub uncore: bool,
     pub tracepoint: Option<Tracepoint>,
@@ -54,13 +65,16 @@ impl Spec {
         let (scale, unit) = if attr.is_clock() { (1e-6, "msec") } else { (1.0, "") };
         Self {
             name: name.to_owned(),
+            position: 0,
             attr,
             joins_group: false,
             levels_chosen: false,
             most_precise: false,
+            guest_implied: false,
             scale,
             unit: unit.to_owned(),
             cpus: None,
+            core_pmu: None,
             uncore: false,
             tracepoint: None,
         }
@@ -69,15 +83,36 @@ impl Spec {
     /// Makes it count user code only, and says so in its name: all that a user without
     /// privileges may ask for.
     pub fn restrict_to_user(&mut self) {
-        use perfdata::attr::flag;
         self.attr.set(flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV, true);
         self.name = parse::with_modifiers(&self.name, "u", self.tracepoint.is_some());
         self.levels_chosen = true;
     }
 
+    /// Goes on to the next way to open it precisely. After the last, it is as it was asked for,
+    /// and the result is `false`.
+    pub fn relax_precision(&mut self) -> bool {
+        if self.guest_implied {
+            // AMD's IBS, which takes the precise events there, refuses the flag.
+            self.attr.flags ^= flag::EXCLUDE_GUEST;
+            if !self.attr.has(flag::EXCLUDE_GUEST) {
+                return true;
+            }
+        }
+        let lower = self.attr.precise().checked_sub(1);
+        if self.most_precise {
+            self.attr.set_precise(lower.unwrap_or(3));
+        }
+        self.most_precise && lower.is_some()
+    }
+
     pub fn opens_on(&self, cpu: u32) -> bool {
         self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))
     }
+}
+
+/// How many events were typed to give these.
+pub fn count_as_typed(specs: &[Spec]) -> usize {
+    specs.iter().map(|spec| spec.position + 1).max().unwrap_or(0)
 }
 
 fn bad(event: &str, problem: impl Into<String>) -> Error {

@@ -27,6 +27,15 @@ pub struct Count {
 }
 
 impl Count {
+    /// Adds a counter that followed the same thread on other CPUs. Both were enabled all the time.
+    pub fn with_share(self, other: Self) -> Self {
+        Self {
+            value: self.value + other.value,
+            enabled: self.enabled.max(other.enabled),
+            running: self.running + other.running,
+        }
+    }
+
     pub fn since(self, earlier: Self) -> Self {
         Self {
             value: self.value.saturating_sub(earlier.value),

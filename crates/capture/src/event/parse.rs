@@ -3,8 +3,9 @@
 use std::cell::OnceCell;
 use std::path::Path;
 
-use perfdata::attr::{flag, kind};
+use perfdata::attr::flag;
 
+use super::cores::{self, Cores, Kernel, regroup};
 use super::pmu::{self, Pmu};
 use super::tracefs::Tracefs;
 use super::{Error, Spec, bad, generic};
@@ -13,25 +14,35 @@ const MODIFIERS: &str = "ukhIGHpPDe";
 
 /// The events that a list such as `cycles:u,{cs,faults},sched:sched_*,msr/tsc/` stands for.
 pub fn parse(list: &str) -> Result<Vec<Spec>, Error> {
-    Parser::new(Path::new(pmu::SYSFS)).list(list)
+    parse_lists([list])
 }
 
-struct Parser<'a> {
+/// The events of several `-e` flags, with their positions counted through all of them.
+pub fn parse_lists<'a>(lists: impl IntoIterator<Item = &'a str>) -> Result<Vec<Spec>, Error> {
+    let mut parser = Parser::new(Path::new(pmu::SYSFS), Cores::of_machine(), &cores::ask_kernel);
+    let lists = lists.into_iter().map(|list| parser.list(list));
+    Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+pub(super) struct Parser<'a> {
     sysfs: &'a Path,
+    cores: &'a Cores,
+    kernel: Kernel<'a>,
     pmus: OnceCell<Vec<Pmu>>,
     tracefs: Option<Tracefs>,
+    next_position: usize,
 }
 
 impl<'a> Parser<'a> {
-    fn new(sysfs: &'a Path) -> Self {
-        Self { sysfs, pmus: OnceCell::new(), tracefs: None }
+    pub fn new(sysfs: &'a Path, cores: &'a Cores, kernel: Kernel<'a>) -> Self {
+        Self { sysfs, cores, kernel, pmus: OnceCell::new(), tracefs: None, next_position: 0 }
     }
 
     fn pmus(&self) -> &[Pmu] {
         self.pmus.get_or_init(|| pmu::list(self.sysfs))
     }
 
-    fn list(&mut self, list: &str) -> Result<Vec<Spec>, Error> {
+    pub fn list(&mut self, list: &str) -> Result<Vec<Spec>, Error> {
         let mut specs = Vec::new();
         for item in split_list(list)? {
             let Some(group) = item.strip_prefix('{') else {
@@ -47,6 +58,9 @@ impl<'a> Parser<'a> {
             let mut group = Vec::new();
             for member in split_list(members)? {
                 group.extend(self.event(member, modifiers)?);
+            }
+            if group.iter().any(|spec| spec.core_pmu.is_some()) {
+                group = group.chunks(1).flat_map(|member| self.cores.split(member)).collect();
             }
             specs.extend(regroup(group));
         }
@@ -78,7 +92,14 @@ impl<'a> Parser<'a> {
             }
             modify(spec, &format!("{modifiers}{group_modifiers}"))?;
         }
-        Ok(specs)
+        // A wildcard stands for several events, unless they are one event on each kind of core.
+        let is_one = specs.iter().all(|spec| spec.core_pmu.is_some());
+        for (index, spec) in specs.iter_mut().enumerate() {
+            spec.position = self.next_position + if is_one { 0 } else { index };
+        }
+        self.next_position += if is_one { 1 } else { specs.len() };
+        let differs = |spec| self.cores.differ_on(spec, self.kernel);
+        Ok(if specs.iter().any(differs) { self.cores.split(&specs) } else { specs })
     }
 
     fn is_named_event(&self, name: &str) -> bool {
@@ -93,7 +114,7 @@ impl<'a> Parser<'a> {
             };
             self.tracefs.insert(tracefs).events(system, name)
         } else if let Some((kind, config)) = generic::find(head) {
-            self.on_each_kind_of_core(Spec::new(head, kind, config))
+            vec![Spec::new(head, kind, config)]
         } else {
             return self.on_pmus(head, terms);
         };
@@ -105,34 +126,21 @@ impl<'a> Parser<'a> {
         if specs.is_empty() { Err(Error::Unknown(head.to_owned())) } else { Ok(specs) }
     }
 
-    /// On a hybrid machine a plain `cycles` would count on one kind of core only.
-    fn on_each_kind_of_core(&self, spec: Spec) -> Vec<Spec> {
-        if spec.attr.kind == kind::SOFTWARE {
-            return vec![spec];
-        }
-        let cores: Vec<&Pmu> = self.pmus().iter().filter(|pmu| pmu.is_core()).collect();
-        if cores.len() < 2 {
-            return vec![spec];
-        }
-        let claimed = |pmu: &Pmu| {
-            let mut spec = Spec { name: format!("{}/{}/", pmu.name, spec.name), ..spec.clone() };
-            pmu.claim(&mut spec);
-            spec
-        };
-        cores.into_iter().map(claimed).collect()
-    }
-
     fn on_pmus(&self, head: &str, terms: Option<&str>) -> Result<Vec<Spec>, Error> {
         let pmus = self.pmus().iter();
+        let event = |pmu: &Pmu, terms: &str| {
+            let spec = pmu.event(terms)?;
+            Ok(Spec { attr: self.cores.on_pmu(pmu.kind, spec.attr), ..spec })
+        };
         let mut specs: Vec<_> = match terms {
             Some(terms) => {
-                pmus.clone().filter(|pmu| pmu.answers_to(head)).map(|p| p.event(terms)).collect()
+                pmus.clone().filter(|pmu| pmu.answers_to(head)).map(|p| event(p, terms)).collect()
             }
             None => Vec::new(),
         };
         if specs.is_empty() {
             let terms = terms.map_or(head.to_owned(), |terms| format!("{head},{terms}"));
-            specs.extend(pmus.filter(|pmu| pmu.has_event(head)).map(|pmu| pmu.event(&terms)));
+            specs.extend(pmus.filter(|pmu| pmu.has_event(head)).map(|pmu| event(pmu, &terms)));
         }
         if specs.is_empty() {
             return Err(Error::Unknown(head.to_owned()));
@@ -158,33 +166,6 @@ fn split_list(list: &str) -> Result<Vec<&str>, Error> {
     }
     items.push(list[start..].trim());
     if items.contains(&"") { Err(bad(list, "a name is missing")) } else { Ok(items) }
-}
-
-/// The kernel groups only events of one hardware PMU, so a group that spans several becomes one
-/// group for each. Software events stay with the first.
-fn regroup(members: Vec<Spec>) -> Vec<Spec> {
-    let pmu = |spec: &Spec| {
-        let kind = match spec.attr.kind {
-            kind::HARDWARE | kind::CACHE => (spec.attr.config >> 32) as u32,
-            other => other,
-        };
-        spec.cpus.as_ref().map(|_| kind).filter(|&kind| kind != 0)
-    };
-    let first = members.iter().find_map(pmu);
-    let mut groups: Vec<(Option<u32>, Vec<Spec>)> = Vec::new();
-    for mut spec in members {
-        let key = pmu(&spec).or(first);
-        match groups.iter_mut().find(|group| group.0 == key) {
-            Some((_, group)) => {
-                spec.joins_group = true;
-                // Only a leader may carry these.
-                spec.attr.set(flag::PINNED | flag::EXCLUSIVE, false);
-                group.push(spec);
-            }
-            None => groups.push((key, vec![spec])),
-        }
-    }
-    groups.into_iter().flat_map(|group| group.1).collect()
 }
 
 pub(super) fn with_modifiers(name: &str, modifiers: &str, is_tracepoint: bool) -> String {
@@ -217,8 +198,9 @@ fn modify(spec: &mut Spec, modifiers: &str) -> Result<(), Error> {
     spec.levels_chosen = modifiers.contains(['u', 'k', 'h']);
     spec.most_precise = modifiers.contains('P');
     spec.attr.set_precise(if spec.most_precise { 3 } else { precise as u8 });
-    // Precise sampling cannot follow a guest, and most PMUs refuse to try.
-    if spec.attr.precise() > 0 && !modifiers.contains('G') {
+    // Intel's precise sampling cannot follow a guest.
+    spec.guest_implied = spec.attr.precise() > 0 && !modifiers.contains(['G', 'H']);
+    if spec.guest_implied {
         spec.attr.set(flag::EXCLUDE_GUEST, true);
     }
     Ok(())
@@ -237,7 +219,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, format!("{text}\n")).unwrap();
         }
-        Parser::new(sysfs.path()).list(list)
+        Parser::new(sysfs.path(), &Cores::default(), &|_, _| Ok(())).list(list)
     }
 
     fn summary(specs: &[Spec]) -> Vec<(&str, u32, u64, bool)> {
@@ -284,18 +266,6 @@ mod tests {
         assert_eq!((specs[0].attr.config1, specs[0].scale, &*specs[0].unit), (8, 0.25, "Joules"));
         assert_eq!((specs[0].uncore, &specs[0].cpus), (true, &Some(vec![0, 4])));
         assert_eq!(specs[2].attr.sample_period, 9);
-    }
-
-    #[test]
-    fn hybrid_machines_get_a_group_for_each_kind_of_core() {
-        let files = [("big/type", "4"), ("big/cpus", "0"), ("wee/type", "9"), ("wee/cpus", "1")];
-        let expected = [
-            ("big/cycles/", 0, 4 << 32, false),
-            ("big/instructions/", 0, 4 << 32 | 1, true),
-            ("wee/cycles/", 0, 9 << 32, false),
-            ("wee/instructions/", 0, 9 << 32 | 1, true),
-        ];
-        assert_eq!(summary(&parse_with(&files, "{cycles,instructions}").unwrap()), expected);
     }
 
     #[test]

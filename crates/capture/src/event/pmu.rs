@@ -13,7 +13,7 @@ pub const SYSFS: &str = "/sys/bus/event_source/devices";
 pub struct Pmu {
     pub name: String,
     dir: PathBuf,
-    kind: u32,
+    pub kind: u32,
 }
 
 /// Every PMU, by name.
@@ -39,30 +39,23 @@ impl Pmu {
         })
     }
 
-    /// Whether it is the PMU of one kind of core. A hybrid machine has several.
-    pub fn is_core(&self) -> bool {
-        self.dir.join("cpus").exists()
+    /// `None` unless it is the PMU of one kind of core. Intel's list is empty while all of the
+    /// kind are offline.
+    pub fn core_cpus(&self) -> Option<Vec<u32>> {
+        self.read(".", "cpus").map(|list| cpus::parse(&list).unwrap_or_default())
     }
 
     pub fn has_event(&self, name: &str) -> bool {
         self.read("events", name).is_some()
     }
 
-    /// Makes a generic event count on this PMU's cores only.
-    pub fn claim(&self, spec: &mut Spec) {
-        match spec.attr.kind {
-            kind::RAW => spec.attr.kind = self.kind,
-            _ => spec.attr.config |= u64::from(self.kind) << 32,
-        }
-        spec.cpus = self.cpu_list("cpus");
-    }
-
     /// The event `NAME/terms/`.
     pub fn event(&self, terms: &str) -> Result<Spec, Error> {
         let mut spec = Spec::new(&format!("{}/{terms}/", self.name), self.kind, 0);
-        let package_cpus = self.cpu_list("cpumask");
+        let package_cpus = self.read(".", "cpumask").and_then(|list| cpus::parse(&list).ok());
         spec.uncore = package_cpus.is_some();
-        spec.cpus = package_cpus.or_else(|| self.cpu_list("cpus"));
+        spec.cpus = package_cpus.or_else(|| self.core_cpus());
+        spec.core_pmu = (spec.cpus.is_some() && !spec.uncore).then_some(self.kind);
         let mut required = Vec::new();
         for (term, value) in split(terms) {
             match self.read("events", term).filter(|_| value.is_none()) {
@@ -94,17 +87,12 @@ impl Pmu {
         }
         match generic::find(term).filter(|_| value.is_none()) {
             Some((kind::RAW, config)) => spec.attr.config = config,
-            Some((generic @ (kind::HARDWARE | kind::CACHE), config)) if self.is_core() => {
+            Some((generic @ (kind::HARDWARE | kind::CACHE), config)) if spec.core_pmu.is_some() => {
                 (spec.attr.kind, spec.attr.config) = (generic, config);
-                self.claim(spec);
             }
             _ => apply_common(spec, term, value)?,
         }
         Ok(())
-    }
-
-    fn cpu_list(&self, file: &str) -> Option<Vec<u32>> {
-        cpus::parse(&self.read(".", file)?).ok()
     }
 
     fn read(&self, folder: &str, file: &str) -> Option<String> {

@@ -15,7 +15,7 @@ use super::sentinel::Sentinel;
 use super::siblings::{self, Siblings};
 use super::{CallGraph, Error, Options};
 use crate::cpus;
-use crate::event::{self, PerfEvent, Watch};
+use crate::event::{self, Cores, PerfEvent, Watch};
 use crate::probe::{Cause, file_limit, has_pmu, perf_open_failure};
 use crate::target::{self, InDoubt, Scope, Unopened};
 
@@ -90,6 +90,7 @@ impl Events {
         let explain = |error: &io::Error| perf_open_failure(error, &plan.specs[0].attr, task);
         let (rings, ring_bytes) =
             ring::map_all(&cpus, &online, options, explain).map_err(Error::Rings)?;
+        let offline = cpus.iter().copied().filter(|cpu| !online.contains(cpu));
         let mut events = Self {
             rings,
             ring_bytes,
@@ -100,7 +101,7 @@ impl Events {
             descriptors: Vec::new(),
             cgroups: open_cgroups(cgroups, &plan)?,
             sentinels: FxHashMap::default(),
-            unready: FxHashSet::default(),
+            unready: offline.filter(|&cpu| plan.lacks_cpu(cpu)).collect(),
             settled: vec![false; plan.specs.len()],
             scope: scope.clone(),
             clockid: options.clockid,
@@ -112,9 +113,9 @@ impl Events {
             Scope::Threads(tids) => events.open_named(tids, &online)?,
             Scope::Processes(pids) => events.open_processes(pids, options.inherit, &online)?,
         }
-        if let Some(index) = events.settled.iter().position(|&settled| !settled) {
+        if let Some(spec) = events.plan.unopened(&events.settled) {
             return Err(Error::Open {
-                event: events.plan.specs[index].name.clone(),
+                event: spec.name.clone(),
                 cause: Cause::without_fix("the target has exited, or its CPUs lack the event"),
             });
         }
@@ -372,6 +373,8 @@ impl Events {
 
     fn reopen(&mut self, cpu: u32) -> Result<(), Error> {
         self.descriptors.retain(|descriptor| descriptor.cpu != cpu);
+        let cores = Cores::read();
+        self.plan.specs.iter_mut().for_each(|spec| cores.update_cpus(spec));
         let first = self.descriptors.len();
         self.open_cpu(cpu)?;
         Ok(self.descriptors[first..].iter().try_for_each(|descriptor| descriptor.event.enable())?)
@@ -385,9 +388,10 @@ fn new_threads(pids: &[u32], known: &mut FxHashSet<u32>) -> Vec<u32> {
 }
 
 /// As in perf, the first cgroup goes with the first event and so on, and a lone cgroup with all.
-/// A lone event goes with every cgroup.
+/// A lone event goes with every cgroup. The parts of a split event count as one.
 fn open_cgroups(folders: &[PathBuf], plan: &Plan) -> Result<Vec<Vec<File>>, Error> {
-    let sampled = plan.specs.len() - usize::from(plan.tracks_apart);
+    let parts = plan.specs.len() - usize::from(plan.tracks_apart);
+    let sampled = event::count_as_typed(&plan.specs[..parts]);
     let nested = |(index, outer): (usize, &PathBuf)| {
         folders.iter().enumerate().any(|(other, inner)| other != index && inner.starts_with(outer))
     };
@@ -400,9 +404,9 @@ fn open_cgroups(folders: &[PathBuf], plan: &Plan) -> Result<Vec<Vec<File>>, Erro
     }
     let open = |index: usize| {
         let chosen = match index {
-            _ if index >= sampled => &[],
+            _ if index >= parts => &[],
             _ if sampled == 1 || folders.len() == 1 => folders,
-            _ => folders.get(index..=index).unwrap_or_default(),
+            _ => folders.get(plan.specs[index].position).map_or(&[][..], std::slice::from_ref),
         };
         chosen.iter().filter(|folder| !folder.as_os_str().is_empty()).map(File::open).collect()
     };

@@ -6,9 +6,10 @@ use perfdata::attr::{field, flag, kind};
 use perfdata::extension::Notice;
 use perfdata::features::Group;
 use perfdata::{Attr, Event};
+use rustc_hash::FxHashSet;
 
 use super::{CallGraph, Error, Options, Rate};
-use crate::event::{self, Spec};
+use crate::event::{self, Cores, Spec};
 use crate::probe::{perf_open_failure, sysctl};
 use crate::target::Scope;
 
@@ -38,7 +39,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(mut specs: Vec<Spec>, options: &Options, scope: &Scope) -> Result<Self, Error> {
+    pub fn new(specs: Vec<Spec>, options: &Options, scope: &Scope) -> Result<Self, Error> {
+        let mut specs = Cores::of_machine().split(&specs);
         let whole_machine = matches!(scope, Scope::Machine { .. });
         if let Some(spec) = specs.iter().find(|spec| spec.uncore && !whole_machine) {
             return Err(Error::Refused(format!(
@@ -58,6 +60,7 @@ impl Plan {
         let tracking = if tracks_apart { specs.len() } else { 0 };
         if tracks_apart {
             specs.extend(event::parse("dummy:u")?);
+            specs[tracking].position = usize::MAX;
             specs[tracking].attr.sample_period = 1;
             specs[tracking].attr.sample_type = field::IP;
         }
@@ -89,7 +92,10 @@ impl Plan {
             if !self.notices.contains(&notice) {
                 self.notices.push(notice);
             }
-            spec.restrict_to_user();
+            // A part whose CPUs are not sampled is never opened, but must still match the others.
+            let position = spec.position;
+            let parts = self.specs.iter_mut().filter(|part| part.position == position);
+            parts.for_each(Spec::restrict_to_user);
         } else if refused
             && spec.attr.has(flag::EXCLUDE_KERNEL)
             && spec.attr.samples(field::CALLCHAIN)
@@ -97,8 +103,8 @@ impl Plan {
         {
             // Recent kernels count a call chain as a look at the kernel, unless it says otherwise.
             spec.attr.set(flag::EXCLUDE_CALLCHAIN_KERNEL, true);
-        } else if spec.most_precise && spec.attr.precise() > 0 {
-            spec.attr.set_precise(spec.attr.precise() - 1);
+        } else if spec.relax_precision() {
+            return true;
         } else if error.raw_os_error() == Some(libc::EINVAL) && spec.attr.has(flag::BUILD_ID) {
             // Before Linux 5.12.
             spec.attr.set(flag::BUILD_ID, false);
@@ -106,6 +112,19 @@ impl Plan {
             return false;
         }
         true
+    }
+
+    /// An event that is not `opened` on any kind of core.
+    pub fn unopened(&self, opened: &[bool]) -> Option<&Spec> {
+        let parts = self.specs.iter().zip(opened).filter(|(_, opened)| **opened);
+        let positions: FxHashSet<usize> = parts.map(|(part, _)| part.position).collect();
+        self.specs.iter().find(|spec| !positions.contains(&spec.position))
+    }
+
+    /// Whether some event has parts, and none for this CPU. Intel's PMUs list no offline CPU.
+    pub fn lacks_cpu(&self, cpu: u32) -> bool {
+        let mut parts = self.specs.iter().filter(|spec| spec.core_pmu.is_some()).peekable();
+        parts.peek().is_some() && !parts.any(|part| part.opens_on(cpu))
     }
 
     /// Each event has one id in the recording, however many descriptors stand behind it.

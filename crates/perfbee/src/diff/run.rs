@@ -30,9 +30,10 @@ pub fn check_comparable(
     [(name, run), (other_name, other)]: [(&Path, &Run); 2],
 ) -> Result<Vec<Notice>> {
     let (ours, theirs) = (attr(run), attr(other));
-    // The numbers of other kinds of event differ between machines.
+    // The numbers of other kinds of event differ between machines, as does the PMU in the high half.
     let is_generic = matches!(ours.kind, kind::HARDWARE | kind::CACHE);
-    let is_same_event = (is_generic && (ours.kind, ours.config) == (theirs.kind, theirs.config))
+    let is_same_event = (is_generic
+        && (ours.kind, ours.config as u32) == (theirs.kind, theirs.config as u32))
         || (ours.is_clock() && theirs.is_clock());
     ensure!(
         run.table.view == other.table.view && (run.table.name == other.table.name || is_same_event),

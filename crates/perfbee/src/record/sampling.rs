@@ -39,10 +39,7 @@ pub struct Args {
 
 impl Args {
     pub fn options(&self) -> anyhow::Result<Options> {
-        let mut events = Vec::new();
-        for list in &self.event {
-            events.extend(capture::event::parse(list)?);
-        }
+        let events = capture::event::parse_lists(self.event.iter().map(String::as_str))?;
         let plain = if self.stacks { CallGraph::FramePointers } else { CallGraph::None };
         Ok(Options {
             events,

@@ -117,11 +117,7 @@ mod tests {
                      LLC-loads,LLC-load-misses";
         let counts = [2e9, 5e3, 6e9, 9e9, 8e9, 4e8, 1e7, 50.0, 5.0];
         let attrs = capture::event::parse(names).unwrap().into_iter().map(|spec| spec.attr);
-        // A hybrid machine has each hardware event once for each kind of core.
-        let mut attrs: Vec<Attr> =
-            attrs.map(|attr| Attr { config: attr.config & EVENT_BITS, ..attr }).collect();
-        attrs.dedup();
-        let all: Vec<(Attr, f64)> = attrs.into_iter().zip(counts).collect();
+        let all: Vec<(Attr, f64)> = attrs.zip(counts).collect();
         let shown = |(attr, count): &(Attr, f64)| match of_event(attr, *count, &all, 4e9) {
             Some(metric) => format!("{} {}", metric.digits(), metric.unit),
             None => String::new(),

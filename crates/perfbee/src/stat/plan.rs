@@ -65,12 +65,12 @@ impl Plan {
             args.event.iter().map(|e| &**e).collect()
         };
         let lists = chosen.into_iter().chain(DETAIL.into_iter().take(args.detailed.into()));
-        let specs = lists.map(event::parse).collect::<Result<Vec<_>, _>>()?.concat();
+        let specs = event::parse_lists(lists)?;
 
         let mut spellings = Vec::new();
         let (cgroups, patterns) = match &args.for_each_cgroup {
             Some(list) => each_of(list, &mut spellings)?,
-            None => (by_event(args, specs.len(), &mut spellings)?, Arc::default()),
+            None => (by_event(args, &specs, &mut spellings)?, Arc::default()),
         };
         let split = match (args.no_aggr, args.per_thread) {
             (true, _) => Split::ByCpu,
@@ -125,9 +125,10 @@ fn default_events(on_cpus: bool) -> Vec<&'static str> {
 /// As in perf, one cgroup goes with every event, and several go with the events in turn.
 fn by_event(
     args: &Args,
-    events: usize,
+    specs: &[Spec],
     spellings: &mut Vec<(String, String)>,
 ) -> anyhow::Result<Cgroups> {
+    let events = event::count_as_typed(specs);
     let words = &args.target.cgroup.concat();
     ensure!(
         words.len() <= 1 || !args.event.is_empty() && words.len() <= events,
@@ -142,8 +143,8 @@ fn by_event(
     }
     Ok(match &names[..] {
         [] => Cgroups::Ignored,
-        [only] => Cgroups::ByEvent(vec![only.clone(); events]),
-        _ => Cgroups::ByEvent(names),
+        [only] => Cgroups::ByEvent(vec![only.clone(); specs.len()]),
+        _ => Cgroups::ByEvent(specs.iter().map(|spec| names.get(spec.position)?.clone()).collect()),
     })
 }
 

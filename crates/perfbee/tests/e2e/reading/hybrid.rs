@@ -131,3 +131,11 @@ fn the_kernels_timing_of_a_program_is_set_beside_every_part() {
     let row = &report["events"][0]["rows"][0];
     assert_eq!(row["kernel"]["sampled_ns"], 100_000_000, "{report:#}");
 }
+
+#[test]
+fn a_hybrid_recording_compares_with_a_plain_one() {
+    let (hybrid, plain) = (recording(&PARTS), recording(&[("cycles:P", 0)]));
+    let plain = plain.path("perf.data");
+    let diff = hybrid.ok(&["diff", "--json", plain.to_str().unwrap(), "perf.data"]).json();
+    assert_eq!([&diff["old"]["samples"], &diff["new"]["samples"]], [100, 100], "{diff:#}");
+}
