@@ -32,7 +32,7 @@ seconds() {
 compare() {
   awk -v what="$1" -v unit="$2" -v ours="$3" -v theirs="$4" -v target="$5" -v peer="${6:-perf}" 'BEGIN {
     printf "%-44s perfbee %9.3f %-2s  %s %9.3f %-2s  ratio %6s  target: %s\n", what, ours, unit,
-      peer, theirs, unit, theirs ? sprintf("%.2f", ours / theirs) : "-", target }'
+      peer, theirs, unit, theirs ? sprintf("%.3f", ours / theirs) : "-", target }'
 }
 
 # figure WHAT UNIT VALUE TARGET: prints one result that has no peer.
