@@ -31,14 +31,14 @@ pub fn recording(data: &[u8]) {
         profile.add(recording, sample);
         recording.frames(sample.leaf);
     }) {}
-    let recording = &mut replay.recording;
+    let recording = &replay.recording();
     let events: Vec<_> = (0..recording.events().len().min(MOST_EXAMINED)).collect();
     summarize(recording, &profile, &events, Grouping::ByName);
     let costs = Costs::gather(recording, &profile, &events);
     for (subject, _) in costs.subjects().into_iter().take(MOST_EXAMINED) {
         costs.annotate(recording, subject);
     }
-    recording.notices();
+    analysis::notices(recording);
 }
 
 /// Each extension that follows a tag, in a recording with samples in the programs that they
@@ -115,6 +115,6 @@ pub fn tracepoint(data: &[u8]) {
         data.split_at(data.iter().position(|byte| *byte == 0).unwrap_or(data.len()));
     let format = Format::parse(&String::from_utf8_lossy(text));
     EMPTY.with_borrow_mut(|empty| {
-        format.print(payload.get(1..).unwrap_or_default(), &mut empty.recording)
+        format.print(payload.get(1..).unwrap_or_default(), &empty.recording())
     });
 }

@@ -13,7 +13,7 @@ pub enum Context {
 
 impl Context {
     /// `stack` has its leaf first. The innermost entry point decides.
-    pub fn of(recording: &mut Recording, stack: &[LocationId]) -> Self {
+    pub fn of(recording: &Recording, stack: &[LocationId]) -> Self {
         for &location in stack {
             if recording.location(location).module.kind == CodeKind::User {
                 return Self::Task;
@@ -64,18 +64,16 @@ impl Context {
     }
 }
 
-impl Recording {
-    /// Whether a sample is of the idle task, in a function that waits for work.
-    pub fn is_idling(&mut self, thread: ThreadId, leaf: LocationId) -> bool {
-        /// The scheduler's search for a CPU is work.
-        const SEARCHES: [&str; 4] = ["select_idle", "idle_cpu", "idlest", "newidle"];
-        if self.thread(thread).tid != 0 {
-            return false;
-        }
-        let function = self.function(leaf);
-        let name = function.name();
-        function.module.kind == CodeKind::Kernel
-            && (name.contains("idle") || name.ends_with("_halt"))
-            && !SEARCHES.iter().any(|part| name.contains(part))
+/// Whether a sample is of the idle task, in a function that waits for work.
+pub fn is_idling(recording: &Recording, thread: ThreadId, leaf: LocationId) -> bool {
+    /// The scheduler's search for a CPU is work.
+    const SEARCHES: [&str; 4] = ["select_idle", "idle_cpu", "idlest", "newidle"];
+    if recording.thread(thread).tid != 0 {
+        return false;
     }
+    let function = recording.function(leaf);
+    let name = function.name();
+    function.module.kind == CodeKind::Kernel
+        && (name.contains("idle") || name.ends_with("_halt"))
+        && !SEARCHES.iter().any(|part| name.contains(part))
 }

@@ -3,38 +3,55 @@
 //! A [`Replay`] streams [`Sample`]s in time order. Their threads and locations are ids, which its
 //! [`Recording`] turns into names. A [`Profile`] sums samples by stack.
 
-pub mod annotate;
-mod backlog;
+// Modules use only those above them. First come the plain types and tools.
 mod cgroup;
-mod context;
-pub mod diff;
-mod filter;
-mod frame;
-mod input;
 mod location;
-mod location_table;
-mod losses;
-mod profile;
-pub mod programs;
-mod recording;
-mod replay;
+pub mod parallel;
 pub mod split_event;
-mod stacks;
-mod symbol_cache;
+
+mod frame;
+
+// The three parts of a recording, and a sample of it.
+mod ids;
+mod names;
+mod sample;
+
+mod about;
+
+mod recording;
+
+// What one sample or stack means.
+mod context;
+mod filter;
+mod replay;
 pub mod tracepoint;
+
+// Sums.
+mod profile;
+
+pub mod programs;
 pub mod waits;
 
+// What views show.
+pub mod annotate;
+pub mod diff;
+mod notices;
+
+pub use about::About;
 pub use cgroup::Container;
-pub use context::Context;
-pub use filter::{Filter, Names, TimeRanges};
+pub use context::{Context, is_idling};
+pub use filter::{Filter, NameList, TimeRanges};
 pub use frame::Frame;
+pub use ids::{Ids, Thread, ThreadId};
 pub use location::{BpfFunction, CodeKind, Location, LocationId, Module, slot};
+pub use names::Names;
+pub use notices::notices;
 pub use perfdata::extension::Notice;
 pub use perfdata::{Event, attr, text};
-pub use profile::{Profile, Row, Total};
-pub use recording::{History, Recording, Thread, ThreadId};
-pub use replay::{Options, Replay, Sample, StackEntry};
-pub use stacks::StackId;
+pub use profile::{Cost, Profile, Row, StackId, Total};
+pub use recording::Recording;
+pub use replay::{Options, Replay, Samples};
+pub use sample::{Sample, StackEntry, StackGap, Wait};
 
 /// What stands for a name that the recording does not give.
 pub const UNKNOWN: &str = "[unknown]";

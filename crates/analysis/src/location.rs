@@ -4,8 +4,6 @@ use std::sync::{Arc, OnceLock};
 
 use symbols::ImageId;
 
-use crate::location_table::LocationTable;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum CodeKind {
     User,
@@ -69,58 +67,15 @@ impl Location {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+/// Threads hand these out as they come, so they have no order that a view may follow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct LocationId(pub(crate) u32);
 
 impl LocationId {
-    pub(crate) const NONE: Self = Self(u32::MAX);
-
     /// Ids count up from 0, so a vector can hold something for each.
     #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Locations {
-    all: Vec<Location>,
-    ids: LocationTable<(usize, u64)>,
-}
-
-/// A module is known by its address in memory, which `all` keeps from being reused. The lowest bit
-/// of that is free.
-#[inline]
-fn key(module: &Arc<Module>, offset: u64, is_return: bool) -> (usize, u64) {
-    (Arc::as_ptr(module).addr() | usize::from(is_return), offset)
-}
-
-impl Locations {
-    pub fn intern(&mut self, module: &Arc<Module>, offset: u64, is_return: bool) -> LocationId {
-        let key = key(module, offset, is_return);
-        self.ids.get(key).unwrap_or_else(|| {
-            let id = LocationId(self.all.len() as u32);
-            self.all.push(Location { module: module.clone(), offset, is_return });
-            self.ids.insert(key, id);
-            id
-        })
-    }
-
-    #[inline]
-    pub fn touch(&self, module: &Arc<Module>, offset: u64, is_return: bool) {
-        self.ids.touch(key(module, offset, is_return));
-    }
-
-    pub fn get(&self, id: LocationId) -> &Location {
-        &self.all[id.index()]
-    }
-
-    pub fn ids(&self) -> impl Iterator<Item = LocationId> + use<> {
-        (0..self.all.len() as u32).map(LocationId)
-    }
-
-    pub fn len(&self) -> usize {
-        self.all.len()
     }
 }
 

@@ -1,202 +1,163 @@
-//! Everything about a recording other than its samples, as far as it has been replayed.
+//! A recording as views read it: ids go in, and names come out.
 
 use std::sync::Arc;
 
-use perfdata::extension::{MachineRecord, Notice, Session};
-use perfdata::{Event, Extension, Header, ReadSummary};
-use rustc_hash::{FxHashMap, FxHashSet};
-use symbols::Symbolizer;
-use symbols::bpf::BpfImages;
+use perfdata::Event;
+use rustc_hash::FxHashMap;
+use symbols::Symbol;
 
-use crate::location::Locations;
-use crate::losses::Losses;
-use crate::programs::Programs;
-use crate::symbol_cache::SymbolCache;
-use crate::waits::Waits;
-use crate::{Error, Frame, Location, LocationId, Options, programs, waits};
+use crate::ids::Extent;
+use crate::sample::Kind;
+use crate::{About, CodeKind, Frame, Ids, Location, LocationId, Names, Sample, Thread, ThreadId};
 
-/// Stored notices that are kept. A recording has a handful; a damaged one could have millions.
-const MOST_NOTICES: usize = 256;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ThreadId(pub(crate) u32);
-
-impl ThreadId {
-    /// Ids count up from 0, so a vector can hold something for each.
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
+#[derive(Clone, Copy)]
+pub struct Recording<'a> {
+    pub about: &'a About,
+    pub names: &'a Names,
+    pub ids: &'a Ids,
 }
 
-/// A thread under one name. It gets a new id when it is renamed.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Thread {
-    pub pid: u32,
-    pub tid: u32,
-    pub comm: Arc<str>,
-    /// The same under each of its names, and different for a later thread with the same tid.
-    pub life: u64,
-}
-
-/// What the ids in a profile stand for, set aside so that a live view can go on showing it.
-#[derive(Default)]
-pub struct History {
-    threads: Vec<Thread>,
-    locations: Locations,
-    symbol_cache: SymbolCache,
-    frame_cache: Vec<Option<Arc<[Frame]>>>,
-}
-
-impl History {
-    pub(crate) fn programs(&self) -> impl Iterator<Item = u32> {
-        self.locations.ids().filter_map(|id| self.locations.get(id).module.program())
-    }
-}
-
-pub struct Recording {
-    pub header: Arc<Header>,
-    /// `None` if perf recorded it.
-    pub session: Option<Session>,
-    /// When sampling began and ended, if perfbee recorded it.
-    pub started: Option<u64>,
-    pub stopped: Option<u64>,
-    /// The times of the first and the last sample so far.
-    pub sample_span: Option<(u64, u64)>,
-    /// Complete once the replay has ended.
-    pub summary: ReadSummary,
-    pub symbolizer: Symbolizer,
-    pub bpf: BpfImages,
-    pub programs: Programs,
-    pub waits: Waits,
-    pub(crate) losses: Losses,
-    pub(crate) threads: Vec<Thread>,
-    pub(crate) cgroups: FxHashMap<u64, Arc<str>>,
-    pub(crate) locations: Locations,
-    pub(crate) symbol_cache: SymbolCache,
-    pub(crate) frame_cache: Vec<Option<Arc<[Frame]>>>,
-    stored_notices: Vec<Notice>,
-}
-
-impl Recording {
-    pub(crate) fn new(header: Arc<Header>, options: &Options) -> Result<Self, Error> {
-        let refused = |error: &dyn std::error::Error| Error::Options(error.to_string());
-        let mut bpf = BpfImages::new(&options.bpf_objects).map_err(|error| refused(&error))?;
-        header.features.bpf_btfs.iter().for_each(|btf| bpf.add_btf(btf.clone()));
-        header.features.bpf_programs.iter().for_each(|program| bpf.add_program(program.clone()));
-        Ok(Self {
-            symbolizer: Symbolizer::new(options.search.clone(), &header.features)
-                .map_err(|error| refused(&error))?,
-            header,
-            session: None,
-            started: None,
-            stopped: None,
-            sample_span: None,
-            summary: ReadSummary::default(),
-            bpf,
-            programs: Programs::default(),
-            waits: Waits::default(),
-            losses: Losses::default(),
-            threads: Vec::new(),
-            cgroups: FxHashMap::default(),
-            locations: Locations::default(),
-            symbol_cache: SymbolCache::default(),
-            frame_cache: Vec::new(),
-            stored_notices: Vec::new(),
-        })
-    }
-
-    pub fn events(&self) -> &[Event] {
-        &self.header.events
+impl<'a> Recording<'a> {
+    #[inline]
+    pub fn events(&self) -> &'a [Event] {
+        &self.about.header.events
     }
 
     pub fn has_waits(&self) -> bool {
-        self.events().iter().any(waits::Kind::is_wait)
+        self.events().iter().any(Kind::is_wait)
     }
 
-    pub fn thread(&self, id: ThreadId) -> &Thread {
-        &self.threads[id.index()]
+    /// Whether it has all three states: running, blocked and waiting for a CPU.
+    pub fn has_switches(&self) -> bool {
+        self.events().iter().any(|event| Kind::of(event) == Some(Kind::Runnable))
+    }
+
+    #[inline]
+    pub fn thread(&self, id: ThreadId) -> &'a Thread {
+        self.ids.thread(id)
     }
 
     /// By pid: the last name of its main thread, or of another if that was never sampled.
-    pub fn process_names(&self) -> FxHashMap<u32, &str> {
-        let (main, others): (Vec<_>, _) = self.threads.iter().partition(|it| it.pid == it.tid);
+    pub fn process_names(&self) -> FxHashMap<u32, &'a str> {
+        let (main, others): (Vec<_>, _) = self.ids.threads().partition(|it| it.pid == it.tid);
         others.into_iter().chain(main).map(|thread| (thread.pid, &*thread.comm)).collect()
     }
 
-    pub fn location(&self, id: LocationId) -> &Location {
-        self.locations.get(id)
-    }
-
-    pub fn location_count(&self) -> usize {
-        self.locations.len()
+    #[inline]
+    pub fn location(&self, id: LocationId) -> &'a Location {
+        self.ids.location(id)
     }
 
     /// The path of the cgroup with this id.
-    pub fn cgroup(&self, id: u64) -> Option<&Arc<str>> {
-        self.cgroups.get(&id)
+    pub fn cgroup(&self, id: u64) -> Option<&'a Arc<str>> {
+        self.about.cgroups.get(&id)
     }
 
-    pub fn has_samples(&self) -> bool {
-        self.losses.samples > 0
+    /// The real function at a location. It reads no debug information.
+    #[inline]
+    pub fn symbol(&self, id: LocationId) -> Option<&'a Symbol> {
+        Some(&self.extent(id)?.symbol)
     }
 
-    /// Records of any kind that the kernel dropped.
-    pub fn lost(&self) -> u64 {
-        self.losses.lost()
+    #[inline]
+    fn extent(&self, id: LocationId) -> Option<&'a Extent> {
+        self.ids.extent(id, || self.find_extent(self.location(id)))
     }
 
-    /// Adds to what [`Recording::notices`] returns.
-    pub fn add_notice(&mut self, notice: Notice) {
-        if self.stored_notices.len() < MOST_NOTICES && !self.stored_notices.contains(&notice) {
-            self.stored_notices.push(notice);
+    fn find_extent(&self, location: &Location) -> Option<Extent> {
+        let (module, symbolizer) = (&location.module, &self.names.symbolizer);
+        if let Some(code) = &module.function {
+            let (name, start, len) = (module.name.clone(), code.address, code.len.into());
+            return Some(Extent { symbol: Symbol { name, start, len }, stripped: false });
+        }
+        let image = module.image?;
+        // An interrupted address looks like a return address in a kernel stack. One that is the
+        // first byte of a function was not reached by returning.
+        let entry = (location.is_return && module.kind == CodeKind::Kernel)
+            .then(|| symbolizer.symbol(image, location.offset))
+            .flatten()
+            .filter(|symbol| symbol.start == location.offset && !symbol.name.starts_with("__pfx_"));
+        let named = entry.or_else(|| symbolizer.symbol(image, location.instruction()));
+        let stripped = named.is_none();
+        let symbol = named.or_else(|| symbolizer.stripped_function(image, location.instruction()));
+        Some(Extent { symbol: symbol?, stripped })
+    }
+
+    /// The real function at a location, as a frame without a source line.
+    pub fn function(&self, id: LocationId) -> Frame {
+        let (location, extent) = (self.location(id), self.extent(id));
+        Frame {
+            module: location.module.clone(),
+            symbol: extent.map(|it| it.symbol.name.clone()),
+            symbol_offset: extent.map_or(0, |it| location.offset.saturating_sub(it.symbol.start)),
+            stripped: extent.is_some_and(|it| it.stripped),
+            file: None,
+            line: None,
+            text: None,
+            inlined: false,
         }
     }
 
-    /// Everything that every view must tell, the warnings first. Ask last: it covers only the
-    /// symbols that have been looked up.
-    pub fn notices(&mut self) -> Vec<Notice> {
-        let mut notices = self.losses.notices(&self.summary, &self.header);
-        // The recorder's own account of a loss names its cause better.
-        notices.retain(|found| !self.stored_notices.iter().any(|stored| stored.code == found.code));
-        notices.extend(self.stored_notices.iter().cloned());
-        notices.extend(programs::notices(self));
-        notices.extend(waits::notices(self));
-        notices.extend(self.bpf.notices());
-        notices.extend(self.symbolizer.notices());
-        notices.sort_by_key(|notice| !notice.warning);
-        notices
-    }
-
-    pub(crate) fn add_extension(&mut self, extension: Extension) {
-        match extension {
-            Extension::Machine(record) => {
-                self.symbolizer.add_machine_record(&record);
-                match record {
-                    MachineRecord::Session(session) => self.session = Some(session),
-                    MachineRecord::Started { time } => self.started = Some(time),
-                    MachineRecord::Stopped { time } => self.stopped = Some(time),
-                    _ => {}
-                }
+    /// The real function at a location, with the innermost line there if lines are wanted.
+    pub fn real_frame(&self, id: LocationId, with_line: bool) -> Frame {
+        let real = self.function(id);
+        match with_line {
+            true => {
+                let Frame { file, line, text, .. } = self.frames(id)[0].clone();
+                Frame { file, line, text, ..real }
             }
-            Extension::Bpf(record) => self.programs.add_record(record, &mut self.bpf),
-            Extension::Waits(record) => self.waits.add_record(record),
-            Extension::Notice(notice) => self.add_notice(notice),
-            Extension::Features(_) | Extension::Ids { .. } | Extension::End => {}
+            false => real,
         }
     }
 
-    /// Makes the ids of `other` the valid ones. Swap back before the replay goes on.
-    pub fn swap_history(&mut self, other: &mut History) {
-        std::mem::swap(&mut self.threads, &mut other.threads);
-        std::mem::swap(&mut self.locations, &mut other.locations);
-        std::mem::swap(&mut self.symbol_cache, &mut other.symbol_cache);
-        std::mem::swap(&mut self.frame_cache, &mut other.frame_cache);
+    /// The frames at a location, with their lines: inlined functions first, the real one last.
+    /// There is always at least one. This reads debug information, which can take seconds.
+    pub fn frames(&self, id: LocationId) -> &'a [Frame] {
+        self.ids.frames(id, || self.find_frames(id))
     }
 
-    pub(crate) fn forget_history(&mut self, kept_programs: &FxHashSet<u32>) {
-        self.swap_history(&mut History::default());
-        self.programs.forget_history(&mut self.bpf, kept_programs);
-        self.waits.forget_history();
-        self.symbolizer.forget_history();
+    fn find_frames(&self, id: LocationId) -> Box<[Frame]> {
+        let (real, location) = (self.function(id), self.location(id));
+        let offset = if real.symbol.is_some() && real.symbol_offset == 0 {
+            location.offset
+        } else {
+            location.instruction()
+        };
+        let sources = match (location.module.program(), location.module.image) {
+            (Some(program), _) => self.names.bpf.source(program, offset),
+            (None, Some(image)) => self.names.symbolizer.source(image, offset),
+            (None, None) => Vec::new(),
+        };
+        let count = sources.len();
+        let frames = sources.into_iter().enumerate().map(|(index, source)| {
+            let inlined = index + 1 < count;
+            // DWARF may know a function whose symbol was stripped.
+            let by_source = inlined || real.own_symbol().is_none() && source.function.is_some();
+            Frame {
+                symbol: if by_source { source.function } else { real.symbol.clone() },
+                stripped: real.stripped && !by_source,
+                file: source.file,
+                line: source.line,
+                text: source.text,
+                inlined,
+                ..real.clone()
+            }
+        });
+        if count == 0 { [real.clone()].into() } else { frames.collect() }
+    }
+
+    /// Where a sample's leaf is, and then its callers.
+    #[inline]
+    pub fn locations_of<'s>(
+        &self,
+        sample: &Sample<'s>,
+    ) -> impl Iterator<Item = LocationId> + use<'s> {
+        // A precise event's address is a little earlier than its call chain, and may be in a
+        // function that has returned since.
+        let start = |location| self.symbol(location).map(|symbol| (symbol.start, &symbol.name));
+        let is_leaf = |at| at == sample.leaf || start(at) == start(sample.leaf);
+        let skipped = sample.stack.first().is_some_and(|first| is_leaf(first.location));
+        let callers = sample.stack[usize::from(skipped)..].iter().map(|entry| entry.location);
+        std::iter::once(sample.leaf).chain(callers)
     }
 }

@@ -6,7 +6,7 @@ use analysis::{Container, Notice, Recording};
 
 /// The recorded command, or else the recorder's whole command line.
 pub fn title(recording: &Recording) -> String {
-    let words = &recording.header.features.command_line;
+    let words = &recording.about.header.features.command_line;
     let start = words.iter().position(|word| word == "--").map_or(0, |dashes| dashes + 1);
     let Some((program, arguments)) = words[start..].split_first() else { return "Profile".into() };
     let program = program.rsplit('/').next().unwrap_or(program);
@@ -16,19 +16,19 @@ pub fn title(recording: &Recording) -> String {
 
 /// The first and last moment, on the recording's clock.
 pub fn span(recording: &Recording) -> (u64, u64) {
-    let (first, last) = recording.sample_span.unwrap_or_default();
-    let start = recording.started.unwrap_or(first);
-    (start, recording.stopped.unwrap_or(last).max(start))
+    let (first, last) = recording.about.sample_span().unwrap_or_default();
+    let start = recording.about.started.unwrap_or(first);
+    (start, recording.about.stopped.unwrap_or(last).max(start))
 }
 
 pub fn unix_nanoseconds(recording: &Recording, time: u64) -> Option<u64> {
-    let clock = recording.header.features.clock?;
+    let clock = recording.about.header.features.clock?;
     Some(clock.unix_ns.wrapping_add(time).wrapping_sub(clock.clock_ns))
 }
 
 /// The machine and the length of the recording.
 pub fn facts(recording: &Recording) -> Vec<String> {
-    let features = &recording.header.features;
+    let features = &recording.about.header.features;
     let (start, end) = span(recording);
     let facts = [
         features.hostname.clone(),

@@ -10,7 +10,7 @@ use crate::tree::{Detail, Tree};
 use crate::{Options, about};
 
 pub fn write(
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &Profile,
     table: &Table,
     options: Options,
@@ -25,7 +25,7 @@ pub fn write(
     }
 
     // The format has no comments, but every reader takes a stack that costs nothing.
-    for notice in recording.notices() {
+    for notice in analysis::notices(recording) {
         writeln!(out, "[{}] 0", escape(&about::notice_line(&notice).replace(';', ",")))?;
     }
     let names: Vec<_> =

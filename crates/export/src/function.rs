@@ -51,11 +51,11 @@ impl Kind {
 
 /// The frames at a location, inlined ones first. BPF lines cost nothing to find, so they are
 /// always there.
-pub fn frames(recording: &mut Recording, location: LocationId, options: Options) -> Arc<[Frame]> {
+pub fn frames(recording: &Recording, location: LocationId, options: Options) -> Arc<[Frame]> {
     if let Some(name) = programs::frame_name(recording, location) {
         [Frame { symbol: Some(name), ..recording.function(location) }].into()
     } else if options.inline || recording.location(location).module.kind == CodeKind::Bpf {
-        recording.frames(location)
+        recording.frames(location).into()
     } else {
         [recording.function(location)].into()
     }

@@ -28,7 +28,7 @@ struct Heading {
 }
 
 pub fn write(
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &Profile,
     table: &Table,
     options: Options,
@@ -46,7 +46,7 @@ pub fn write(
         title: about::title(recording),
         subtitle: facts.join(" · "),
         legend: kinds.map(|kind| (KIND_COLOURS[kind as usize].into(), kind.label())).collect(),
-        notices: recording.notices(),
+        notices: analysis::notices(recording),
     };
     let widths: Vec<_> = costs.iter().map(|cost| cost.period as f64).collect();
     draw(&tree, &widths, &heading, out, |node| {
@@ -59,7 +59,7 @@ pub fn write(
 
 /// A frame is as wide as its old and new costs together, so that what has vanished shows too.
 pub fn write_difference(
-    sides: &mut [Vec<Run>; 2],
+    sides: &[Vec<Run>; 2],
     judge: &Judge,
     title: &str,
     notices: &[Notice],
@@ -67,10 +67,10 @@ pub fn write_difference(
 ) -> io::Result<()> {
     let mut tree = Tree::new(Options::default(), Detail::Names);
     let mut ends = Vec::new();
-    for (side, runs) in sides.iter_mut().enumerate() {
-        for (index, run) in runs.iter_mut().enumerate() {
+    for (side, runs) in sides.iter().enumerate() {
+        for (index, run) in runs.iter().enumerate() {
             let costs = run.costs().into_iter().map(|(_, cost)| cost);
-            let nodes = tree.add(&mut run.recording, &run.profile, &run.table).into_iter();
+            let nodes = tree.add(&run.recording(), &run.profile, &run.table).into_iter();
             ends.push((side, index, nodes.map(|(node, _)| node).zip(costs).collect::<Vec<_>>()));
         }
     }

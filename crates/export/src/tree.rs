@@ -64,13 +64,13 @@ impl Tree {
     /// it ends.
     pub fn add<'a>(
         &mut self,
-        recording: &mut Recording,
+        recording: &Recording,
         profile: &'a Profile,
         table: &Table,
     ) -> Vec<(u32, &'a Row)> {
         // By location: its real function, and where `inlined` has those inside that.
         let mut functions_at: Vec<Option<(u32, Range<u32>)>> =
-            vec![None; recording.location_count()];
+            vec![None; recording.ids.location_count()];
         let mut inlined = Vec::new();
         let mut thread_nodes = FxHashMap::default();
         let mut ends = Vec::new();
@@ -107,7 +107,7 @@ impl Tree {
         names.iter().fold(0, |node, name| self.named_child(node, name, Kind::Process))
     }
 
-    fn functions_at(&mut self, recording: &mut Recording, location: LocationId) -> Vec<u32> {
+    fn functions_at(&mut self, recording: &Recording, location: LocationId) -> Vec<u32> {
         let (mut module, mut program) = (None, None);
         if self.detail >= Detail::Modules {
             let place = recording.location(location).module.clone();

@@ -51,6 +51,7 @@ pub mod flag {
     pub const BPF_EVENT: u64 = 1 << 30;
     pub const CGROUP: u64 = 1 << 32;
     pub const BUILD_ID: u64 = 1 << 34;
+    pub const DEFER_CALLCHAIN: u64 = 1 << 38;
 }
 
 /// Bits of [`Attr::sample_type`].

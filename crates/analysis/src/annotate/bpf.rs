@@ -17,7 +17,7 @@ const DIFFERS: &str = "[differs among copies]";
 
 pub(super) fn fill(
     annotation: &mut Annotation,
-    recording: &mut Recording,
+    recording: &Recording,
     architecture: Architecture,
     sites: &Sites,
 ) {
@@ -35,11 +35,12 @@ pub(super) fn fill(
         (costs.sum::<Cost>().total().period, *id)
     };
     let shown = ids.iter().copied().max_by_key(heat);
-    let Some(shown) = shown.and_then(|id| recording.bpf.program(id)).cloned() else {
-        let way_out = match recording.bpf.programs().any(|it| it.withheld && *it.name == *name) {
-            true => "it has no samples and is not the target's; record with -a",
-            false => "record as root with `perfbee record --bpf-capture exact`",
-        };
+    let Some(shown) = shown.and_then(|id| recording.names.bpf.program(id)).cloned() else {
+        let way_out =
+            match recording.names.bpf.programs().any(|it| it.withheld && *it.name == *name) {
+                true => "it has no samples and is not the target's; record with -a",
+                false => "record as root with `perfbee record --bpf-capture exact`",
+            };
         let text = format!("the code of the BPF program {name} is not in the recording; {way_out}");
         return annotation.notices.push(Notice::note("no-code", text));
     };
@@ -84,25 +85,26 @@ fn add_missing_text(functions: &mut [Function], name: &str) -> Option<Notice> {
     Some(Notice::note("bpf-no-text", text))
 }
 
-fn copies(recording: &mut Recording, name: &str, place: &Place) -> Vec<u32> {
+fn copies(recording: &Recording, name: &str, place: &Place) -> Vec<u32> {
     let is_build = |program: &&BpfProgram| {
         !program.code.is_empty() && *place == Place::Program { tag: Some(program.tag) }
     };
-    let mut ids: Vec<u32> = recording.bpf.programs().filter(is_build).map(|it| it.id).collect();
+    let mut ids: Vec<u32> =
+        recording.names.bpf.programs().filter(is_build).map(|it| it.id).collect();
     ids.retain(|&id| *programs::name(recording, id) == *name);
     ids.sort_unstable();
     ids
 }
 
-pub(super) fn function_name(recording: &mut Recording, id: u32, index: usize) -> Arc<str> {
-    recording.bpf.function_name(id, index).unwrap_or_else(|| match index {
+pub(super) fn function_name(recording: &Recording, id: u32, index: usize) -> Arc<str> {
+    recording.names.bpf.function_name(id, index).unwrap_or_else(|| match index {
         0 => programs::name(recording, id),
         _ => format!("function {index}").into(),
     })
 }
 
 fn list(
-    recording: &mut Recording,
+    recording: &Recording,
     architecture: Architecture,
     program: &BpfProgram,
     names: &[Arc<str>],
@@ -120,7 +122,7 @@ fn list(
             instruction.map = programs::access_at(recording, &sites, decoded.address)
                 .or_else(|| MapAccess::inlined_at(recording, &sites, decoded.address));
             listed.add(
-                &recording.bpf.source(program.id, decoded.address),
+                &recording.names.bpf.source(program.id, decoded.address),
                 instruction,
                 decoded.len,
             );
@@ -131,14 +133,14 @@ fn list(
 }
 
 fn charge_copy(
-    recording: &mut Recording,
+    recording: &Recording,
     shown: &BpfProgram,
     id: u32,
     costs: &[(u64, Cost)],
     functions: &mut Vec<(Arc<str>, Lines)>,
     lines_only: &mut Total,
 ) {
-    let Some(copy) = recording.bpf.program(id).cloned() else { return };
+    let Some(copy) = recording.names.bpf.program(id).cloned() else { return };
     let alike = layout(&copy).eq(layout(shown));
     let sites = programs::call_sites(recording, id).unwrap_or_default();
     for &(address, cost) in costs {
@@ -160,7 +162,7 @@ fn charge_copy(
             functions.push((name, Lines::default()));
             functions.len() - 1
         });
-        functions[at].1.charge_line(&recording.bpf.source(id, address), cost);
+        functions[at].1.charge_line(&recording.names.bpf.source(id, address), cost);
         lines_only.add(cost.total().samples, cost.total().period);
     }
 }

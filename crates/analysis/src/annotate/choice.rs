@@ -16,12 +16,12 @@ pub struct Choice {
 
 impl Choice {
     /// The function at a location. `None` if it has no symbol.
-    pub fn at(recording: &mut Recording, location: LocationId) -> Option<Self> {
+    pub fn at(recording: &Recording, location: LocationId) -> Option<Self> {
         let subject = Subject::at(recording, location)?;
         let module = &recording.location(location).module;
         let code = module.program().zip(module.function.as_ref().map(|code| code.address));
         let function = code.and_then(|(id, address)| {
-            let functions = &recording.bpf.program(id)?.functions;
+            let functions = &recording.names.bpf.program(id)?.functions;
             let index = functions.iter().position(|function| function.address == address)?;
             Some(bpf::function_name(recording, id, index))
         });
@@ -42,8 +42,8 @@ impl From<Subject> for Choice {
 impl Costs {
     /// Everything that is called `name`, the hottest first. A program without samples is found
     /// only if nothing sampled has the name.
-    pub fn find(&self, recording: &mut Recording, name: &str) -> Vec<Choice> {
-        let mut ids: Vec<u32> = recording.bpf.programs().map(|program| program.id).collect();
+    pub fn find(&self, recording: &Recording, name: &str) -> Vec<Choice> {
+        let mut ids: Vec<u32> = recording.names.bpf.programs().map(|program| program.id).collect();
         ids.sort_unstable();
         let mut loaded = Vec::new();
         for choice in ids.into_iter().filter_map(|id| find_in_program(recording, id, name)) {
@@ -60,9 +60,9 @@ impl Costs {
     }
 
     /// The sampled programs that a function was inlined into, which only their objects can tell.
-    pub fn find_inlined(&self, recording: &mut Recording, name: &str) -> Vec<Choice> {
+    pub fn find_inlined(&self, recording: &Recording, name: &str) -> Vec<Choice> {
         let programs = self.subjects().into_iter().filter(|(it, _)| it.kind == CodeKind::Bpf);
-        let mut holds_it = |subject: &Subject| {
+        let holds_it = |subject: &Subject| {
             let mut sites = self.sites[subject].keys();
             sites.any(|&at| recording.frames(at).iter().any(|it| it.inlined && it.name() == name))
         };
@@ -70,7 +70,7 @@ impl Costs {
     }
 
     /// A whole program is followed by the sampled programs that its tail calls can lead to.
-    pub fn annotate_choice(&self, recording: &mut Recording, choice: &Choice) -> Vec<Annotation> {
+    pub fn annotate_choice(&self, recording: &Recording, choice: &Choice) -> Vec<Annotation> {
         let mut first = self.annotate(recording, &choice.subject);
         if let Some(name) = choice.function.as_ref().filter(|_| !first.functions.is_empty()) {
             first.functions.retain(|function| function.name == *name);
@@ -89,26 +89,26 @@ impl Costs {
 }
 
 /// `name` may be as in the source, as the kernel cuts it, or as perf shows it.
-fn find_in_program(recording: &mut Recording, id: u32, name: &str) -> Option<Choice> {
+fn find_in_program(recording: &Recording, id: u32, name: &str) -> Option<Choice> {
     let subject = Subject::of_program(recording, id);
     let plain = crate::frame::without_tag(name).unwrap_or(name);
     let known = programs::without_tag(&subject.name);
     let is_cut = |it: &str| it.len() == programs::KERNEL_NAME_LEN;
-    let lacks_whole_name = is_cut(known) && recording.bpf.function_name(id, 0).is_none();
+    let lacks_whole_name = is_cut(known) && recording.names.bpf.function_name(id, 0).is_none();
     let fits = *subject.name == *plain
         || is_cut(plain) && known.starts_with(plain)
         || lacks_whole_name && !plain.contains('#') && plain.starts_with(known);
     if fits {
         // Where only the tag tells programs apart, perf's symbol chooses by it.
         let tag = u64::from_be_bytes(
-            recording.bpf.program(id)?.functions.first().map_or([0; 8], |it| it.tag),
+            recording.names.bpf.program(id)?.functions.first().map_or([0; 8], |it| it.tag),
         );
         if known != &*subject.name && plain != name && !name.contains(&format!("{tag:016x}")) {
             return None;
         }
         return Some(subject.into());
     }
-    let count = recording.bpf.program(id)?.functions.len();
+    let count = recording.names.bpf.program(id)?.functions.len();
     let mut functions = (1..count).map(|index| bpf::function_name(recording, id, index));
     let function = Some(functions.find(|function| **function == *plain)?);
     Some(Choice { subject, function })

@@ -16,24 +16,7 @@ use rustc_hash::FxHashMap;
 use symbols::ImageId;
 
 use crate::programs::{self, MapAccess, TailCall};
-use crate::{CodeKind, Context, LocationId, Notice, Profile, Recording, Total};
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Cost {
-    /// In the code's own instructions.
-    pub own: Total,
-    /// In what it calls. For BPF that is helpers and map operations only: a sub-function has lines
-    /// of its own. It needs a recording with call graphs.
-    pub called: Total,
-}
-
-impl Cost {
-    pub fn total(self) -> Total {
-        let mut total = self.own;
-        total.add(self.called.samples, self.called.period);
-        total
-    }
-}
+use crate::{CodeKind, Context, Cost, LocationId, Notice, Profile, Recording};
 
 impl std::ops::AddAssign for Cost {
     fn add_assign(&mut self, other: Self) {
@@ -75,22 +58,24 @@ enum Place {
 
 impl Subject {
     /// The program or function at a location. `None` if it has no symbol.
-    pub fn at(recording: &mut Recording, location: LocationId) -> Option<Self> {
+    pub fn at(recording: &Recording, location: LocationId) -> Option<Self> {
         let module = recording.location(location).module.clone();
         if module.kind == CodeKind::Bpf {
-            if let Some(id) = module.program().filter(|&id| recording.bpf.program(id).is_some()) {
+            if let Some(id) =
+                module.program().filter(|&id| recording.names.bpf.program(id).is_some())
+            {
                 return Some(Self::of_program(recording, id));
             }
             let name = programs::name_at(recording, location);
             return Some(Self { name, kind: module.kind, place: Place::Program { tag: None } });
         }
-        let symbols::Symbol { name, start, len } = recording.symbol(location)?;
+        let symbols::Symbol { name, start, len } = recording.symbol(location)?.clone();
         let place = Place::Function { dso: module.name.clone(), image: module.image, start, len };
         Some(Self { name, kind: module.kind, place })
     }
 
-    pub fn of_program(recording: &mut Recording, id: u32) -> Self {
-        let saved = recording.bpf.program(id).filter(|program| !program.code.is_empty());
+    pub fn of_program(recording: &Recording, id: u32) -> Self {
+        let saved = recording.names.bpf.program(id).filter(|program| !program.code.is_empty());
         let place = Place::Program { tag: saved.map(|program| program.tag) };
         Self { name: programs::name(recording, id), kind: CodeKind::Bpf, place }
     }
@@ -180,7 +165,7 @@ pub struct Costs {
 }
 
 impl Costs {
-    pub fn gather(recording: &mut Recording, profile: &Profile, events: &[usize]) -> Self {
+    pub fn gather(recording: &Recording, profile: &Profile, events: &[usize]) -> Self {
         let mut subjects = FxHashMap::<Subject, usize>::default();
         // Also whether an interrupt enters there.
         let mut subject_at = FxHashMap::<LocationId, (Option<usize>, bool)>::default();
@@ -231,7 +216,7 @@ impl Costs {
         subjects
     }
 
-    pub fn annotate(&self, recording: &mut Recording, subject: &Subject) -> Annotation {
+    pub fn annotate(&self, recording: &Recording, subject: &Subject) -> Annotation {
         let no_sites = Sites::default();
         let sites = self.sites.get(subject).unwrap_or(&no_sites);
         let mut annotation = Annotation {

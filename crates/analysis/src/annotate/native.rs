@@ -11,7 +11,7 @@ const LONGEST_FUNCTION: u64 = 4 << 20;
 
 pub(super) fn fill(
     annotation: &mut Annotation,
-    recording: &mut Recording,
+    recording: &Recording,
     architecture: Architecture,
     sites: &Sites,
 ) {
@@ -19,7 +19,11 @@ pub(super) fn fill(
     let Place::Function { ref dso, image, start, len } = subject.place else { return };
     let name = &subject.name;
     let code = image.filter(|_| len <= LONGEST_FUNCTION).and_then(|image| {
-        recording.symbolizer.code(image, start, len).map(|(address, bytes)| (image, address, bytes))
+        recording
+            .names
+            .symbolizer
+            .code(image, start, len)
+            .map(|(address, bytes)| (image, address, bytes))
     });
     let Some((image, address, bytes)) = code else {
         let text = match (subject.kind, image) {
@@ -36,15 +40,16 @@ pub(super) fn fill(
     let mut listed = Lines::default();
     for decoded in disassemble(architecture, address, &bytes) {
         let instruction = lines::describe(&decoded, &range, |target| {
-            let symbol = recording.symbolizer.symbol(image, offset_of(target));
-            let symbol = symbol
-                .or_else(|| recording.symbolizer.stripped_function(image, offset_of(target)))?;
+            let symbol = recording.names.symbolizer.symbol(image, offset_of(target));
+            let symbol = symbol.or_else(|| {
+                recording.names.symbolizer.stripped_function(image, offset_of(target))
+            })?;
             Some(match offset_of(target).wrapping_sub(symbol.start) {
                 0 => symbol.name,
                 inside => format!("{}+{inside:#x}", symbol.name).into(),
             })
         });
-        let frames = recording.symbolizer.source(image, offset_of(decoded.address));
+        let frames = recording.names.symbolizer.source(image, offset_of(decoded.address));
         listed.add(&frames, instruction, decoded.len);
     }
     for (&location, &cost) in sites {

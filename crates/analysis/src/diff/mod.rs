@@ -66,11 +66,11 @@ impl Diff {
     /// `sides` is the old recordings and the new ones. Each side has one at least, and each
     /// recording has a cost.
     pub fn new(sides: &mut [Vec<Run>; 2], measure: Measure) -> Self {
-        let recordings = sides.iter_mut().flatten().map(|run| &mut run.recording);
+        let recordings = sides.iter().flatten().map(Run::recording);
         crate::programs::make_names_comparable(recordings.collect());
         let rebuilt = stripped::rebuilt(sides);
-        let tally = |sides: &mut [Vec<Run>; 2], basis| {
-            let tallies = sides.each_mut().map(|runs| Tally::new(runs, &rebuilt));
+        let tally = |sides: &[Vec<Run>; 2], basis| {
+            let tallies = sides.each_ref().map(|runs| Tally::new(runs, &rebuilt));
             let mut diff = Self::of_tallies(tallies, basis);
             diff.notices.extend(stripped::notice(&rebuilt));
             diff

@@ -51,8 +51,9 @@ impl Counted {
     }
 }
 
-fn counted(run: &mut Run) -> BTreeMap<Arc<str>, Counted> {
-    let (is_attached, Run { recording, profile, table, .. }) = (run.is_attached(), run);
+fn counted(run: &Run) -> BTreeMap<Arc<str>, Counted> {
+    let (is_attached, recording) = (run.is_attached(), &run.recording());
+    let Run { profile, table, .. } = run;
     let summaries = programs::summarize(recording, profile, &table.events, Grouping::ByName);
     let by_name: BTreeMap<_, &Summary> = summaries.iter().map(|it| (&it.name, it)).collect();
     let has_callers = |&event: &usize| recording.events()[event].attr.samples(field::CALLCHAIN);
@@ -100,7 +101,7 @@ pub(super) struct PerRun {
 /// Sets the weights of the counted programs' samples.
 pub(super) fn weigh(sides: &mut [Vec<Run>; 2]) -> PerRun {
     let old_count = sides[0].len();
-    let recordings: Vec<_> = sides.iter_mut().flatten().map(counted).collect();
+    let recordings: Vec<_> = sides.iter().flatten().map(counted).collect();
     let in_all = recordings[0].keys().filter_map(|name| {
         let each: Vec<&Counted> =
             recordings.iter().map(|it| it.get(name)).collect::<Option<_>>()?;

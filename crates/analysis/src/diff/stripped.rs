@@ -11,10 +11,11 @@ use crate::Notice;
 pub(super) type Binaries = BTreeSet<Arc<str>>;
 
 /// The binaries with sampled stripped functions that are not known to be one build throughout.
-pub(super) fn rebuilt(sides: &mut [Vec<Run>; 2]) -> Binaries {
+pub(super) fn rebuilt(sides: &[Vec<Run>; 2]) -> Binaries {
     let mut stripped = Binaries::new();
     let mut builds = BTreeMap::<Arc<str>, BTreeSet<_>>::new();
-    for Run { recording, profile, .. } in sides.iter_mut().flatten() {
+    for run in sides.iter().flatten() {
+        let (recording, profile) = (run.recording(), &run.profile);
         let mut images = FxHashSet::default();
         for row in &profile.rows {
             let function = recording.function(profile.stack(row.stack)[0]);
@@ -26,7 +27,7 @@ pub(super) fn rebuilt(sides: &mut [Vec<Run>; 2]) -> Binaries {
                 builds
                     .entry(name.clone())
                     .or_default()
-                    .insert(recording.symbolizer.build_id(image));
+                    .insert(recording.names.symbolizer.build_id(image));
             }
         }
     }

@@ -70,14 +70,14 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn new(runs: &mut [Run], rebuilt: &Binaries) -> Self {
+    pub fn new(runs: &[Run], rebuilt: &Binaries) -> Self {
         let mut tally = Self::default();
-        runs.iter_mut().enumerate().for_each(|(index, run)| tally.add(index, run, rebuilt));
+        runs.iter().enumerate().for_each(|(index, run)| tally.add(index, run, rebuilt));
         tally
     }
 
-    fn add(&mut self, index: usize, run: &mut Run, rebuilt: &Binaries) {
-        let (rows, Run { recording, profile, .. }) = (run.costs(), run);
+    fn add(&mut self, index: usize, run: &Run, rebuilt: &Binaries) {
+        let (rows, recording, profile) = (run.costs(), &run.recording(), &run.profile);
         let mut by_leaf: FxHashMap<LocationId, Cost> = FxHashMap::default();
         let mut by_line: FxHashMap<LocationId, Cost> = FxHashMap::default();
         for (row, cost) in rows {
@@ -118,7 +118,7 @@ impl Tally {
     }
 }
 
-fn owner(recording: &mut Recording, location: LocationId, rebuilt: &Binaries) -> Owner {
+fn owner(recording: &Recording, location: LocationId, rebuilt: &Binaries) -> Owner {
     let function = recording.function(location);
     let has_moved = function.stripped && rebuilt.contains(&function.module.name);
     let symbol = if has_moved { UNKNOWN } else { function.plain_name() }.to_owned();
@@ -130,25 +130,26 @@ fn owner(recording: &mut Recording, location: LocationId, rebuilt: &Binaries) ->
 
 /// Adds what is needed to find the function's lines in another version of it.
 fn describe(
-    recording: &mut Recording,
+    recording: &Recording,
     function: &Frame,
     start: Option<u64>,
     tally: &mut FunctionTally,
 ) {
     let module = &function.module;
     if let (Some(id), Some(code)) = (module.program(), &module.function) {
-        let lines = recording.bpf.program(id).into_iter().flat_map(|program| &program.lines);
+        let lines = recording.names.bpf.program(id).into_iter().flat_map(|program| &program.lines);
         let is_inside = |address: &u64| address.wrapping_sub(code.address) < code.len.into();
         let addresses: Vec<_> = lines.map(|line| line.address).filter(is_inside).collect();
         for address in addresses {
-            let source = recording.bpf.source(id, address).into_iter().next().unwrap_or_default();
+            let source =
+                recording.names.bpf.source(id, address).into_iter().next().unwrap_or_default();
             if let Some(line) = Line::new(source.file.as_deref(), source.line, source.text) {
                 tally.lines.entry(line).or_default();
             }
         }
     } else if let (Some(image), Some(start)) = (module.image, start) {
-        let source = recording.symbolizer.source(image, start).pop().unwrap_or_default();
+        let source = recording.names.symbolizer.source(image, start).pop().unwrap_or_default();
         tally.first_line = Line::new(source.file.as_deref(), source.line, None);
-        tally.build_ids.insert(recording.symbolizer.build_id(image));
+        tally.build_ids.insert(recording.names.symbolizer.build_id(image));
     }
 }

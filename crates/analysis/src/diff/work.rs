@@ -8,7 +8,7 @@ use perfdata::attr::flag;
 use super::Cost;
 use super::noise::mean;
 use crate::waits::{Kind, Table, View};
-use crate::{Profile, Recording, Row, programs};
+use crate::{Profile, Recording, Replay, Row, programs};
 
 /// Lengths or totals that are this close were probably fixed, and are no result of the work.
 const ALIKE: f64 = 0.05;
@@ -28,7 +28,8 @@ pub enum Basis {
 
 /// One recording of a comparison.
 pub struct Run {
-    pub recording: Recording,
+    /// It has ended.
+    replay: Replay,
     pub profile: Profile,
     pub table: Table,
     pub(super) weights: Weights,
@@ -44,20 +45,24 @@ pub(super) struct Weights {
 }
 
 impl Run {
-    pub fn new(recording: Recording, profile: Profile, table: Table) -> Self {
+    pub fn new(replay: Replay, profile: Profile, table: Table) -> Self {
         let weights =
             Weights { programs: BTreeMap::new(), rest: 1.0, has_idling: true, has_waits: true };
-        Self { recording, profile, table, weights }
+        Self { replay, profile, table, weights }
+    }
+
+    pub fn recording(&self) -> Recording<'_> {
+        self.replay.recording()
     }
 
     /// The cost of each of the table's rows, in their order, as the comparison weighs it.
-    pub fn costs(&mut self) -> Vec<(Row, Cost)> {
-        let Self { recording, profile, table, weights } = self;
+    pub fn costs(&self) -> Vec<(Row, Cost)> {
+        let (recording, Self { profile, table, weights, .. }) = (&self.recording(), self);
         let weighed = profile.rows.iter().filter(|row| table.has(row)).map(|row| {
             let stack = profile.stack(row.stack);
             let is_wait = Kind::is_wait(&recording.events()[usize::from(row.event)]);
             let weight = if (is_wait && !weights.has_waits)
-                || (!weights.has_idling && recording.is_idling(row.thread, stack[0]))
+                || (!weights.has_idling && crate::is_idling(recording, row.thread, stack[0]))
             {
                 0.0
             } else if weights.programs.is_empty() {
@@ -74,16 +79,16 @@ impl Run {
 
     /// Whether it has `-p`, `-a` or the like. Only a command is followed from its `exec` on.
     pub(super) fn is_attached(&self) -> bool {
-        let events = self.recording.events();
-        !self.recording.header.features.command_line.is_empty()
+        let events = self.recording().events();
+        !self.recording().about.header.features.command_line.is_empty()
             && !events.iter().any(|event| event.attr.has(flag::ENABLE_ON_EXEC))
     }
 
     /// In nanoseconds, within `--time`.
     fn length(&self) -> f64 {
-        let (first, last) = self.recording.sample_span.unwrap_or_default();
-        let start = self.recording.started.unwrap_or(first);
-        let end = self.recording.stopped.unwrap_or(last);
+        let (first, last) = self.recording().about.sample_span().unwrap_or_default();
+        let start = self.recording().about.started.unwrap_or(first);
+        let end = self.recording().about.stopped.unwrap_or(last);
         let (mut spans, mut length, mut reached) = (self.profile.filter.times.0.clone(), 0, start);
         spans.extend(spans.is_empty().then_some(start..=end));
         spans.sort_by_key(|span| *span.start());
@@ -116,7 +121,7 @@ pub(super) fn are_equally_long(sides: &[Vec<Run>; 2]) -> bool {
 /// A command's length is a result of its work, and so is that of one job run beside `-a` or `-p`.
 pub(super) fn basis_of_costs(sides: &[Vec<Run>; 2]) -> Basis {
     let runs = || sides.iter().flatten();
-    let mut jobs = runs().map(|run| job(&run.recording.header.features.command_line));
+    let mut jobs = runs().map(|run| job(&run.recording().about.header.features.command_line));
     let is_one_job = jobs.next().flatten().is_some_and(|first| jobs.all(|job| job == Some(first)));
     if is_one_job || !runs().any(Run::is_attached) { Basis::Total } else { Basis::Second }
 }

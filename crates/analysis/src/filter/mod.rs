@@ -4,7 +4,7 @@ mod names;
 
 use std::ops::RangeInclusive;
 
-pub use names::Names;
+pub use names::NameList;
 
 use crate::location::slot;
 use crate::{Error, Notice, Recording, Sample, Thread, ThreadId};
@@ -12,12 +12,12 @@ use crate::{Error, Notice, Recording, Sample, Thread, ThreadId};
 /// An empty list lets everything pass. Binaries and symbols are those of the sampled address.
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
-    pub comms: Names,
-    pub pids: Names,
-    pub tids: Names,
+    pub comms: NameList,
+    pub pids: NameList,
+    pub tids: NameList,
     pub cpus: Vec<u32>,
-    pub dsos: Names,
-    pub symbols: Names,
+    pub dsos: NameList,
+    pub symbols: NameList,
     pub times: TimeRanges,
     /// The verdict on each location so far.
     pub verdicts: Vec<Option<bool>>,
@@ -32,7 +32,7 @@ impl Filter {
             && self.times.0.is_empty()
     }
 
-    fn by_flag(&self) -> [(&'static str, &Names); 5] {
+    fn by_flag(&self) -> [(&'static str, &NameList); 5] {
         let Self { comms, pids, tids, dsos, symbols, .. } = self;
         [("comms", comms), ("pid", pids), ("tid", tids), ("dsos", dsos), ("symbols", symbols)]
     }
@@ -64,7 +64,7 @@ impl Filter {
 
     /// Whether its thread, binary and symbol are among those chosen.
     #[inline]
-    pub fn matches(&mut self, recording: &mut Recording, sample: &Sample<'_>) -> bool {
+    pub fn matches(&mut self, recording: &Recording, sample: &Sample<'_>) -> bool {
         let has_thread = self.comms.is_empty() && self.pids.is_empty() && self.tids.is_empty()
             || self.thread_verdict(recording, sample.thread);
         // A name that only other threads have is no mistake.
@@ -78,6 +78,13 @@ impl Filter {
                 & self.symbols.meet(&[frame.name(), frame.plain_name()])
         });
         has_thread && has_place
+    }
+
+    /// Takes over what another thread's copy of this filter has seen.
+    pub fn add_met(&mut self, copy: &Self) {
+        let Self { comms, pids, tids, dsos, symbols, .. } = self;
+        let own = [comms, pids, tids, dsos, symbols];
+        own.into_iter().zip(copy.by_flag()).for_each(|(own, (_, copy))| own.add_met(copy));
     }
 
     /// Whether no sample had any of the names of some flag.
@@ -94,18 +101,18 @@ impl Filter {
     }
 
     /// Call this after the last sample.
-    pub fn report_unmatched(&mut self, recording: &mut Recording) {
+    pub fn report_unmatched(&mut self, recording: &Recording) {
         // The wall view has a thread's time even if it has no sample.
-        for thread in recording.threads.iter().filter(|_| recording.has_waits()) {
+        for thread in recording.ids.threads().filter(|_| recording.has_waits()) {
             self.meet_thread(thread);
         }
-        let known = recording.header.features.cpus.map_or(u32::MAX, |cpus| cpus.available);
+        let known = recording.about.header.features.cpus.map_or(u32::MAX, |cpus| cpus.available);
         let absent = self.cpus.iter().find(|&&cpu| cpu >= known);
         let absent =
             absent.map(|cpu| format!("the recorded machine had no CPU {cpu} or higher, for --cpu"));
         for text in self.unmatched().chain(absent) {
             let text = format!("{text}; `perfbee report` shows what there is");
-            recording.add_notice(Notice::warning("filter-unmatched", text));
+            recording.about.add_notice(Notice::warning("filter-unmatched", text));
         }
     }
 }
@@ -140,6 +147,17 @@ impl TimeRanges {
     #[inline]
     pub fn contains(&self, time: u64) -> bool {
         self.0.is_empty() || self.0.iter().any(|range| range.contains(&time))
+    }
+
+    /// How much of `span` is in the chosen time.
+    pub(crate) fn overlap(&self, span: std::ops::Range<u64>) -> u64 {
+        let whole = span.end.saturating_sub(span.start);
+        let parts = self.0.iter().map(|range| {
+            span.end
+                .min(range.end().saturating_add(1))
+                .saturating_sub(span.start.max(*range.start()))
+        });
+        if self.0.is_empty() { whole } else { parts.fold(0, u64::saturating_add).min(whole) }
     }
 }
 

@@ -3,14 +3,14 @@
 use rustc_hash::FxHashMap;
 
 #[derive(Debug, Clone, Default)]
-pub struct Names {
+pub struct NameList {
     listed: Vec<String>,
     /// Each name's places in the list, and whether it was met.
     known: FxHashMap<String, (Vec<usize>, bool)>,
     unmet: usize,
 }
 
-impl Names {
+impl NameList {
     pub fn new(listed: Vec<String>) -> Self {
         let mut known = FxHashMap::<_, (Vec<_>, _)>::default();
         for (place, name) in listed.iter().enumerate() {
@@ -27,7 +27,7 @@ impl Names {
         self.is_empty() || self.find(name).next().is_some()
     }
 
-    /// Like [`Names::lets_pass`] for a thing with several names, and notes that it was met.
+    /// Like [`NameList::lets_pass`] for a thing with several names, and notes that it was met.
     pub(super) fn meet(&mut self, names: &[&str]) -> bool {
         let places: Vec<_> = names.iter().flat_map(|name| self.find(name)).collect();
         for &place in &places {
@@ -36,6 +36,14 @@ impl Names {
             }
         }
         self.is_empty() || !places.is_empty()
+    }
+
+    /// Notes as met what a copy of this list has met.
+    pub(super) fn add_met(&mut self, copy: &Self) {
+        for (name, (_, is_met)) in &mut self.known {
+            *is_met |= copy.known[name].1;
+        }
+        self.unmet = self.known.values().filter(|(_, is_met)| !is_met).count();
     }
 
     pub(super) fn let_nothing_pass(&self) -> bool {
@@ -72,7 +80,8 @@ mod tests {
 
     #[test]
     fn a_name_with_commas_meets_its_parts_and_the_rest_stay_unmet() {
-        let mut names = Names::new(["x", "a", "b", "cut at", "x", "y"].map(String::from).to_vec());
+        let mut names =
+            NameList::new(["x", "a", "b", "cut at", "x", "y"].map(String::from).to_vec());
         assert!(names.meet(&["a, b"]) && names.meet(&["other", "cut at "]));
         assert!(!names.meet(&["b,a"]) && !names.meet(&["cut"]));
         assert_eq!(names.unmet().collect::<Vec<_>>(), ["x", "y"]);

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use perfdata::extension::BpfMap;
+use perfdata::extension::{BpfMap, BpfProgram};
 use rustc_hash::FxHashMap;
 use symbols::bpf::{CallSites, MapRef, MapUse};
 use symbols::disassemble::Architecture;
@@ -34,7 +34,7 @@ impl fmt::Display for MapAccess {
 
 /// The index of the BPF frame that a stack's time counts for: the leaf, or the caller of the
 /// helper that the leaf is in. A program is not charged for what interrupted it.
-pub fn innermost(recording: &mut Recording, stack: &[LocationId]) -> Option<usize> {
+pub fn innermost(recording: &Recording, stack: &[LocationId]) -> Option<usize> {
     let is_bpf = |&id: &LocationId| recording.location(id).module.kind == CodeKind::Bpf;
     let depth = stack.iter().position(is_bpf)?;
     let interrupted =
@@ -43,7 +43,7 @@ pub fn innermost(recording: &mut Recording, stack: &[LocationId]) -> Option<usiz
 }
 
 /// The map operation that a stack is in, if any.
-pub fn map_access(recording: &mut Recording, stack: &[LocationId]) -> Option<MapAccess> {
+pub fn map_access(recording: &Recording, stack: &[LocationId]) -> Option<MapAccess> {
     let depth = innermost(recording, stack)?;
     let location = recording.location(stack[depth]);
     let (id, address) = (location.module.program()?, location.instruction());
@@ -74,7 +74,7 @@ impl Deref for MapSites {
 
 /// What the call instruction at `address` does with a map.
 pub(crate) fn access_at(
-    recording: &mut Recording,
+    recording: &Recording,
     sites: &MapSites,
     address: u64,
 ) -> Option<MapAccess> {
@@ -86,7 +86,7 @@ pub(crate) fn access_at(
 impl MapAccess {
     /// The operation that the verifier inlined, if its code starts at `address`.
     pub(crate) fn inlined_at(
-        recording: &mut Recording,
+        recording: &Recording,
         sites: &MapSites,
         address: u64,
     ) -> Option<Self> {
@@ -96,7 +96,7 @@ impl MapAccess {
 }
 
 fn describe(
-    recording: &mut Recording,
+    recording: &Recording,
     sites: &MapSites,
     found: &MapUse,
     callee: Option<&str>,
@@ -108,7 +108,7 @@ fn describe(
     }
     let kind_of = |map: &MapRef| match map.is_inner {
         true => callee.and_then(kind_served_by).or(sites.inner_kinds.get(&map.id).copied()),
-        false => recording.programs.maps.get(&map.id).map(BpfMap::kind_name),
+        false => recording.about.programs.maps.get(&map.id).map(BpfMap::kind_name),
     };
     let kind = found.maps.iter().map(kind_of).reduce(|a, b| a.filter(|_| a == b)).flatten();
     let name_of = |map: &MapRef| (!map.is_inner, map_name(recording, map.id));
@@ -137,34 +137,36 @@ fn kind_served_by(function: &str) -> Option<&'static str> {
     KINDS.iter().find(|(start, _)| function.starts_with(start)).map(|(_, kind)| *kind)
 }
 
-pub(crate) fn call_sites(recording: &mut Recording, id: u32) -> Option<Arc<MapSites>> {
-    if let Some(known) = recording.programs.call_sites.get(&id) {
-        return Some(known.clone());
-    }
-    let (program, architecture) = (recording.bpf.program(id)?, architecture(recording)?);
-    let maps = program.map_ids.iter().filter_map(|id| recording.programs.maps.get(id));
+pub(crate) fn call_sites(recording: &Recording, id: u32) -> Option<Arc<MapSites>> {
+    let (program, architecture) = (recording.names.bpf.program(id)?, architecture(recording)?);
+    Some(
+        recording.about.programs.derived(Some(id), || find_sites(recording, program, architecture)),
+    )
+}
+
+fn find_sites(recording: &Recording, program: &BpfProgram, architecture: Architecture) -> MapSites {
+    let maps = program.map_ids.iter().filter_map(|id| recording.about.programs.maps.get(id));
     let outer: Vec<&BpfMap> = maps.filter(|map| map.kind_name().ends_with("_of_maps")).collect();
     let outer_ids: Vec<u32> = outer.iter().map(|map| map.id).collect();
     let calls = CallSites::find(program, &outer_ids, architecture);
     let inner_kind = |map: &BpfMap| {
-        let declared = recording.bpf.declared_maps(id).iter().find(|it| it.name == map.name);
+        let declared =
+            recording.names.bpf.declared_maps(program.id).iter().find(|it| it.name == map.name);
         let kind = declared.map(|it| it.inner_kind).filter(|&kind| kind != 0)?;
         Some((map.id, BpfMap { kind, ..BpfMap::default() }.kind_name()))
     };
     let inner_kinds = outer.into_iter().filter_map(inner_kind).collect();
-    let sites = Arc::new(MapSites { calls, inner_kinds });
-    recording.programs.call_sites.insert(id, sites.clone());
-    Some(sites)
+    MapSites { calls, inner_kinds }
 }
 
 /// The name of the kernel function that starts at `address`.
-pub(crate) fn kernel_function(recording: &mut Recording, address: u64) -> Option<Arc<str>> {
-    let kernel = recording.symbolizer.kernel_image();
-    let symbol = recording.symbolizer.symbol(kernel, address)?;
+pub(crate) fn kernel_function(recording: &Recording, address: u64) -> Option<Arc<str>> {
+    let kernel = recording.names.symbolizer.kernel_image();
+    let symbol = recording.names.symbolizer.symbol(kernel, address)?;
     (symbol.start == address).then_some(symbol.name)
 }
 
 /// `None` if the recording is of a machine whose code perfbee cannot decode.
 pub(crate) fn architecture(recording: &Recording) -> Option<Architecture> {
-    Architecture::from_name(recording.header.features.arch.as_deref()?)
+    Architecture::from_name(recording.about.header.features.arch.as_deref()?)
 }

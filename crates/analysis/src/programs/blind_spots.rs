@@ -49,7 +49,7 @@ pub(super) enum Exposure {
 }
 
 pub(super) fn exposure(recording: &Recording, program: &BpfProgram) -> Exposure {
-    let attachments = recording.programs.attachments(program.id);
+    let attachments = recording.about.programs.attachments(program.id);
     match program.kind_name() {
         "perf_event" => Exposure::InterruptsOff,
         "kprobe"
@@ -86,7 +86,11 @@ pub(super) fn is_maskable(recording: &Recording, event: &Event) -> bool {
 /// The programs that a profiler loads for its own use are not what its user is asking about.
 pub(super) fn is_perfbees(recording: &Recording, program: &BpfProgram) -> bool {
     program.name.starts_with("perfbee_")
-        || recording.programs.loader(program.id).is_some_and(|loader| &*loader.comm == "perfbee")
+        || recording
+            .about
+            .programs
+            .loader(program.id)
+            .is_some_and(|loader| &*loader.comm == "perfbee")
 }
 
 /// libbpf tests the kernel by loading a few instructions, which it drops without running them.
@@ -99,14 +103,14 @@ fn is_feature_test(recording: &Recording, program: &BpfProgram) -> bool {
         0 => code_bytes <= MOST_CODE_BYTES,
         bytes => bytes <= MOST_TRANSLATED_BYTES,
     };
-    let life = recording.programs.lives.get(&program.id);
+    let life = recording.about.programs.lives.get(&program.id);
     let was_dropped = life.is_some_and(|life| life.unloaded && life.attachments.is_empty());
     is_tiny && was_dropped && program.lines.is_empty()
 }
 
 /// Whether a program belongs in a list although it may have no samples.
 pub(super) fn is_of_interest(recording: &Recording, program: &BpfProgram) -> bool {
-    !recording.programs.is_past(program.id)
+    !recording.about.programs.is_past(program.id)
         && !is_feature_test(recording, program)
         && !is_perfbees(recording, program)
 }

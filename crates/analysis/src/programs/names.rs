@@ -12,24 +12,22 @@ use crate::{LocationId, Recording, UNKNOWN};
 pub const KERNEL_NAME_LEN: usize = 15;
 
 /// The names that may have been cut, and belong to several things.
-pub(super) struct SharedNames {
+struct SharedNames {
     programs: FxHashSet<String>,
     /// For each such map, the lowest id among it and its counterparts in copies of its programs.
     maps: FxHashMap<u32, u32>,
 }
 
 impl SharedNames {
-    fn of(recording: &mut Recording) -> &Self {
-        let known = recording.programs.shared_names.take();
-        let known = known.unwrap_or_else(|| Self::find(recording));
-        recording.programs.shared_names.insert(known)
+    fn of(recording: &Recording) -> Arc<Self> {
+        recording.about.programs.derived(None, || Self::find(recording))
     }
 
     fn find(recording: &Recording) -> Self {
-        let mut all: Vec<&BpfProgram> = recording.bpf.programs().collect();
+        let mut all: Vec<&BpfProgram> = recording.names.bpf.programs().collect();
         all.sort_unstable_by_key(|program| program.id);
         let (mut maps, mut first_copies) = (FxHashMap::default(), FxHashMap::default());
-        let map_name = |id: &u32| recording.programs.maps.get(id).map_or("", |map| &map.name);
+        let map_name = |id: &u32| recording.about.programs.maps.get(id).map_or("", |map| &map.name);
         for program in &all {
             let first = *first_copies.entry((program.tag, &program.name)).or_insert(program);
             for (index, id) in program.map_ids.iter().enumerate() {
@@ -64,31 +62,33 @@ pub fn without_tag(name: &str) -> &str {
 }
 
 /// `None` unless the program needs its tag to be told from another.
-fn tagged_name(recording: &mut Recording, id: u32) -> Option<Arc<str>> {
-    let program = recording.bpf.program(id).filter(|it| it.name.len() == KERNEL_NAME_LEN)?;
+fn tagged_name(recording: &Recording, id: u32) -> Option<Arc<str>> {
+    let program = recording.names.bpf.program(id).filter(|it| it.name.len() == KERNEL_NAME_LEN)?;
     let (name, tag) = (program.name.clone(), program.tag);
-    let is_shared = recording.bpf.function_name(id, 0).is_none()
+    let is_shared = recording.names.bpf.function_name(id, 0).is_none()
         && SharedNames::of(recording).programs.contains(&name);
-    let comparable = recording.programs.comparable_names.as_ref();
+    let comparable = recording.about.programs.comparable_names.get();
     let name: Arc<str> = is_shared.then(|| with_tag(&name, tag).into())?;
     comparable.is_none_or(|names| names.contains(&name)).then_some(name)
 }
 
 /// An edit changes a tag, so in recordings that are compared only the programs that all of them
 /// have keep theirs. The others go by the cut name, under which old and new meet.
-pub(crate) fn make_names_comparable(mut recordings: Vec<&mut Recording>) {
-    let tagged_names = |recording: &mut &mut Recording| {
-        let ids: Vec<u32> = recording.bpf.programs().map(|program| program.id).collect();
-        ids.into_iter().filter_map(|id| tagged_name(recording, id)).collect::<FxHashSet<_>>()
+pub(crate) fn make_names_comparable(recordings: Vec<Recording>) {
+    let tagged_names = |recording: &Recording| {
+        let programs = recording.names.bpf.programs();
+        programs.filter_map(|it| tagged_name(recording, it.id)).collect::<FxHashSet<_>>()
     };
-    let common = recordings.iter_mut().map(tagged_names).reduce(|a, b| &a & &b);
-    recordings.into_iter().for_each(|it| it.programs.comparable_names.clone_from(&common));
+    let common = recordings.iter().map(tagged_names).reduce(|a, b| &a & &b).unwrap_or_default();
+    for recording in recordings {
+        recording.about.programs.comparable_names.get_or_init(|| common.clone());
+    }
 }
 
 /// A program's whole name, which its copies share.
-pub fn name(recording: &mut Recording, id: u32) -> Arc<str> {
-    let name = tagged_name(recording, id).or_else(|| recording.bpf.name(id));
-    name.unwrap_or_else(|| match recording.bpf.program(id) {
+pub fn name(recording: &Recording, id: u32) -> Arc<str> {
+    let name = tagged_name(recording, id).or_else(|| recording.names.bpf.name(id));
+    name.unwrap_or_else(|| match recording.names.bpf.program(id) {
         Some(program) => format!("bpf_prog_{:016x}", u64::from_be_bytes(program.tag)).into(),
         None => UNKNOWN.into(),
     })
@@ -96,22 +96,22 @@ pub fn name(recording: &mut Recording, id: u32) -> Arc<str> {
 
 /// The name of the program at a location in BPF code. Of a program that was not saved, only the
 /// function is known.
-pub fn name_at(recording: &mut Recording, location: LocationId) -> Arc<str> {
+pub fn name_at(recording: &Recording, location: LocationId) -> Arc<str> {
     match recording.location(location).module.program() {
-        Some(id) if recording.bpf.program(id).is_some() => name(recording, id),
+        Some(id) if recording.names.bpf.program(id).is_some() => name(recording, id),
         _ => recording.function(location).plain_name().into(),
     }
 }
 
 /// What to call the frame at a location, if its plain name would merge it with another program's.
-pub fn frame_name(recording: &mut Recording, location: LocationId) -> Option<Arc<str>> {
+pub fn frame_name(recording: &Recording, location: LocationId) -> Option<Arc<str>> {
     let name = tagged_name(recording, recording.location(location).module.program()?)?;
     (recording.function(location).plain_name() == without_tag(&name)).then_some(name)
 }
 
-pub(super) fn map_name(recording: &mut Recording, id: u32) -> Arc<str> {
+pub(super) fn map_name(recording: &Recording, id: u32) -> Arc<str> {
     let lowest = SharedNames::of(recording).maps.get(&id).copied();
-    match (recording.programs.maps.get(&id).filter(|map| !map.name.is_empty()), lowest) {
+    match (recording.about.programs.maps.get(&id).filter(|map| !map.name.is_empty()), lowest) {
         (Some(map), Some(lowest)) => format!("{}#{lowest}", map.name).into(),
         (Some(map), None) => map.name.as_str().into(),
         (None, _) => format!("map {id}").into(),

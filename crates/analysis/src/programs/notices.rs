@@ -8,12 +8,12 @@ use perfdata::extension::Notice;
 
 use super::blind_spots::{self, Exposure};
 use super::{Summary, dispatch, name, name_at};
-use crate::{CodeKind, LocationId, Recording};
+use crate::{CodeKind, Recording};
 
 /// How many programs a notice names.
 const MOST_NAMED: usize = 3;
 
-pub(crate) fn notices(recording: &mut Recording) -> Vec<Notice> {
+pub(crate) fn notices(recording: &Recording) -> Vec<Notice> {
     let mut notices = without_source(recording);
     notices.extend(hidden(recording));
     notices.extend(dispatch::notice(recording));
@@ -21,15 +21,15 @@ pub(crate) fn notices(recording: &mut Recording) -> Vec<Notice> {
 }
 
 /// The sampled programs whose lines cannot be shown.
-fn without_source(recording: &mut Recording) -> Vec<Notice> {
-    let in_bpf = |id: &LocationId| recording.location(*id).module.kind == CodeKind::Bpf;
-    let sampled: Vec<LocationId> = recording.locations.ids().filter(in_bpf).collect();
+fn without_source(recording: &Recording) -> Vec<Notice> {
+    let in_bpf = recording.ids.locations().filter(|(_, it)| it.module.kind == CodeKind::Bpf);
+    let sampled = in_bpf.map(|(id, _)| id);
     let (mut not_saved, mut lineless) = (BTreeSet::new(), BTreeSet::new());
     for location in sampled {
         let id = recording.location(location).module.program();
-        let group = match id.and_then(|id| recording.bpf.program(id)) {
+        let group = match id.and_then(|id| recording.names.bpf.program(id)) {
             Some(program) if !program.lines.is_empty() => {
-                if recording.bpf.function_name(program.id, 0).is_some() {
+                if recording.names.bpf.function_name(program.id, 0).is_some() {
                     continue;
                 }
                 &mut not_saved
@@ -67,7 +67,7 @@ pub fn helpers_uncounted(recording: &Recording, events: &[usize]) -> Option<Noti
     let mut events = events.iter().filter_map(|&event| recording.events().get(event));
     let text = "without stacks, BPF programs are not charged for the helpers and map operations \
                 that they call, nor for all of their dispatch; record with -g";
-    let has_programs = recording.bpf.programs().next().is_some();
+    let has_programs = recording.names.bpf.programs().next().is_some();
     (has_programs && events.any(|event| !event.attr.samples(field::CALLCHAIN)))
         .then(|| Notice::warning("bpf-helpers-uncounted", text))
 }
@@ -87,14 +87,14 @@ pub fn disagreement(summaries: &[Summary]) -> Option<Notice> {
 }
 
 /// The loaded programs that the sampling event may be unable to see.
-fn hidden(recording: &mut Recording) -> Option<Notice> {
+fn hidden(recording: &Recording) -> Option<Notice> {
     let mut events = recording.events().iter();
     let event = events.find(|event| blind_spots::is_maskable(recording, event))?.name.clone();
     let was_idle = |id| {
-        let stats = recording.programs.lives.get(&id).and_then(|life| life.stats);
+        let stats = recording.about.programs.lives.get(&id).and_then(|life| life.stats);
         stats.is_some_and(|stats| stats.runs == 0)
     };
-    let exposed: Vec<_> = (recording.bpf.programs())
+    let exposed: Vec<_> = (recording.names.bpf.programs())
         .filter(|program| blind_spots::is_of_interest(recording, program) && !was_idle(program.id))
         .map(|program| (blind_spots::exposure(recording, program), program.id))
         .collect();
@@ -106,7 +106,7 @@ fn hidden(recording: &mut Recording) -> Option<Notice> {
     };
     let ids = exposed.into_iter().filter(|(exposure, _)| *exposure == worst);
     let names = list(&ids.map(|(_, id)| name(recording, id)).collect());
-    let has_stats = recording.programs.lives.values().any(|life| life.stats.is_some());
+    let has_stats = recording.about.programs.lives.values().any(|life| life.stats.is_some());
     let way_out = match has_stats {
         true => "`report --sort prog` shows the kernel's own timing",
         false => "`perfbee record --bpf-stats` gives the kernel's own timing",

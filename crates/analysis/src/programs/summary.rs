@@ -9,10 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blind_spots::{self, Exposure};
 use super::{Loader, TailCall, innermost, name, name_at, reachable, tail_calls};
-use crate::annotate::Cost;
 use crate::split_event::is_cycles;
 use crate::waits::Kind;
-use crate::{LocationId, Profile, Recording, Total};
+use crate::{Cost, LocationId, Profile, Recording, Total};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Grouping {
@@ -112,14 +111,15 @@ impl NotSampled {
 /// Every program of the recording, the costliest first. perfbee's own and libbpf's tests of the
 /// kernel are listed only if sampled.
 pub fn summarize(
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &Profile,
     events: &[usize],
     grouping: Grouping,
 ) -> Vec<Summary> {
     let key = |name: &Arc<str>, id| (name.clone(), (grouping == Grouping::ById).then_some(id));
     let mut groups = BTreeMap::<_, Summary>::new();
-    let listed = recording.bpf.programs().filter(|it| blind_spots::is_of_interest(recording, it));
+    let listed =
+        recording.names.bpf.programs().filter(|it| blind_spots::is_of_interest(recording, it));
     let mut ids: Vec<u32> = listed.map(|program| program.id).collect();
     ids.sort_unstable();
     for id in ids {
@@ -182,16 +182,16 @@ pub fn summarize(
 }
 
 /// Fills in what the copies have in common. Returns how hidden the most hidden one is.
-fn describe(recording: &mut Recording, summary: &mut Summary) -> Exposure {
+fn describe(recording: &Recording, summary: &mut Summary) -> Exposure {
     let (mut tags, mut exposure) = (FxHashSet::default(), Exposure::Visible);
     summary.ended = !summary.ids.is_empty();
     summary.tail_calls = tail_calls(recording, &summary.ids);
     for &id in &summary.ids {
-        let programs = &recording.programs;
+        let programs = &recording.about.programs;
         summary.attachments.extend(programs.attachments(id).map(ToString::to_string));
         summary.loaders.extend(programs.loader(id).cloned());
         summary.ended &= programs.lives.get(&id).is_some_and(|life| life.unloaded);
-        let Some(program) = recording.bpf.program(id) else { continue };
+        let Some(program) = recording.names.bpf.program(id) else { continue };
         // A program that was missed has only the tags of its functions, which hash other things.
         if program.kind != 0 {
             summary.kind = Some(program.kind_name());
@@ -236,13 +236,13 @@ impl Clock {
 }
 
 fn kernel_runs(
-    recording: &mut Recording,
+    recording: &Recording,
     ids: &[u32],
     on_stack: &FxHashMap<u32, Total>,
     clock: Option<Clock>,
 ) -> Option<KernelRuns> {
     let (mut sum, mut from, mut until) = (KernelRuns::default(), u64::MAX, 0);
-    for life in ids.iter().filter_map(|id| recording.programs.lives.get(id)) {
+    for life in ids.iter().filter_map(|id| recording.about.programs.lives.get(id)) {
         let Some(now) = life.stats.filter(|&now| Some(now) != life.forgotten_stats) else {
             continue;
         };

@@ -18,7 +18,7 @@ pub struct TailCall {
 }
 
 /// What was seen in the slots that these programs can make tail calls through.
-pub fn tail_calls(recording: &mut Recording, ids: &[u32]) -> BTreeSet<TailCall> {
+pub fn tail_calls(recording: &Recording, ids: &[u32]) -> BTreeSet<TailCall> {
     let slots: BTreeSet<_> = ids.iter().flat_map(|&id| slots(recording, id)).collect();
     let describe = |(table, slot, target)| TailCall {
         table: map_name(recording, table),
@@ -29,7 +29,7 @@ pub fn tail_calls(recording: &mut Recording, ids: &[u32]) -> BTreeSet<TailCall> 
 }
 
 /// These programs, and all that a chain of tail calls from them can reach.
-pub(crate) fn reachable(recording: &mut Recording, ids: &[u32]) -> FxHashSet<u32> {
+pub(crate) fn reachable(recording: &Recording, ids: &[u32]) -> FxHashSet<u32> {
     let mut reached: FxHashSet<u32> = ids.iter().copied().collect();
     let mut unvisited = ids.to_vec();
     while let Some(id) = unvisited.pop() {
@@ -40,28 +40,30 @@ pub(crate) fn reachable(recording: &mut Recording, ids: &[u32]) -> FxHashSet<u32
 }
 
 /// Where a program is run from: its own attachments, and those of the programs that lead to it.
-pub fn entry_points(recording: &mut Recording, id: u32) -> Option<&BTreeSet<String>> {
-    if recording.programs.entry_points.is_none() {
-        let mut all = FxHashMap::<u32, BTreeSet<String>>::default();
-        let lives = recording.programs.lives.iter();
-        let attached = lives.filter(|(_, life)| !life.attachments.is_empty());
-        for entry in attached.map(|(&id, _)| id).collect::<Vec<_>>() {
+pub fn entry_points(recording: &Recording, id: u32) -> Option<BTreeSet<String>> {
+    #[derive(Default)]
+    struct EntryPoints(FxHashMap<u32, BTreeSet<String>>);
+
+    let programs = &recording.about.programs;
+    let find = || {
+        let mut all = EntryPoints::default();
+        for (&entry, life) in programs.lives.iter().filter(|it| !it.1.attachments.is_empty()) {
             for target in reachable(recording, &[entry]) {
-                let places = recording.programs.attachments(entry).map(ToString::to_string);
-                all.entry(target).or_default().extend(places);
+                let places = life.attachments.iter().map(ToString::to_string);
+                all.0.entry(target).or_default().extend(places);
             }
         }
-        recording.programs.entry_points = Some(all);
-    }
-    recording.programs.entry_points.as_ref()?.get(&id)
+        all
+    };
+    programs.derived(None, find).0.get(&id).cloned()
 }
 
 /// Each table, slot and program that a program can jump to. It may hold other tables, only to
 /// fill them.
-fn slots(recording: &mut Recording, id: u32) -> Vec<(u32, u32, u32)> {
-    let Some(program) = recording.bpf.program(id) else { return Vec::new() };
+fn slots(recording: &Recording, id: u32) -> Vec<(u32, u32, u32)> {
+    let Some(program) = recording.names.bpf.program(id) else { return Vec::new() };
     let slots_of = |&table: &u32| {
-        let slots = recording.programs.tables.get(&table).into_iter().flatten();
+        let slots = recording.about.programs.tables.get(&table).into_iter().flatten();
         slots.map(move |&(slot, target)| (table, slot, target))
     };
     let mut held: Vec<_> = program.map_ids.iter().flat_map(slots_of).collect();

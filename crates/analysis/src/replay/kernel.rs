@@ -3,42 +3,48 @@
 
 use std::sync::{Arc, OnceLock};
 
+use perfdata::extension::BpfProgram;
 use perfdata::record::{BpfEvent, Ksymbol, Mmap};
 use perfdata::text;
 use rustc_hash::FxHashMap;
+use symbols::ImageId;
 
 use super::mappings::{Code, Mapping, Mappings};
-use crate::{BpfFunction, CodeKind, LocationId, Module, Recording, UNKNOWN};
+use crate::{BpfFunction, CodeKind, Module};
 
-const KERNEL: &str = "[kernel.kallsyms]";
+pub(super) const KERNEL: &str = "[kernel.kallsyms]";
 
-pub(super) struct Kernel {
+/// What is where in the kernel, at one moment.
+#[derive(Default, Clone)]
+pub(super) struct KernelSpace {
     /// The kernel itself and its modules.
-    pub lasting: Mappings,
+    lasting: Mappings,
     /// BPF functions, trampolines and dispatchers.
     generated: Mappings,
-    /// The BPF functions that each thread has announced. The record with their program's id follows.
-    unclaimed: FxHashMap<u32, Vec<Arc<Module>>>,
-    unmapped: Option<Arc<Module>>,
-    unknown: Arc<Module>,
 }
 
-impl Default for Kernel {
-    fn default() -> Self {
-        Self {
-            lasting: Mappings::default(),
-            generated: Mappings::default(),
-            unclaimed: FxHashMap::default(),
-            unmapped: None,
-            unknown: Module::named(CodeKind::Kernel, UNKNOWN, UNKNOWN, None),
-        }
+impl KernelSpace {
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.lasting.version().max(self.generated.version())
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Mapping> {
+        self.generated.find(address).or_else(|| self.lasting.find(address))
     }
 }
 
+#[derive(Default)]
+pub(super) struct Kernel {
+    pub space: KernelSpace,
+    /// The BPF functions that each thread has announced. The record with their program's id follows.
+    unclaimed: FxHashMap<u32, Vec<Arc<Module>>>,
+}
+
 impl Kernel {
-    pub fn map(&mut self, mmap: &Mmap<'_>, recording: &mut Recording) {
+    pub fn map(&mut self, mmap: &Mmap<'_>, image: ImageId) {
         let path = text::from_bytes(mmap.path);
-        let image = Some(recording.symbolizer.image(mmap));
+        let image = Some(image);
         let module = match path.rsplit('/').next().and_then(|file| file.split_once(".ko")) {
             _ if path.starts_with(KERNEL) || path.starts_with("__entry_SYSCALL") => {
                 Module::named(CodeKind::Kernel, KERNEL, KERNEL, image)
@@ -52,7 +58,7 @@ impl Kernel {
             None => Module::named(CodeKind::Kernel, &path, &path, image),
         };
         let end = mmap.start.saturating_add(mmap.len);
-        self.lasting.insert(Mapping {
+        self.space.lasting.insert(Mapping {
             start: mmap.start,
             end,
             offset: mmap.start,
@@ -66,11 +72,12 @@ impl Kernel {
         if symbol.unregister {
             // A record that comes late must not withdraw the code that has taken the place.
             if self
+                .space
                 .generated
                 .find(start)
                 .is_some_and(|old| old.start == start && *old.target.module.name == *name)
             {
-                self.generated.remove(start, start.saturating_add(1));
+                self.space.generated.remove(start, start.saturating_add(1));
             }
             return;
         }
@@ -95,29 +102,26 @@ impl Kernel {
             self.unclaimed.entry(tid).or_default().push(module.clone());
         }
         // A trampoline's record always says a page, but since Linux 6.8 it is packed among programs.
-        let neighbour = self.generated.next_after(start).filter(|_| !is_program);
+        let neighbour = self.space.generated.next_after(start).filter(|_| !is_program);
         let end = neighbour.map_or(end, |next| end.min(next));
         // Whatever else it overlaps has been freed, even if the record that said so is missing.
-        for old in self.generated.remove(start, end) {
+        for old in self.space.generated.remove(start, end) {
             if old.target.module.kind != CodeKind::Bpf && old.start < start {
-                self.generated.insert(Mapping { end: start, ..old });
+                self.space.generated.insert(Mapping { end: start, ..old });
             }
         }
-        self.generated.insert(Mapping {
+        self.space.generated.insert(Mapping {
             start,
             end,
             offset: start,
             target: Code { module, jit: None },
         });
-        if self.lasting.find(start).is_some() {
-            self.lasting.forget_resolved();
-        }
     }
 
     /// Gives a program the functions that its loader has just announced.
-    pub fn claim(&mut self, event: &BpfEvent, tid: u32, recording: &Recording) {
+    pub fn claim(&mut self, event: &BpfEvent, tid: u32, saved: Option<&BpfProgram>) {
         let announced = self.unclaimed.remove(&tid).unwrap_or_default();
-        let saved = recording.bpf.program(event.id).map(|program| &program.functions);
+        let saved = saved.map(|program| &program.functions);
         let saved =
             saved.filter(|functions| functions.iter().any(|function| function.address != 0));
         for function in announced.iter().filter_map(|module| module.function.as_ref()) {
@@ -131,51 +135,5 @@ impl Kernel {
     /// After a loss, the next program's record may not be the one that these were waiting for.
     pub fn records_lost(&mut self) {
         self.unclaimed.clear();
-    }
-
-    #[inline]
-    pub fn locate(
-        &mut self,
-        address: u64,
-        is_return: bool,
-        recording: &mut Recording,
-    ) -> LocationId {
-        match self.lasting.resolved(address, is_return) {
-            Some(location) => location,
-            None => self.locate_new(address, is_return, recording),
-        }
-    }
-
-    fn locate_new(
-        &mut self,
-        address: u64,
-        is_return: bool,
-        recording: &mut Recording,
-    ) -> LocationId {
-        if let Some(mapping) = self.generated.find(address) {
-            return recording.locations.intern(&mapping.target.module, address, is_return);
-        }
-        if let Some(mapping) = self.lasting.find(address) {
-            let location = recording.locations.intern(&mapping.target.module, address, is_return);
-            self.lasting.remember(address, is_return, location);
-            return location;
-        }
-        let image = recording.symbolizer.kernel_image();
-        let module = match recording.symbolizer.symbol(image, address) {
-            Some(_) => self.unmapped.get_or_insert_with(|| {
-                Module::named(CodeKind::Kernel, KERNEL, KERNEL, Some(image))
-            }),
-            None => &self.unknown,
-        };
-        recording.locations.intern(module, address, is_return)
-    }
-
-    /// For code of a hypervisor or a guest, of which the recording knows nothing.
-    pub fn unknown(&self, address: u64, recording: &mut Recording) -> LocationId {
-        recording.locations.intern(&self.unknown, address, false)
-    }
-
-    pub fn forget_history(&mut self) {
-        self.lasting.forget_resolved();
     }
 }

@@ -1,12 +1,12 @@
-//! What is where in one address space, at the moment that the replay has reached.
+//! What is where in one address space, at one moment.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use perfdata::address_space::{self, AddressSpace};
 use symbols::ImageId;
 
-use crate::location_table::LocationTable;
-use crate::{LocationId, Module};
+use crate::Module;
 
 #[derive(Debug, Clone)]
 pub(super) struct Code {
@@ -23,18 +23,21 @@ pub(super) struct Jit {
 
 pub(super) type Mapping = address_space::Mapping<Code>;
 
-#[derive(Default)]
+/// A copy is cheap, and stays as it was.
+#[derive(Default, Clone)]
 pub(super) struct Mappings {
     space: AddressSpace<Code>,
-    /// Addresses resolved so far: exact ones, then return addresses.
-    resolved: [LocationTable<u64>; 2],
+    version: u64,
 }
 
 impl Mappings {
-    pub fn forked(&self) -> Self {
-        Self { space: self.space.clone(), resolved: Default::default() }
+    /// Mappings with one version are the same.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
+    #[inline]
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         self.space.find(address)
     }
@@ -52,10 +55,7 @@ impl Mappings {
 
     /// What the new mapping covers of older ones is gone; the rest of them stays.
     pub fn insert(&mut self, new: Mapping) {
-        if self.space.iter_from(new.start).next().is_some_and(|old| old.start < new.end) {
-            self.forget_resolved();
-        }
-        self.space.insert(new);
+        self.change().insert(new);
     }
 
     /// Takes out each mapping that overlaps the range, whole.
@@ -63,27 +63,14 @@ impl Mappings {
         let overlapping = self.space.iter_from(start).take_while(|old| old.start.max(start) < end);
         let old: Vec<_> = overlapping.cloned().collect();
         if let (Some(first), Some(last)) = (old.first(), old.last()) {
-            self.space.unmap(first.start, last.end);
-            self.forget_resolved();
+            self.change().unmap(first.start, last.end);
         }
         old
     }
 
-    #[inline]
-    pub fn resolved(&self, address: u64, is_return: bool) -> Option<LocationId> {
-        self.resolved[usize::from(is_return)].get(address)
-    }
-
-    #[inline]
-    pub fn touch(&self, address: u64, is_return: bool) {
-        self.resolved[usize::from(is_return)].touch(address);
-    }
-
-    pub fn remember(&mut self, address: u64, is_return: bool, location: LocationId) {
-        self.resolved[usize::from(is_return)].insert(address, location);
-    }
-
-    pub fn forget_resolved(&mut self) {
-        self.resolved = Default::default();
+    fn change(&mut self) -> &mut AddressSpace<Code> {
+        static VERSIONS: AtomicU64 = AtomicU64::new(1);
+        self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
+        &mut self.space
     }
 }

@@ -1,28 +1,38 @@
-//! Follows the records in time order, so that each address is resolved against what was there
-//! when its sample was taken.
+//! Resolves each address against what was there when its sample was taken.
+//!
+//! One thread reads and sorts the records. A step then follows a few megabytes of them in order,
+//! which is little work for a sample, and has all threads resolve the samples. Nothing changes
+//! while they do, so the result is the same for any number of threads.
 
+mod follow;
+mod input;
 mod kernel;
-mod lookahead;
+mod locate;
 mod mappings;
+mod modules;
+mod plan;
 mod resolve;
-mod sample;
+mod scheduler;
+mod stack;
 mod tasks;
-mod user;
+mod wait_layout;
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use perfdata::record::{kind, misc};
-use perfdata::{Header, Malformed, Reader, Record, SampleId, TimedRecord, text};
-use resolve::Resolver;
+use follow::Follower;
+use input::Read;
+use perfdata::extension::MachineRecord;
+use perfdata::record::kind;
+use perfdata::{Batch, Extension, Reader};
+use plan::Plan;
+pub use resolve::Samples;
+use resolve::{Resolved, Resolver, Shared};
 use rustc_hash::FxHashSet;
-pub use sample::{Sample, StackEntry};
 use symbols::SearchOptions;
 
-use crate::backlog::Backlog;
-use crate::input::{self, Read};
-use crate::{Error, History, LocationId, Profile, Recording};
+use crate::{About, Error, Ids, Names, Recording, Sample, parallel};
 
 #[derive(Default, Clone)]
 pub struct Options {
@@ -34,48 +44,53 @@ pub struct Options {
 }
 
 pub struct Replay {
-    pub recording: Recording,
-    batches: Receiver<Read>,
-    resolver: Resolver,
+    reads: Receiver<Read>,
+    follower: Follower,
+    resolvers: Vec<Resolver>,
+    planned: u64,
     position: u64,
     size: Option<u64>,
 }
 
 impl Replay {
-    /// The most locations that [`Replay::step_expecting`] tells of at once.
-    pub const MOST_EXPECTED: usize = lookahead::RECORDS;
-
     /// `path` is a file, a FIFO, a directory from `perf record --threads`, or `-`.
     pub fn open(path: &Path, options: &Options) -> Result<Self, Error> {
         let (reader, size) = input::open(path)?;
-        let mut replay = Self { size, ..Self::new(reader, options)? };
+        let mut replay = Self::with_size(reader, size, options)?;
         if let (Some(_), Ok(written)) = (size, path.metadata().and_then(|file| file.modified())) {
-            replay.recording.symbolizer.set_recording_end(written);
+            replay.follower.names.symbolizer.set_recording_end(written);
         }
         Ok(replay)
     }
 
+    /// Each step takes one round of records, so that a live recording is not held up.
     pub fn new(reader: Reader, options: &Options) -> Result<Self, Error> {
-        let recording = Recording::new(reader.header().clone(), options)?;
-        let mut replay = Self {
-            recording,
-            batches: input::read_ahead(reader),
-            resolver: Resolver::default(),
-            position: 0,
-            size: None,
-        };
-        replay.set_leaves_only(options.leaves_only);
-        Ok(replay)
+        Self::with_size(reader, None, options)
+    }
+
+    fn with_size(reader: Reader, size: Option<u64>, options: &Options) -> Result<Self, Error> {
+        let mut about = About::default();
+        about.header = reader.header().clone();
+        let names = Names::new(&about.header.features, &options.search, &options.bpf_objects)?;
+        let mut follower = Follower::new(about, names);
+        follower.wants_callers = !options.leaves_only;
+        let reads = input::read_ahead(reader, size.is_none());
+        Ok(Self { reads, follower, resolvers: Vec::new(), planned: 0, position: 0, size })
+    }
+
+    pub fn recording(&self) -> Recording<'_> {
+        let Follower { about, names, ids, .. } = &self.follower;
+        Recording { about, names, ids }
     }
 
     pub fn set_leaves_only(&mut self, leaves_only: bool) {
-        self.resolver.wants_callers = !leaves_only;
+        self.follower.wants_callers = !leaves_only;
     }
 
     /// Makes one location of all user addresses that are in no mapping. Code without frame
     /// pointers leaves a great many in its call chains.
     pub fn merge_unmapped(&mut self) {
-        self.resolver.binaries.merges_unmapped = true;
+        self.follower.modules.merges_unmapped = true;
     }
 
     /// Bytes read so far, and in all if that is known.
@@ -83,168 +98,140 @@ impl Replay {
         (self.position, self.size)
     }
 
-    /// Replays the next batch of records. Returns false once the recording has ended.
-    pub fn step(&mut self, deliver: impl FnMut(&mut Recording, &Sample<'_>)) -> bool {
-        self.step_expecting(|_| {}, deliver)
-    }
-
-    /// Like [`Replay::step`]. `expect` is told most locations that the next samples will be at, so
-    /// that it can bring what it has for them into the processor's cache.
-    pub fn step_expecting(
-        &mut self,
-        expect: impl FnMut(&mut dyn Iterator<Item = LocationId>),
-        deliver: impl FnMut(&mut Recording, &Sample<'_>),
-    ) -> bool {
-        self.batches.recv().is_ok_and(|read| self.take(read, expect, deliver))
-    }
-
-    /// Like [`Replay::step`] with [`Profile::add`], but faster.
-    pub fn step_into(&mut self, profile: &mut Profile) -> bool {
-        let mut backlog = Backlog::default();
-        let more = self.step(|recording, sample| backlog.add(profile, recording, sample));
-        backlog.flush(profile);
-        more
+    /// Replays the next records, and delivers their samples in time order. Returns false once the
+    /// recording has ended.
+    pub fn step(&mut self, deliver: impl FnMut(&Recording, &Sample<'_>)) -> bool {
+        self.step_within(Duration::MAX, deliver)
     }
 
     /// Like [`Replay::step`], but waits no longer than `timeout` for a live recording.
     pub fn step_within(
         &mut self,
         timeout: Duration,
-        deliver: impl FnMut(&mut Recording, &Sample<'_>),
+        mut deliver: impl FnMut(&Recording, &Sample<'_>),
     ) -> bool {
-        match self.batches.recv_timeout(timeout) {
-            Ok(read) => self.take(read, |_| {}, deliver),
-            Err(error) => error == RecvTimeoutError::Timeout,
+        self.step_in_parallel(
+            timeout,
+            (&mut Vec::new(), || ()),
+            |(), _, samples| Resolved::of(samples),
+            |recording, samples| samples.for_each(|sample| deliver(recording, sample)),
+        )
+    }
+
+    /// Like [`Replay::step_within`], but has `work` see the samples on all threads, a part at a
+    /// time, and delivers its results in time order. Each thread has one of `workers`, which gets
+    /// a `new` one for each further thread that is needed.
+    pub fn step_in_parallel<Worker: Send, Part: Send>(
+        &mut self,
+        timeout: Duration,
+        (workers, mut new): (&mut Vec<Worker>, impl FnMut() -> Worker),
+        work: impl Fn(&mut Worker, &Recording, Samples<'_>) -> Part + Sync,
+        mut deliver: impl FnMut(&Recording, Part),
+    ) -> bool {
+        let mut resolve = |replay: &mut Self, plan: &Plan<'_>| {
+            let threads = parallel::threads(plan.part_count());
+            workers.resize_with(threads.max(workers.len()), &mut new);
+            replay.resolve(plan, &mut workers[..threads], &work, &mut deliver);
+        };
+        let mut batches = match self.reads.recv_timeout(timeout) {
+            Ok(Read::Batches { batches, position }) => {
+                self.position = position;
+                batches
+            }
+            Ok(Read::End(summary)) => {
+                let mut plan = Plan::default();
+                self.follower.finish(&mut plan);
+                resolve(self, &plan);
+                self.follower.about.summary = summary;
+                return false;
+            }
+            Err(error) => return error == RecvTimeoutError::Timeout,
+        };
+        batches.iter_mut().for_each(|batch| self.begin(batch));
+        let mut records = batches.iter().flat_map(Batch::records);
+        loop {
+            let mut plan = Plan::default();
+            self.follower.follow(&mut records, &mut plan);
+            resolve(self, &plan);
+            if !plan.is_full() {
+                return true;
+            }
+        }
+    }
+
+    /// Takes in what comes ahead of a batch's records.
+    fn begin(&mut self, batch: &mut Batch) {
+        if batch.has_kind(kind::CALLCHAIN_DEFERRED) {
+            self.follower.expect_deferred_frames();
+        }
+        let Follower { about, names, .. } = &mut self.follower;
+        about.header = batch.header.clone();
+        for extension in batch.extensions.drain(..) {
+            match extension {
+                Extension::Machine(record) => {
+                    names.symbolizer.add_machine_record(&record);
+                    match record {
+                        MachineRecord::Session(session) => about.session = Some(session),
+                        MachineRecord::Started { time } => about.started = Some(time),
+                        MachineRecord::Stopped { time } => about.stopped = Some(time),
+                        _ => {}
+                    }
+                }
+                Extension::Bpf(record) => about.programs.add_record(record, &mut names.bpf),
+                Extension::Waits(record) => about.waits.add_record(record),
+                Extension::Notice(notice) => about.add_notice(notice),
+                Extension::Features(_) | Extension::Ids { .. } | Extension::End => {}
+            }
+        }
+    }
+
+    fn resolve<Worker: Send, Part: Send>(
+        &mut self,
+        plan: &Plan<'_>,
+        workers: &mut [Worker],
+        work: &(impl Fn(&mut Worker, &Recording, Samples<'_>) -> Part + Sync),
+        deliver: &mut impl FnMut(&Recording, Part),
+    ) {
+        let Follower { about, names, ids, modules, wants_callers, .. } = &self.follower;
+        let (recording, wants_callers) = (Recording { about, names, ids }, *wants_callers);
+        let shared = Shared { recording, modules, plan, wants_callers, first: self.planned };
+        self.planned += plan.samples.len() as u64;
+        self.resolvers.resize_with(workers.len().max(self.resolvers.len()), Resolver::default);
+        parallel::in_order(
+            plan.part_count(),
+            &mut workers.iter_mut().zip(&mut self.resolvers).collect::<Vec<_>>(),
+            |(worker, resolver), part| {
+                work(worker, &recording, Samples::new(&shared, resolver, part))
+            },
+            |part| deliver(&recording, part),
+        );
+        for resolver in &mut self.resolvers {
+            self.follower.about.losses.samples.merge(std::mem::take(&mut resolver.counts));
         }
     }
 
     /// Drops all that only past samples need, so that a live view's memory stays flat. Every id of
     /// a location or a thread becomes invalid, and so does every profile.
     pub fn forget_history(&mut self) {
+        self.follower.ids = Ids::default();
         self.forget_history_but(&FxHashSet::default());
     }
 
-    /// Like [`Replay::forget_history`], but hands the history over. The BPF programs that it and
+    /// Like [`Replay::forget_history`], but hands the ids over. The BPF programs that they and
     /// `shown` name keep their code until the next call.
-    pub fn set_history_aside(&mut self, shown: &History) -> History {
-        let mut past = History::default();
-        self.recording.swap_history(&mut past);
+    pub fn take_ids(&mut self, shown: &Ids) -> Ids {
+        let past = std::mem::take(&mut self.follower.ids);
         self.forget_history_but(&past.programs().chain(shown.programs()).collect());
         past
     }
 
     fn forget_history_but(&mut self, programs: &FxHashSet<u32>) {
-        self.resolver.forget_history();
-        self.recording.forget_history(programs);
-        self.resolver.binaries.forget_unused(&mut self.recording);
-    }
-
-    fn take(
-        &mut self,
-        read: Read,
-        mut expect: impl FnMut(&mut dyn Iterator<Item = LocationId>),
-        mut deliver: impl FnMut(&mut Recording, &Sample<'_>),
-    ) -> bool {
-        let mut batch = match read {
-            Read::Batch { batch, position } => {
-                self.position = position;
-                batch
-            }
-            Read::End(summary) => {
-                self.resolver.flush_deferred(&mut self.recording, &mut deliver);
-                self.recording.summary = summary;
-                return false;
-            }
-        };
-        self.recording.header = batch.header.clone();
-        batch.extensions.drain(..).for_each(|extension| self.recording.add_extension(extension));
-        for (index, record) in batch.records().enumerate() {
-            if index % lookahead::RECORDS == 0 {
-                self.resolver.look_ahead(&batch, index, &self.recording, &mut expect);
-            }
-            let taken = if record.raw.kind == kind::SAMPLE {
-                self.resolver.sample(&record, &batch.header, &mut self.recording, &mut deliver)
-            } else {
-                self.side_band(&record, &batch.header, &mut deliver)
-            };
-            if taken.is_err() {
-                self.recording.losses.malformed += 1;
-                self.recording.losses.first_malformed.get_or_insert(record.offset);
-            }
-        }
-        true
-    }
-
-    fn side_band(
-        &mut self,
-        record: &TimedRecord<'_>,
-        header: &Header,
-        deliver: &mut impl FnMut(&mut Recording, &Sample<'_>),
-    ) -> Result<(), Malformed> {
-        let Self { recording, resolver, .. } = self;
-        let attr = &header.events.get(record.event).ok_or(Malformed)?.attr;
-        let cause = SampleId::parse(record.raw.body, attr)?;
-        let flags = record.raw.misc;
-        match Record::parse(record.raw)? {
-            Record::Mmap(_)
-                if matches!(flags & misc::MODE_MASK, misc::GUEST_KERNEL | misc::GUEST_USER) => {}
-            Record::Mmap(mmap) if mmap.in_kernel => resolver.kernel.map(&mmap, recording),
-            Record::Mmap(mmap) => {
-                recording.losses.mappings_timed_out |= flags & misc::PROC_MAP_TIMEOUT != 0;
-                resolver.binaries.map(
-                    &mmap,
-                    record.time,
-                    resolver.tasks.process(mmap.pid),
-                    recording,
-                );
-            }
-            Record::Comm(comm) => {
-                if comm.exec {
-                    recording.symbolizer.jits.replaced(comm.pid, record.time);
-                }
-                resolver.tasks.rename(&comm);
-            }
-            Record::Fork(task) => {
-                if task.pid != task.parent_pid && !task.existing && task.time != 0 {
-                    recording.symbolizer.jits.forked(task.parent_pid, task.pid, record.time);
-                }
-                resolver.tasks.fork(&task);
-            }
-            Record::Exit(task) => {
-                resolver.complete_deferred(task.tid, None, recording, deliver);
-                resolver.tasks.exit(&task, record.time);
-                if task.pid == task.tid {
-                    recording.symbolizer.jits.exited(task.pid, record.time);
-                }
-            }
-            Record::Lost { count, .. } => {
-                recording.losses.lost_records = recording.losses.lost_records.saturating_add(count);
-                resolver.kernel.records_lost();
-            }
-            Record::LostSamples { count } if flags & misc::LOST_SAMPLES_BPF == 0 => {
-                recording.losses.lost_samples = recording.losses.lost_samples.saturating_add(count);
-            }
-            Record::Throttle => recording.losses.throttled += 1,
-            Record::Ksymbol(symbol) => resolver.kernel.add_symbol(&symbol, cause.tid),
-            Record::BpfEvent(event) => {
-                if !event.unload {
-                    resolver.kernel.claim(&event, cause.tid, recording);
-                }
-                let loader = resolver.tasks.thread_id(cause.pid, cause.tid, recording);
-                recording.programs.add_event(
-                    &event,
-                    record.time,
-                    &recording.threads[loader.index()],
-                );
-            }
-            Record::Cgroup { id, path } => {
-                drop(recording.cgroups.insert(id, text::from_bytes(path).into()))
-            }
-            Record::CallchainDeferred { cookie, frames } => {
-                resolver.complete_deferred(cause.tid, Some((cookie, frames)), recording, deliver);
-            }
-            Record::LostSamples { .. } | Record::Other => {}
-        }
-        Ok(())
+        self.resolvers.clear();
+        self.follower.forget_ids();
+        let Follower { about, names, modules, .. } = &mut self.follower;
+        about.programs.forget_history(&mut names.bpf, programs);
+        about.waits.forget_history();
+        names.symbolizer.forget_history();
+        modules.forget_unused(&mut names.symbolizer);
     }
 }

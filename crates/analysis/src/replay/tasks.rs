@@ -8,7 +8,7 @@ use perfdata::text;
 use rustc_hash::FxHashMap;
 
 use super::mappings::Mappings;
-use crate::{Recording, Thread, ThreadId};
+use crate::{Ids, Thread, ThreadId};
 
 /// How long a thread is remembered after its exit record, which comes before its last samples.
 const AFTERLIFE_NS: u64 = 10_000_000_000;
@@ -39,27 +39,14 @@ pub(super) struct Tasks {
 
 impl Tasks {
     #[inline]
-    pub fn thread_id(&mut self, pid: u32, tid: u32, recording: &mut Recording) -> ThreadId {
-        if let Some(Live { id: Some(id), thread, .. }) = self.threads.get(&tid)
-            && thread.pid == pid
-        {
-            return *id;
-        }
+    pub fn thread_id(&mut self, pid: u32, tid: u32, ids: &Ids) -> ThreadId {
         let live = self.thread(pid, tid);
-        *live.id.get_or_insert_with(|| {
-            recording.threads.push(live.thread.clone());
-            ThreadId(recording.threads.len() as u32 - 1)
-        })
+        *live.id.get_or_insert_with(|| ids.add_thread(live.thread.clone()))
     }
 
     #[inline]
     pub fn process(&mut self, pid: u32) -> &mut Process {
         self.processes.entry(pid).or_default()
-    }
-
-    #[inline]
-    pub fn mappings(&self, pid: u32) -> Option<&Mappings> {
-        self.processes.get(&pid).map(|process| &process.mappings)
     }
 
     pub fn rename(&mut self, comm: &Comm<'_>) {
@@ -88,7 +75,7 @@ impl Tasks {
         self.remove(task.tid);
         if task.pid == task.tid && task.pid != task.parent_pid {
             let parent = self.processes.get(&task.parent_pid).filter(|_| !task.existing);
-            let mappings = parent.map(|parent| parent.mappings.forked()).unwrap_or_default();
+            let mappings = parent.map(|parent| parent.mappings.clone()).unwrap_or_default();
             let process = self.process(task.pid);
             (process.mappings, process.before_exec) = (mappings, None);
         }
@@ -98,9 +85,6 @@ impl Tasks {
     pub fn exit(&mut self, task: &Task, time: u64) {
         self.thread(task.pid, task.tid).exited_at = Some(time);
         self.exited.push_back((time, task.tid));
-        if let Some(process) = self.processes.get_mut(&task.pid).filter(|_| task.pid == task.tid) {
-            process.mappings.forget_resolved();
-        }
         while let Some((exited_at, tid)) =
             self.exited.pop_front_if(|exit| time.saturating_sub(exit.0) > AFTERLIFE_NS)
         {
@@ -110,12 +94,8 @@ impl Tasks {
         }
     }
 
-    pub fn forget_history(&mut self) {
+    pub fn forget_ids(&mut self) {
         self.threads.values_mut().for_each(|live| live.id = None);
-        for process in self.processes.values_mut() {
-            process.mappings.forget_resolved();
-            process.before_exec.iter_mut().for_each(Mappings::forget_resolved);
-        }
     }
 
     fn thread(&mut self, pid: u32, tid: u32) -> &mut Live {

@@ -52,7 +52,7 @@ enum Layout {
 impl Format {
     /// That of each event from the `first` on, if it is a tracepoint whose format was recorded.
     pub fn of_events(recording: &Recording, first: usize) -> impl Iterator<Item = Option<Self>> {
-        let tracing = recording.header.features.tracing.iter();
+        let tracing = recording.about.header.features.tracing.iter();
         let points = tracing.flat_map(|tracing| &tracing.tracepoints);
         let by_id: rustc_hash::FxHashMap<_, _> =
             points.filter_map(|point| Some((point.id()?, point))).collect();
@@ -73,7 +73,7 @@ impl Format {
     }
 
     /// Falls back to `name=value` for every field, so that nothing is ever printed wrong.
-    pub fn print(&self, payload: &[u8], recording: &mut Recording) -> String {
+    pub fn print(&self, payload: &[u8], recording: &Recording) -> String {
         let formatted = self.print.as_ref().and_then(|(format, arguments)| {
             let values = arguments.iter().map(|argument| argument.evaluate(&self.fields, payload));
             printf::format(format, values, recording)

@@ -12,7 +12,7 @@ const WIDEST: usize = 256;
 pub fn format(
     format: &str,
     mut values: impl Iterator<Item = Option<Value>>,
-    recording: &mut Recording,
+    recording: &Recording,
 ) -> Option<String> {
     let (mut out, mut rest) = (String::new(), format);
     while let Some((before, after)) = rest.split_once('%') {
@@ -84,11 +84,11 @@ fn integer(conversion: char, spec: &str, number: i64) -> Option<(&'static str, S
     })
 }
 
-fn pointer(kind: &str, value: Value, recording: &mut Recording) -> Option<String> {
+fn pointer(kind: &str, value: Value, recording: &Recording) -> Option<String> {
     Some(match (kind, value) {
         ("s" | "S" | "f" | "F", Value::Number(address)) => {
-            let kernel = recording.symbolizer.kernel_image();
-            match recording.symbolizer.symbol(kernel, address as u64) {
+            let kernel = recording.names.symbolizer.kernel_image();
+            match recording.names.symbolizer.symbol(kernel, address as u64) {
                 Some(symbol) if kind == "s" || kind == "f" => symbol.name.to_string(),
                 Some(symbol) => {
                     format!("{}+{:#x}", symbol.name, (address as u64).wrapping_sub(symbol.start))

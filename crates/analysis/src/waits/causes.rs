@@ -3,7 +3,7 @@
 use perfdata::extension::{UNSEEN_TASK, wait_flag};
 
 use super::Kind;
-use super::accounts::Cause;
+use crate::profile::Cause;
 use crate::{CodeKind, Context, Frame, LocationId, Profile, Recording, Row, UNKNOWN};
 
 /// For a row that the key is not about.
@@ -39,7 +39,7 @@ fn thread_name(recording: &Recording, cause: Cause) -> String {
 
 /// How many frames of the waker's stack are an interrupt's, if it was one. A softirq that a thread
 /// runs for itself, as on the loopback device, is that thread's doing.
-fn interrupt_frames(recording: &mut Recording, profile: &Profile, cause: Cause) -> Option<usize> {
+fn interrupt_frames(recording: &Recording, profile: &Profile, cause: Cause) -> Option<usize> {
     let stack = profile.stack(cause.stack);
     let is_entry = |at| Context::of(recording, &[at]) == Context::Irq;
     let entry = stack.iter().copied().position(is_entry).map(|index| index + 1);
@@ -48,7 +48,7 @@ fn interrupt_frames(recording: &mut Recording, profile: &Profile, cause: Cause) 
 }
 
 /// The thread that ended the sleep, or `[interrupt]` and the function in it that did.
-pub fn waker(recording: &mut Recording, profile: &Profile, row: &Row) -> String {
+pub fn waker(recording: &Recording, profile: &Profile, row: &Row) -> String {
     let cause = match cause(recording, profile, row, Kind::Blocked) {
         Ok(cause) => cause,
         Err(name) => return name,
@@ -60,7 +60,7 @@ pub fn waker(recording: &mut Recording, profile: &Profile, row: &Row) -> String 
 }
 
 /// The waker's functions, the innermost first.
-pub fn waker_stack(recording: &mut Recording, profile: &Profile, row: &Row) -> String {
+pub fn waker_stack(recording: &Recording, profile: &Profile, row: &Row) -> String {
     let cause = match cause(recording, profile, row, Kind::Blocked) {
         Ok(cause) => cause,
         Err(name) => return name,
@@ -103,7 +103,7 @@ const RUNTIMES: [&str; 7] =
     ["std::", "<std::", "core::", "__gthread", "runtime.", "syscall.", "internal/"];
 
 /// Like [`site`], without reading debug information.
-pub fn site_location(recording: &mut Recording, stack: &[LocationId]) -> LocationId {
+pub fn site_location(recording: &Recording, stack: &[LocationId]) -> LocationId {
     let is_user = |at: &LocationId| recording.location(*at).module.kind == CodeKind::User;
     let user = &stack[stack.iter().position(is_user).unwrap_or(stack.len())..];
     let is_own = |at: &&LocationId| {
@@ -116,7 +116,7 @@ pub fn site_location(recording: &mut Recording, stack: &[LocationId]) -> Locatio
 }
 
 /// The innermost function of the program itself, with its line if that is known.
-pub fn site(recording: &mut Recording, profile: &Profile, row: &Row) -> String {
+pub fn site(recording: &Recording, profile: &Profile, row: &Row) -> String {
     let stack = profile.stack(row.stack);
     let mut first_user = None;
     for &at in stack {

@@ -107,7 +107,7 @@ fn look_up(table: &[(&'static str, &[&str])], function: &str) -> Option<&'static
     found.map(|(reason, _)| *reason)
 }
 
-pub fn reason(recording: &mut Recording, profile: &Profile, row: &Row) -> &'static str {
+pub fn reason(recording: &Recording, profile: &Profile, row: &Row) -> &'static str {
     match recording.events().get(usize::from(row.event)).and_then(Kind::of) {
         Some(Kind::Runnable) if row.wait.has(wait_flag::QUOTA) => return "CPU quota",
         Some(Kind::Runnable) => return "run queue",
@@ -122,7 +122,7 @@ pub fn reason(recording: &mut Recording, profile: &Profile, row: &Row) -> &'stat
     let kernel = stack.iter().take_while(|at| !is_user(at)).count();
     let (table, frames) =
         if kernel == 0 { (&USER[..], &stack[..1]) } else { (&KERNEL[..], &stack[..kernel]) };
-    let names: Vec<_> = frames.iter().filter_map(|&at| Some(recording.symbol(at)?.name)).collect();
+    let names: Vec<_> = frames.iter().filter_map(|&at| Some(&recording.symbol(at)?.name)).collect();
     if names.iter().any(|name| PAGE_FAULTS.iter().any(|part| name.contains(part))) {
         return "page fault";
     }

@@ -9,8 +9,8 @@ use perfdata::attr::{field, flag};
 use perfdata::sample::ABSENT;
 
 use super::threads::{self, Life};
-use super::{Kind, Wait};
-use crate::split_event::{self, is_cycles};
+use super::{Kind, WaitClass};
+use crate::split_event::{self, cpu_events};
 use crate::{
     BpfFunction, CodeKind, Error, Module, Notice, Profile, Recording, Row, StackId, Total,
 };
@@ -75,13 +75,6 @@ impl Table {
     }
 }
 
-/// The events whose samples divide running time: the first clock, or cycles of every kind of core.
-pub(super) fn cpu_events(events: &[Event]) -> Vec<usize> {
-    let clock = events.iter().position(|event| event.attr.is_clock());
-    let cycles = || (0..events.len()).filter(|&index| is_cycles(&events[index])).collect();
-    clock.map_or_else(cycles, |index| vec![index])
-}
-
 impl View {
     pub fn name(self) -> &'static str {
         match self {
@@ -93,26 +86,24 @@ impl View {
 
     /// `Wall` for a recording that has all three states.
     pub fn default_for(recording: &Recording) -> Option<Self> {
-        let mut kinds = recording.events().iter().map(Kind::of);
-        kinds.any(|kind| kind == Some(Kind::Runnable)).then_some(Self::Wall)
+        recording.has_switches().then_some(Self::Wall)
     }
 
     /// Turns the periods of CPU samples into nanoseconds, and fills [`super::Accounts::threads`]. Call it
     /// once, after the last sample.
-    pub fn apply(self, recording: &mut Recording, profile: &mut Profile) -> Result<Table, Error> {
-        let header = recording.header.clone();
-        let all = &header.events;
+    pub fn apply(self, recording: &Recording, profile: &mut Profile) -> Result<Table, Error> {
+        let all = recording.events();
         let waits: Vec<usize> =
             (0..all.len()).filter(|&index| Kind::is_wait(&all[index])).collect();
         if waits.is_empty() && self != Self::Cpu {
             let text = "this recording has no time off the CPU; record with --off-cpu";
             return Err(Error::Options(text.into()));
         }
-        let has_switches = Self::default_for(recording).is_some();
+        let has_switches = recording.has_switches();
         if !has_switches && self != Self::Cpu {
             let text = "perf leaves out time spent waiting for a CPU after preemption, and threads \
                 that stay blocked; `perfbee record --off-cpu` has both";
-            recording.add_notice(Notice::warning("perf-off-cpu", text));
+            recording.about.add_notice(Notice::warning("perf-off-cpu", text));
         }
         let mut events = if self == Self::OffCpu { Vec::new() } else { cpu_events(all) };
         if has_switches {
@@ -131,7 +122,7 @@ impl View {
     /// Shares each thread's running time among its CPU samples.
     fn divide_running_time(
         self,
-        recording: &mut Recording,
+        recording: &Recording,
         profile: &mut Profile,
         events: &mut Vec<usize>,
     ) {
@@ -141,14 +132,14 @@ impl View {
         profile.waits.threads.sort_by_key(|thread| Reverse((thread.running, thread.total)));
         if !profile.filter.times.0.is_empty() {
             let text = "with --time, a thread's totals are estimated from the samples of its waits";
-            recording.add_notice(Notice::note("thread-times-estimated", text));
+            recording.about.add_notice(Notice::note("thread-times-estimated", text));
         }
         if self == Self::OffCpu {
             return;
         }
-        let sampled = lives.values().filter(|life| life.tally.cpu_period > 0);
+        let sampled = lives.values().filter(|life| life.seen.cpu_period > 0);
         let (running, period) = sampled.fold((0.0, 0.0), |(running, period), life| {
-            (running + life.totals.running as f64, period + life.tally.cpu_period as f64)
+            (running + life.totals.running as f64, period + life.seen.cpu_period as f64)
         });
         // The idle task, and threads in the last of their exit, have samples but no wall-clock time.
         let is_clock =
@@ -159,7 +150,7 @@ impl View {
             _ => running / f64::max(period, 1.0),
         };
         let scale = |thread| match lives.get(&recording.thread(thread).life) {
-            Some(life) => life.totals.running as f64 / life.tally.cpu_period.max(1) as f64,
+            Some(life) => life.totals.running as f64 / life.seen.cpu_period.max(1) as f64,
             None => unfollowed,
         };
         let is_cpu = |row: &Row| events.contains(&usize::from(row.event));
@@ -167,15 +158,13 @@ impl View {
         let drops_idle = self == Self::Wall && profile.rows.iter().any(is_idle);
         rescale(profile.rows.iter_mut().filter(|row| is_cpu(row)), scale);
         profile.retain_rows(|row| row.period > 0 || !is_cpu(row));
-        let tallies =
-            profile.waits.tallies.iter().zip(0..).filter(|(tally, _)| tally.covered_period > 0);
-        let shares =
-            tallies.map(|(tally, id)| tally.covered_period as f64 * scale(crate::ThreadId(id)));
+        let seen = profile.waits.seen.iter().zip(0..).filter(|(seen, _)| seen.covered_period > 0);
+        let shares = seen.map(|(seen, id)| seen.covered_period as f64 * scale(crate::ThreadId(id)));
         let mut total = shares.sum::<f64>().round() as u64;
         if drops_idle {
             let text = "idle CPUs, and the interrupts and BPF programs that ran on them, are no \
                 thread's time; --view cpu shows them";
-            recording.add_notice(Notice::note("idle-left-out", text));
+            recording.about.add_notice(Notice::note("idle-left-out", text));
         }
 
         // Without an event for the CPU, any that is not about waits can carry the running time.
@@ -184,12 +173,12 @@ impl View {
             events.extend(recording.events().iter().position(other));
             profile.retain_rows(|row| !events.contains(&usize::from(row.event)));
             let text = "no clock or cycles event was recorded, so running time has no stacks";
-            recording.add_notice(Notice::note("running-time-not-sampled", text));
+            recording.about.add_notice(Notice::note("running-time-not-sampled", text));
         }
         let Some(&event) = events.first() else { return };
         let stack = not_sampled(recording, profile);
         let has_cgroups = recording.events()[event].attr.samples(field::CGROUP);
-        let is_unsampled = |life: &&Life| life.tally.cpu_period == 0 && life.totals.running > 0;
+        let is_unsampled = |life: &&Life| life.seen.cpu_period == 0 && life.totals.running > 0;
         let by_cpu = !profile.filter.cpus.is_empty();
         for Life { totals, .. } in lives.values().filter(is_unsampled).filter(|_| !by_cpu) {
             let (thread, period, filter) = (totals.thread, totals.running, &profile.filter);
@@ -198,7 +187,7 @@ impl View {
                 && filter.dsos.is_empty()
                 && filter.symbols.is_empty()
             {
-                let (event, wait) = (event as u16, Wait::default());
+                let (event, wait) = (event as u16, WaitClass::default());
                 let cgroup = if has_cgroups { totals.cgroup } else { 0 };
                 profile.add_row(Row {
                     event,
@@ -233,7 +222,7 @@ fn rescale<'a>(rows: impl Iterator<Item = &'a mut Row>, scale: impl Fn(crate::Th
     }
 }
 
-fn not_sampled(recording: &mut Recording, profile: &mut Profile) -> StackId {
+fn not_sampled(recording: &Recording, profile: &mut Profile) -> StackId {
     let module = Arc::new(Module {
         kind: CodeKind::Kernel,
         name: NOT_SAMPLED.into(),
@@ -241,13 +230,13 @@ fn not_sampled(recording: &mut Recording, profile: &mut Profile) -> StackId {
         image: None,
         function: Some(BpfFunction { address: 0, len: 1, program: OnceLock::new() }),
     });
-    let location = recording.locations.intern(&module, 0, false);
+    let location = recording.ids.intern(&module, 0, false);
     profile.intern(&[location])
 }
 
 /// Without switch timestamps, only the samples themselves can tell.
 fn estimate_running_time(
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &mut Profile,
     events: &[usize],
 ) -> Result<(), Error> {
@@ -270,6 +259,6 @@ fn estimate_running_time(
         rescale(profile.rows.iter_mut().filter(|row| usize::from(row.event) == event), |_| scale);
     }
     let text = "time on the CPU is estimated from the number of samples and their frequency";
-    recording.add_notice(Notice::note("running-time-estimated", text));
+    recording.about.add_notice(Notice::note("running-time-estimated", text));
     Ok(())
 }

@@ -58,7 +58,7 @@ pub fn meta(recording: &Recording, table: &Table, weights: &Weights, notices: &[
     if notices.iter().any(|notice| notice.warning) {
         product.push_str(" (has warnings: see Profile Info)");
     }
-    let features = &recording.header.features;
+    let features = &recording.about.header.features;
     let display = ["marker-chart", "marker-table", "timeline-overview"];
     let field = |key: &str, label: &str| json!({"key": key, "label": label, "format": "string", "searchable": true});
     json!({

@@ -77,8 +77,7 @@ struct Source<'a> {
 impl Timeline {
     /// `row` is what [`Profile::take`] made of the sample.
     pub fn add(&mut self, recording: &Recording, sample: &Sample<'_>, row: &Row) {
-        let wait =
-            Kind::of_wait(recording, row.event).and_then(|_| recording.waits.interval(sample));
+        let wait = Kind::of_wait(recording, row.event).and_then(|_| sample.wait_interval());
         match wait {
             Some(wait) => {
                 self.push(recording, row, wait.end, Origin::WholeWait { start: wait.start })
@@ -98,7 +97,7 @@ impl Timeline {
     /// The table's samples make the call tree. Waits are markers with any table.
     pub fn write(
         mut self,
-        recording: &mut Recording,
+        recording: &Recording,
         profile: &Profile,
         table: &Table,
         options: Options,
@@ -129,7 +128,7 @@ impl Timeline {
             tracks.push((thread, container, samples.track(recording, &source)));
         }
 
-        let notices = recording.notices();
+        let notices = analysis::notices(recording);
         if let Some((.., first)) = tracks.first_mut() {
             for notice in &notices {
                 let data = MarkerData::Notice { text: about::notice_line(notice) };
@@ -166,7 +165,7 @@ impl Source<'_> {
 }
 
 impl ThreadSamples {
-    fn track(self, recording: &mut Recording, source: &Source) -> Track {
+    fn track(self, recording: &Recording, source: &Source) -> Track {
         let (mut track, mut stacks) = (Track::default(), Stacks::new(source.options));
         let scales = self.scales(recording, source);
         for point in &self.points {

@@ -23,7 +23,7 @@ impl Stacks {
     pub fn add(
         &mut self,
         track: &mut Track,
-        recording: &mut Recording,
+        recording: &Recording,
         profile: &Profile,
         id: StackId,
     ) -> Option<u32> {

@@ -46,13 +46,7 @@ impl Page {
     }
 
     /// Adds a table that the page can switch to. It opens with the one that `is_first`.
-    pub fn add(
-        &mut self,
-        recording: &mut Recording,
-        profile: &Profile,
-        table: &Table,
-        is_first: bool,
-    ) {
+    pub fn add(&mut self, recording: &Recording, profile: &Profile, table: &Table, is_first: bool) {
         let rows = self.tree.add(recording, profile, table).into_iter().map(|(node, row)| {
             pack::Row { node, thread: self.threads.index_of(&row.thread), cost: row.period }
         });
@@ -76,7 +70,7 @@ impl Page {
         }));
     }
 
-    pub fn write(mut self, recording: &mut Recording, out: &mut impl Write) -> io::Result<()> {
+    pub fn write(mut self, recording: &Recording, out: &mut impl Write) -> io::Result<()> {
         if self.tree.nodes().len() > MOST_NODES {
             thin::thin(&mut self.tree, &mut self.rows, NODES_KEPT);
             let text = format!(
@@ -85,7 +79,7 @@ impl Page {
                  with --pid or --time",
                 thin::RARE
             );
-            recording.add_notice(Notice::warning("page-thinned", text));
+            recording.about.add_notice(Notice::warning("page-thinned", text));
         }
         let threads: Vec<_> = (self.threads.values.iter().map(|&id| recording.thread(id)))
             .map(|it| json!({"pid": it.pid as i32, "tid": it.tid as i32, "comm": printable(&it.comm)}))
@@ -98,7 +92,7 @@ impl Page {
                 "listing": function.program,
             })
         });
-        let notices: Vec<_> = (recording.notices().iter())
+        let notices: Vec<_> = (analysis::notices(recording).iter())
             .map(|notice| json!({"warning": notice.warning, "text": printable(&notice.text)}))
             .collect();
         let description = json!({

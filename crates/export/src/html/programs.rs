@@ -1,6 +1,7 @@
 //! The page's table of BPF programs, and the source of each.
 
-use analysis::annotate::{Annotation, Cost, Costs, Instruction, Line, Subject};
+use analysis::Cost;
+use analysis::annotate::{Annotation, Costs, Instruction, Line, Subject};
 use analysis::programs::{self, Grouping, Summary};
 use analysis::text::printable;
 use analysis::waits::{Kind, Table};
@@ -14,14 +15,15 @@ const MOST_IDLE_ROWS: usize = 60_000;
 
 /// Returns the rows of the table, and the listings by their index in `sampled`.
 pub fn describe(
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &Profile,
     table: &Table,
     sampled: &mut Numbering<Subject>,
 ) -> (Vec<Value>, Map<String, Value>) {
     let is_running = |&event: &usize| !Kind::is_wait(&recording.events()[event]);
     let events: Vec<usize> = table.events.iter().copied().filter(is_running).collect();
-    if events.is_empty() || (sampled.values.is_empty() && recording.bpf.programs().next().is_none())
+    if events.is_empty()
+        || (sampled.values.is_empty() && recording.names.bpf.programs().next().is_none())
     {
         return Default::default();
     }
@@ -40,7 +42,7 @@ pub fn describe(
     if let Some(notice) = programs::helpers_uncounted(recording, &events)
         && !listings.is_empty()
     {
-        recording.add_notice(notice);
+        recording.about.add_notice(notice);
     }
     let summaries = programs::summarize(recording, profile, &events, Grouping::ByName);
     let shown = summaries.iter().filter(|it| it.cost.samples > 0 || it.not_sampled.is_some());

@@ -24,7 +24,7 @@ const WAIT_INTERVAL: u64 = 1_000_000;
 /// Keeps each thread and address apart. `span` is the time that the profile covers, on the
 /// recording's clock, if not all of it.
 pub fn write(
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &Profile,
     table: &Table,
     span: Option<(u64, u64)>,
@@ -37,7 +37,7 @@ pub fn write(
 
 /// Like [`write`], but merged by line, and within the default limits of stores such as Pyroscope.
 pub fn write_compact(
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &Profile,
     table: &Table,
     span: Option<(u64, u64)>,
@@ -53,7 +53,7 @@ fn has_waits(recording: &Recording, table: &Table) -> bool {
 }
 
 fn build(
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &Profile,
     table: &Table,
     span: Option<(u64, u64)>,
@@ -79,7 +79,7 @@ fn build(
     let unit = if table.is_time { "nanoseconds" } else { "count" };
     let cost = builder.value_type(cost_name(recording, table), unit);
     let (start, end) = span.unwrap_or_else(|| about::span(recording));
-    let notices = recording.notices();
+    let notices = analysis::notices(recording);
     let is_wait = |&event: &usize| waits::Kind::is_wait(&recording.events()[event]);
     let period = match table.events.iter().find(|event| !is_wait(event)) {
         Some(&event) if has_waits(recording, table) => {
@@ -173,7 +173,7 @@ impl Builder {
         message::ValueType { name: self.text(name), unit: self.text(unit) }
     }
 
-    fn sample(&mut self, recording: &mut Recording, stack: &[LocationId], row: &Row) {
+    fn sample(&mut self, recording: &Recording, stack: &[LocationId], row: &Row) {
         let wait = Kind::of_wait(recording, row.event);
         let mut location_id = Vec::with_capacity(stack.len() + 1);
         location_id.extend(wait.map(|kind| self.wait_location(kind)));
@@ -206,8 +206,8 @@ impl Builder {
         &self.labels[&key]
     }
 
-    fn location(&mut self, recording: &mut Recording, location: LocationId) -> u64 {
-        self.location_ids.resize(recording.location_count(), 0);
+    fn location(&mut self, recording: &Recording, location: LocationId) -> u64 {
+        self.location_ids.resize(recording.ids.location_count(), 0);
         if self.location_ids[location.index()] == 0 {
             let frames = function::frames(recording, location, self.options);
             let place = recording.location(location).clone();
@@ -256,13 +256,13 @@ impl Builder {
     }
 
     /// A binary is one mapping for all processes, at address 0, so its addresses are file offsets.
-    fn mapping(&mut self, recording: &mut Recording, module: &Arc<Module>) -> u64 {
+    fn mapping(&mut self, recording: &Recording, module: &Arc<Module>) -> u64 {
         let key = Arc::as_ptr(module).addr();
         if let Some(&id) = self.mapping_ids.get(&key) {
             return id;
         }
         let id = self.message.mapping.len() as u64 + 1;
-        let build_id = module.image.and_then(|image| recording.symbolizer.build_id(image));
+        let build_id = module.image.and_then(|image| recording.names.symbolizer.build_id(image));
         let build_id: String =
             build_id.iter().flatten().map(|byte| format!("{byte:02x}")).collect();
         let (start, len) = module.function.as_ref().map_or((0, 0), |code| (code.address, code.len));

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use analysis::annotate::{Annotation, Cost, Function, Instruction, Line};
+use analysis::Cost;
+use analysis::annotate::{Annotation, Function, Instruction, Line};
 use analysis::programs::MapAccess;
 use analysis::{CodeKind, Notice, Total};
 use serde_json::{Value, json};

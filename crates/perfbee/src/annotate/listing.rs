@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
+use analysis::Cost;
 use analysis::Total;
-use analysis::annotate::{Annotation, Cost, Function, Instruction, Line};
+use analysis::annotate::{Annotation, Function, Instruction, Line};
 
 use super::shares::Shares;
 use crate::browser::Place;

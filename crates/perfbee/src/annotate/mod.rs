@@ -92,31 +92,32 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (replay, filter) = args.input.open()?;
     let mut profile = Profile::new(filter);
     args.view.prepare(&mut profile);
-    let (mut recording, mut profile) = input::profile(replay, profile)?;
-    let tables = tables(&args.view, &mut recording, &mut profile)?;
-    let costs = |table: &Table| Costs::gather(&mut recording, &profile, &table.events);
+    let (replay, mut profile) = input::profile(replay, profile)?;
+    let recording = &replay.recording();
+    let tables = tables(&args.view, recording, &mut profile)?;
+    let costs = |table: &Table| Costs::gather(recording, &profile, &table.events);
     let costs: Vec<Costs> = tables.iter().map(costs).collect();
     let choices = match args.name.as_ref().or(args.symbol.as_ref()) {
-        Some(name) => find(&mut recording, &costs, values::text::trim(name))?,
-        None => vec![hottest(&mut recording, &costs)?],
+        Some(name) => find(recording, &costs, values::text::trim(name))?,
+        None => vec![hottest(recording, &costs)?],
     };
     if browses {
-        let snapshot = Snapshot::new(&mut recording, profile, tables, None);
+        let snapshot = Snapshot::new(recording, profile, tables, None);
         let mut browser = Browser::of_file("annotate", args.input.path(), snapshot);
         browser.open(Place::source(choices[0].clone()));
-        return browser::run(browser, &mut recording);
+        return browser::run(browser, recording);
     }
 
     let percent_type = args.text.percent_type.unwrap_or_default();
     let (mut sections, mut notices) = (Vec::new(), Vec::new());
     for (table, costs) in tables.into_iter().zip(&costs) {
         let mut annotations: Vec<Annotation> = Vec::new();
-        for found in choices.iter().flat_map(|it| costs.annotate_choice(&mut recording, it)) {
+        for found in choices.iter().flat_map(|it| costs.annotate_choice(recording, it)) {
             if annotations.iter().all(|known| known.subject != found.subject) {
                 annotations.push(found);
             }
         }
-        notices.extend(self::notices(&recording, &table.events, &annotations));
+        notices.extend(self::notices(recording, &table.events, &annotations));
         let shares = Shares::new(percent_type, &annotations, table.total);
         sections.push(Section { table, annotations, shares });
     }
@@ -124,7 +125,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let cause = notices.iter().find(|notice| notice.code == "no-code");
         bail!("{}", cause.map_or("there is no code to show", |notice| &notice.text));
     }
-    let notices = browser::merge_notices(recording.notices(), notices);
+    let notices = browser::merge_notices(analysis::notices(recording), notices);
     input::tell(&notices);
     let mut out = BufWriter::new(output::stdout()?);
     let written = match args.json {
@@ -138,7 +139,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// Waits are shown only when a view asks for them.
 fn tables(
     view: &input::view::Args,
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &mut Profile,
 ) -> Result<Vec<Table>> {
     let mut tables = if view.is_given() {
@@ -155,7 +156,7 @@ fn tables(
     Ok(tables)
 }
 
-fn find(recording: &mut Recording, costs: &[Costs], name: &str) -> Result<Vec<Choice>> {
+fn find(recording: &Recording, costs: &[Costs], name: &str) -> Result<Vec<Choice>> {
     let mut choices = Vec::new();
     for choice in costs.iter().flat_map(|costs| costs.find(recording, name)) {
         if !choices.contains(&choice) {
@@ -169,7 +170,7 @@ fn find(recording: &mut Recording, costs: &[Costs], name: &str) -> Result<Vec<Ch
     if !hosts.is_empty() {
         let text =
             format!("{name} was inlined, so its program is shown; its lines say [in {name}]");
-        recording.add_notice(Notice::note("inlined", text));
+        recording.about.add_notice(Notice::note("inlined", text));
         return Ok(hosts);
     }
     let (subjects, wanted) = (costs[0].subjects(), name.to_lowercase());
@@ -188,7 +189,7 @@ fn find(recording: &mut Recording, costs: &[Costs], name: &str) -> Result<Vec<Ch
 }
 
 /// The hottest whose code is to be had, which the kernel's seldom is.
-fn hottest(recording: &mut Recording, costs: &[Costs]) -> Result<Choice> {
+fn hottest(recording: &Recording, costs: &[Costs]) -> Result<Choice> {
     let subjects = costs[0].subjects();
     let mut obstacle = None;
     for &(subject, cost) in subjects.iter().take(MOST_TRIED) {
@@ -205,7 +206,7 @@ fn hottest(recording: &mut Recording, costs: &[Costs]) -> Result<Choice> {
                 "showing {} and not the hottest function, since {}",
                 subject.name, obstacle.text
             );
-            recording.add_notice(Notice::note("hottest-has-no-code", text));
+            recording.about.add_notice(Notice::note("hottest-has-no-code", text));
         }
         return Ok(subject.clone().into());
     }

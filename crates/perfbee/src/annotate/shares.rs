@@ -1,7 +1,8 @@
 //! What the percentages of an annotation are of.
 
+use analysis::Cost;
 use analysis::Total;
-use analysis::annotate::{Annotation, Cost};
+use analysis::annotate::Annotation;
 
 use crate::report::percent;
 

@@ -71,8 +71,8 @@ pub struct Functions {
 }
 
 impl Functions {
-    pub fn number(&mut self, recording: &mut Recording, at: LocationId) -> usize {
-        self.by_location.resize(recording.location_count(), None);
+    pub fn number(&mut self, recording: &Recording, at: LocationId) -> usize {
+        self.by_location.resize(recording.ids.location_count(), None);
         *self.by_location[at.index()].get_or_insert_with(|| {
             let function = Choice::at(recording, at).map(Function::Named).unwrap_or_else(|| {
                 let module = &recording.location(at).module;

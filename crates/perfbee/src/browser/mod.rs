@@ -209,7 +209,7 @@ impl Browser {
 
     /// Moves on to a newer interval, unless that would take away what is being read. Returns
     /// whether it did.
-    pub fn offer(&mut self, recording: &mut Recording, snapshot: Snapshot) -> bool {
+    pub fn offer(&mut self, recording: &Recording, snapshot: Snapshot) -> bool {
         if self.halt == Some(Halt::Paused) {
             return false;
         }
@@ -225,12 +225,12 @@ impl Browser {
         true
     }
 
-    fn refresh(&mut self, recording: &mut Recording) {
+    fn refresh(&mut self, recording: &Recording) {
         let (sheet, zoomed_percent) = self.make_sheet(recording);
         self.show(recording, sheet, zoomed_percent);
     }
 
-    fn make_sheet(&mut self, recording: &mut Recording) -> (Sheet, f64) {
+    fn make_sheet(&mut self, recording: &Recording) -> (Sheet, f64) {
         self.snapshot.look(recording, &self.focus, |scope| {
             let sheet = match (&self.screen.place, &self.reporter) {
                 (Place::Tab(Tab::Report), Some(reporter)) => reporter(scope),
@@ -240,8 +240,8 @@ impl Browser {
         })
     }
 
-    fn show(&mut self, recording: &mut Recording, sheet: Sheet, zoomed_percent: f64) {
-        self.notices = recording.notices();
+    fn show(&mut self, recording: &Recording, sheet: Sheet, zoomed_percent: f64) {
+        self.notices = analysis::notices(recording);
         self.zoomed_percent = zoomed_percent;
         self.screen.show(sheet);
     }
@@ -278,7 +278,7 @@ pub fn is_wanted(demanded: bool, wants_text: bool, input: &Path) -> Result<bool>
 }
 
 /// Browses a file until the person leaves.
-pub fn run(mut browser: Browser, recording: &mut Recording) -> Result<ExitCode> {
+pub fn run(mut browser: Browser, recording: &Recording) -> Result<ExitCode> {
     const LOOK_FOR_SIGNALS: Duration = Duration::from_millis(100);
     let mut terminal = Terminal::open()?;
     while terminal.turn(&mut browser, recording, LOOK_FOR_SIGNALS)? {}

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use analysis::annotate::{Choice, Cost, Subject};
+use analysis::Cost;
+use analysis::annotate::{Choice, Subject};
 use analysis::programs::{self, Grouping, MapAccess, Summary};
 use analysis::{LocationId, Total};
 use rustc_hash::FxHashMap;

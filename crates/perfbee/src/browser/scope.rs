@@ -40,7 +40,7 @@ pub struct Focus {
 }
 
 pub struct Scope<'a> {
-    pub recording: &'a mut Recording,
+    pub recording: &'a Recording<'a>,
     /// Its rows are only those in focus.
     pub profile: &'a Profile,
     /// Its total is what shares are of.
@@ -54,7 +54,7 @@ pub struct Scope<'a> {
 
 impl Snapshot {
     pub fn new(
-        recording: &mut Recording,
+        recording: &Recording,
         profile: Profile,
         tables: Vec<Table>,
         seconds: Option<f64>,
@@ -75,7 +75,7 @@ impl Snapshot {
 
     pub fn look<T>(
         &mut self,
-        recording: &mut Recording,
+        recording: &Recording,
         focus: &Focus,
         at: impl FnOnce(&mut Scope<'_>) -> T,
     ) -> T {
@@ -124,7 +124,7 @@ impl Zoom {
         }
     }
 
-    fn narrow(&self, recording: &mut Recording, profile: &Profile, rows: &mut Vec<Row>) {
+    fn narrow(&self, recording: &Recording, profile: &Profile, rows: &mut Vec<Row>) {
         let mut functions = Functions::default();
         rows.retain(|row| {
             let stack = profile.stack(row.stack);
@@ -156,7 +156,7 @@ impl Scope<'_> {
 
     /// The text of the recording's notice with this code.
     pub fn notice(&mut self, code: &str) -> Option<String> {
-        let mut notices = self.recording.notices().into_iter();
+        let mut notices = analysis::notices(self.recording).into_iter();
         notices.find(|notice| notice.code == code).map(|notice| notice.text)
     }
 }

@@ -13,7 +13,7 @@ const STYLE: Style =
     Style { counts: false, full_paths: false, source: true, instructions: true, narrow: true };
 
 /// The source of the function at a location, opened at its line.
-pub fn place_of_line(recording: &mut Recording, at: LocationId) -> Option<Place> {
+pub fn place_of_line(recording: &Recording, at: LocationId) -> Option<Place> {
     let frame = &recording.frames(at)[0];
     let line = Some(line_key(frame.file.as_deref(), frame.line));
     Some(Place::Source { choice: Choice::at(recording, at)?, line })

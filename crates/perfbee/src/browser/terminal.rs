@@ -63,7 +63,7 @@ impl Terminal {
     pub fn turn(
         &mut self,
         browser: &mut Browser,
-        recording: &mut Recording,
+        recording: &Recording,
         mut wait: Duration,
     ) -> Result<bool> {
         loop {

@@ -144,7 +144,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut diff = Diff::new(&mut sides, args.measure());
     diff.notices.extend(differences);
-    diff.notices.extend(run::notices(all_paths.into_iter().zip(sides.iter_mut().flatten())));
+    diff.notices.extend(run::notices(all_paths.into_iter().zip(sides.iter().flatten())));
     let gate = args.fail_above.and_then(|limit| gate::judge(&diff, limit));
     diff.notices.extend(gate.clone());
     diff.notices.sort_by_key(|notice| !notice.warning);
@@ -160,7 +160,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Json => json::write(&diff, &args, &sides[1][0].table, out),
         Format::Svg => {
             let title = paths.each_ref().map(|side| names(side)).join(" → ");
-            export::svg::write_difference(&mut sides, &diff.judge, &title, &diff.notices, out)
+            export::svg::write_difference(&sides, &diff.judge, &title, &diff.notices, out)
         }
     });
     input::tell(&diff.notices);

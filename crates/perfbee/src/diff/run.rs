@@ -16,13 +16,13 @@ pub fn read(path: &Path, args: &Args) -> Result<Run> {
     let (replay, filter) = input::open(path, &args.filter, &args.symbols)?;
     let mut profile = Profile::new(filter);
     args.selection.views.prepare(&mut profile);
-    let (mut recording, mut profile) =
-        input::profile(replay, profile).with_context(|| name.clone())?;
-    let table = args.selection.apply(&mut recording, &mut profile).with_context(|| name.clone())?;
+    let (replay, mut profile) = input::profile(replay, profile).with_context(|| name.clone())?;
+    let recording = replay.recording();
+    let table = args.selection.apply(&recording, &mut profile).with_context(|| name.clone())?;
     if let Some(notice) = programs::helpers_uncounted(&recording, &table.events) {
-        recording.add_notice(notice);
+        recording.about.add_notice(notice);
     }
-    Ok(Run::new(recording, profile, table))
+    Ok(Run::new(replay, profile, table))
 }
 
 /// Fails if the two measure different things. Warns if they measure one thing differently.
@@ -61,15 +61,15 @@ pub fn check_comparable(
 }
 
 fn attr(run: &Run) -> Attr {
-    run.table.events.first().map(|&event| run.recording.events()[event].attr).unwrap_or_default()
+    run.table.events.first().map(|&event| run.recording().events()[event].attr).unwrap_or_default()
 }
 
 /// A notice that not all recordings have starts with the names of those that do.
-pub fn notices<'a>(runs: impl Iterator<Item = (&'a Path, &'a mut Run)>) -> Vec<Notice> {
+pub fn notices<'a>(runs: impl Iterator<Item = (&'a Path, &'a Run)>) -> Vec<Notice> {
     let (mut found, mut count) = (Vec::<(Notice, Vec<String>)>::new(), 0);
     for (path, run) in runs {
         count += 1;
-        for notice in run.recording.notices() {
+        for notice in analysis::notices(&run.recording()) {
             let name = path.display().to_string();
             match found.iter_mut().find(|(known, _)| *known == notice) {
                 Some((_, names)) => names.push(name),

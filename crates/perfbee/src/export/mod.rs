@@ -123,13 +123,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     input::run(&mut replay, |replay| match format {
         Format::Firefox => replay.step(|recording, sample| {
-            if let Some(row) = profile.take(recording, sample) {
+            if let Some(row) = profile.add(recording, sample) {
                 timeline.add(recording, sample, &row);
             }
         }),
-        _ => replay.step_into(&mut profile),
+        _ => profile.add_step(replay),
     })?;
-    let recording = &mut replay.recording;
+    let recording = &replay.recording();
     input::require_match(&mut profile.filter, recording)?;
     let mut table = || args.selection.apply(recording, &mut profile);
     match format {
@@ -163,7 +163,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             })
         }
     }?;
-    input::tell(&recording.notices());
+    input::tell(&analysis::notices(recording));
     if args.output.is_none() && format != Format::Folded {
         output::note(format_args!("wrote {}", path.display()));
     }
@@ -173,7 +173,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// A page holds every view and every event, and opens with the one that was asked for.
 fn page(
     selection: &selection::Args,
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &Profile,
     options: Options,
 ) -> Result<Page> {

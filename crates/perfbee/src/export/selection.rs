@@ -24,14 +24,14 @@ impl Args {
     }
 
     /// Call this once, after the last sample. The table has a cost.
-    pub fn apply(&self, recording: &mut Recording, profile: &mut Profile) -> Result<Table> {
+    pub fn apply(&self, recording: &Recording, profile: &mut Profile) -> Result<Table> {
         let Some(view) = self.view(recording) else {
             let table = self.event_table(recording, profile)?;
             let mut others = self.sampled_events(recording, profile);
             others.retain(|other| *other != table);
             if self.event.is_none() && !others.is_empty() {
                 let text = format!("this is {} alone; -e chooses {}", table.name, names(&others));
-                recording.add_notice(Notice::note("other-events", text));
+                recording.about.add_notice(Notice::note("other-events", text));
             }
             return Ok(table);
         };

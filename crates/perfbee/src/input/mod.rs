@@ -6,7 +6,7 @@ pub mod view;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use analysis::{Filter, Names, Notice, Options, Profile, Recording, Replay, TimeRanges};
+use analysis::{Filter, NameList, Notice, Options, Profile, Recording, Replay, TimeRanges};
 use anyhow::{Result, bail};
 pub use progress::Progress;
 use symbols::SearchOptions;
@@ -102,10 +102,11 @@ impl FilterArgs {
                 "--time with % would miss waits that began before the first sample; give seconds, as `script` shows them"
             );
         }
-        let span = recording.header.features.sample_time;
-        let names = |lists: &[List<String>]| Names::new(lists.concat());
-        let ids =
-            |lists: &[List<u32>]| Names::new(lists.iter().flatten().map(u32::to_string).collect());
+        let span = recording.about.header.features.sample_time;
+        let names = |lists: &[List<String>]| NameList::new(lists.concat());
+        let ids = |lists: &[List<u32>]| {
+            NameList::new(lists.iter().flatten().map(u32::to_string).collect())
+        };
         let times = self.time.as_ref().map(|time| TimeRanges::parse(text::trim(time), span));
         Ok(Filter {
             comms: names(&self.comms),
@@ -153,19 +154,19 @@ pub fn open(path: &Path, filter: &FilterArgs, symbols: &SymbolArgs) -> Result<(R
         );
     }
     let replay = Replay::open(path, &symbols.options())?;
-    let filter = filter.filter(&replay.recording)?;
+    let filter = filter.filter(&replay.recording())?;
     Ok((replay, filter))
 }
 
 /// Adds all of a replay to `profile`.
-pub fn profile(mut replay: Replay, mut profile: Profile) -> Result<(Recording, Profile)> {
-    run(&mut replay, |replay| replay.step_into(&mut profile))?;
-    require_match(&mut profile.filter, &mut replay.recording)?;
-    Ok((replay.recording, profile))
+pub fn profile(mut replay: Replay, mut profile: Profile) -> Result<(Replay, Profile)> {
+    run(&mut replay, |replay| profile.add_step(replay))?;
+    require_match(&mut profile.filter, &replay.recording())?;
+    Ok((replay, profile))
 }
 
 /// Warns of the names that no sample had, and fails if that leaves nothing to show.
-pub fn require_match(filter: &mut Filter, recording: &mut Recording) -> Result<()> {
+pub fn require_match(filter: &mut Filter, recording: &Recording) -> Result<()> {
     filter.report_unmatched(recording);
     if filter.matched_nothing() {
         let causes = filter.unmatched().collect::<Vec<_>>().join(", and ");
@@ -181,16 +182,16 @@ pub fn run(replay: &mut Replay, mut step: impl FnMut(&mut Replay) -> bool) -> Re
     while step(replay) {
         progress.show(replay.progress());
     }
-    refuse_if_damaged(&mut replay.recording)
+    refuse_if_damaged(&replay.recording())
 }
 
 /// An error if the recording gave no sample because it is damaged or cut.
-pub fn refuse_if_damaged(recording: &mut Recording) -> Result<()> {
+pub fn refuse_if_damaged(recording: &Recording) -> Result<()> {
     const FATAL: [&str; 4] = ["damaged", "truncated", "unclosed", "damaged-records"];
-    if recording.has_samples() {
+    if recording.about.has_samples() {
         return Ok(());
     }
-    match recording.notices().iter().find(|notice| FATAL.contains(&notice.code.as_str())) {
+    match analysis::notices(recording).iter().find(|notice| FATAL.contains(&notice.code.as_str())) {
         Some(notice) => {
             let cause = notice.text.split("; ").next().unwrap_or_default();
             bail!("no sample can be read: {cause}; copy it again, or make a new one")

@@ -70,7 +70,7 @@ impl Args {
     }
 
     /// Call this once, after the last sample.
-    pub fn apply(&self, recording: &mut Recording, profile: &mut Profile) -> Result<Vec<Table>> {
+    pub fn apply(&self, recording: &Recording, profile: &mut Profile) -> Result<Vec<Table>> {
         Ok(match self.view(recording) {
             Some(view) => vec![view.apply(recording, profile)?],
             None => self.events(recording, profile),

@@ -41,24 +41,25 @@ fn shapes_the_table(args: &Args) -> bool {
 
 pub fn run(args: Args, layout: Layout, replay: Replay, mut profile: Profile) -> Result<ExitCode> {
     args.view.prepare(&mut profile);
-    let (mut recording, mut profile) = input::profile(replay, profile)?;
-    let mut tables = args.view.apply(&mut recording, &mut profile)?;
+    let (replay, mut profile) = input::profile(replay, profile)?;
+    let recording = &replay.recording();
+    let mut tables = args.view.apply(recording, &mut profile)?;
     let with_samples = tables.iter().filter(|table| table.total != Default::default()).count();
     tables.sort_by_key(|table| table.total == Default::default());
     tables.truncate(with_samples.max(1));
     anyhow::ensure!(!tables.is_empty(), "the recording has no event that is sampled");
 
-    let snapshot = Snapshot::new(&mut recording, profile, tables, None);
+    let snapshot = Snapshot::new(recording, profile, tables, None);
     let mut browser = Browser::of_file("report", args.input.path(), snapshot);
     if shapes_the_table(&args) {
         let layout = Layout { graph: None, ..layout };
         browser.add_report(Box::new(move |scope| sheet(&args, &layout, scope)));
     }
-    browser::run(browser, &mut recording)
+    browser::run(browser, recording)
 }
 
 fn sheet(args: &Args, layout: &Layout, scope: &mut Scope<'_>) -> Sheet {
-    let (recording, profile) = (&mut *scope.recording, scope.profile);
+    let (recording, profile) = (scope.recording, scope.profile);
     let mut section =
         super::sum::section(Table::default(), layout, recording, profile, &scope.table);
     let events = &scope.table.events;
@@ -97,7 +98,7 @@ fn sheet(args: &Args, layout: &Layout, scope: &mut Scope<'_>) -> Sheet {
 
 /// Lets a row be opened and zoomed in on, as far as its keys name one thing.
 fn link(line: &mut Line, entry: &Entry, keys: &[Key], scope: &mut Scope<'_>) {
-    let recording = &mut *scope.recording;
+    let recording = scope.recording;
     let field = |name| entry.cells.iter().find_map(|cell| cell.field(name));
     let Some(example) = entry.example else {
         line.open = entry.program.as_ref().map(|program| Place::Program(program.name.clone()));

@@ -54,7 +54,7 @@ impl Callers {
         &mut self,
         layout: &Layout,
         style: &Style,
-        recording: &mut Recording,
+        recording: &Recording,
         profile: &Profile,
         row: &Row,
     ) -> Path {

@@ -13,9 +13,9 @@ use crate::input;
 
 /// The facts that the recording has, under perf's names.
 pub fn facts(recording: &Recording) -> Vec<(&'static str, Value)> {
-    let features = &recording.header.features;
+    let features = &recording.about.header.features;
     let seconds = |nanoseconds: u64| json!((nanoseconds / 1000) as f64 / 1e6);
-    let span = features.sample_time.or(recording.sample_span);
+    let span = features.sample_time.or(recording.about.sample_span());
     let facts = [
         ("hostname", json!(features.hostname)),
         ("os release", json!(features.os_release)),
@@ -27,7 +27,7 @@ pub fn facts(recording: &Recording) -> Vec<(&'static str, Value)> {
         ("cpuid", json!(features.cpu_id)),
         ("total memory", json!(features.total_memory_kb.map(|kb| format!("{kb} kB")))),
         ("cmdline", json!(Some(features.command_line.join(" ")).filter(|line| !line.is_empty()))),
-        ("privilege", json!(recording.session.as_ref().map(|session| session.privilege))),
+        ("privilege", json!(recording.about.session.as_ref().map(|session| session.privilege))),
         ("clockid", json!(features.clock.map(|clock| clock.clockid))),
         ("captured on", json!(features.clock.map(|clock| utc(clock.unix_ns / 1_000_000_000)))),
         ("compression level", json!(features.compression)),
@@ -60,18 +60,18 @@ pub fn count_samples(replay: &mut Replay) -> Result<Vec<u64>> {
     let mut samples = Vec::new();
     replay.set_leaves_only(true);
     input::run(replay, |replay| replay.step(|_, sample| *slot(&mut samples, sample.event) += 1))?;
-    samples.resize(replay.recording.events().len(), 0);
+    samples.resize(replay.recording().events().len(), 0);
     Ok(samples)
 }
 
 pub fn records(recording: &Recording) -> impl Iterator<Item = (String, u64)> {
     let name =
         |number| kind::name(number).map_or_else(|| format!("UNKNOWN_{number}"), str::to_owned);
-    recording.summary.records.iter().map(move |(&number, &count)| (name(number), count))
+    recording.about.summary.records.iter().map(move |(&number, &count)| (name(number), count))
 }
 
 pub fn write_stats(out: &mut impl Write, recording: &Recording, samples: &[u64]) -> io::Result<()> {
-    let total: u64 = recording.summary.records.values().sum();
+    let total: u64 = recording.about.summary.records.values().sum();
     writeln!(out, "\nAggregated stats:\n{:>16} events: {total:10}", "TOTAL")?;
     for (name, count) in records(recording) {
         let percent = 100.0 * count as f64 / total as f64;

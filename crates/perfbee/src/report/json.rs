@@ -29,7 +29,7 @@ pub fn write(
         event["rows"] = rows;
         event
     });
-    let mut report = json!({"events": null, "lost": recording.lost(), "notices": notices});
+    let mut report = json!({"events": null, "lost": recording.about.lost(), "notices": notices});
     report["events"] = events.collect();
     if args.header {
         let facts = header::facts(recording).into_iter();
@@ -69,8 +69,7 @@ pub fn write_stats(
     let events = recording.events().iter().zip(samples);
     let events: Value =
         events.map(|(event, samples)| json!({"event": event.name, "samples": samples})).collect();
-    let stats =
-        json!({"records": records, "events": events, "lost": recording.lost(), "notices": notices});
+    let stats = json!({"records": records, "events": events, "lost": recording.about.lost(), "notices": notices});
     write_json(&mut *out, &stats)?;
     writeln!(out)
 }

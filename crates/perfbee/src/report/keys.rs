@@ -142,7 +142,7 @@ impl Key {
     }
 
     /// For a key that is not [`Key::is_of_frame`].
-    pub fn of_row(self, recording: &mut Recording, profile: &Profile, row: &Row) -> Cell {
+    pub fn of_row(self, recording: &Recording, profile: &Profile, row: &Row) -> Cell {
         let thread = recording.thread(row.thread);
         let (pid, tid, comm) = (thread.pid as i32, thread.tid as i32, &*thread.comm);
         match self {

@@ -51,12 +51,7 @@ impl Layout {
     }
 
     /// The frames that a location stands for in a stack, the innermost first.
-    pub fn frames(
-        &self,
-        recording: &mut Recording,
-        at: LocationId,
-        with_lines: bool,
-    ) -> Vec<Frame> {
+    pub fn frames(&self, recording: &Recording, at: LocationId, with_lines: bool) -> Vec<Frame> {
         match self.inline {
             true => recording.frames(at).to_vec(),
             false => vec![recording.real_frame(at, with_lines)],

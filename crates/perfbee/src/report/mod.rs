@@ -145,28 +145,28 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut out = BufWriter::with_capacity(64 << 10, output::stdout()?);
     let mut profile = Profile::new(filter);
     let written = if args.header_only {
-        write_header(&mut out, &replay.recording)
+        write_header(&mut out, &replay.recording())
     } else if args.stats {
         let samples = header::count_samples(&mut replay)?;
-        let notices = replay.recording.notices();
+        let notices = analysis::notices(&replay.recording());
         input::tell(&notices);
         match args.json {
-            true => json::write_stats(&mut out, &replay.recording, &samples, &notices),
-            false => header::write_stats(&mut out, &replay.recording, &samples),
+            true => json::write_stats(&mut out, &replay.recording(), &samples, &notices),
+            false => header::write_stats(&mut out, &replay.recording(), &samples),
         }
     } else {
-        keys.iter().try_for_each(|key| key.check(&replay.recording))?;
-        let layout = Layout::new(&args, keys, graph, &replay.recording);
+        keys.iter().try_for_each(|key| key.check(&replay.recording()))?;
+        let layout = Layout::new(&args, keys, graph, &replay.recording());
         profile.keeps_cpus = layout.keys.contains(&Key::Cpu);
         if browses {
             return browse::run(args, layout, replay, profile);
         }
         let sections = sum::sections(&layout, &args.view, &mut replay, &mut profile)?;
-        profile.filter.report_unmatched(&mut replay.recording);
-        let notices = replay.recording.notices();
+        profile.filter.report_unmatched(&replay.recording());
+        let notices = analysis::notices(&replay.recording());
         input::tell(&notices);
         let write = if args.json { json::write } else { text::write };
-        let written = write(&mut out, &args, &layout, &replay.recording, &sections, &notices);
+        let written = write(&mut out, &args, &layout, &replay.recording(), &sections, &notices);
         // Freeing them piece by piece would take a fifth of the time.
         std::mem::forget((sections, replay));
         written

@@ -40,7 +40,7 @@ impl Places {
 
     /// As in perf, the sample goes to the real function. A BPF program is often one function with
     /// all the others inlined, so there it goes to the innermost.
-    pub fn of_leaf(&mut self, layout: &Layout, recording: &mut Recording, at: LocationId) -> u32 {
+    pub fn of_leaf(&mut self, layout: &Layout, recording: &Recording, at: LocationId) -> u32 {
         let index = self.index(at);
         if let Some(place) = *slot(&mut self.leaf_places, index) {
             return place;
@@ -58,7 +58,7 @@ impl Places {
     pub fn frames_at(
         &mut self,
         layout: &Layout,
-        recording: &mut Recording,
+        recording: &Recording,
         at: LocationId,
     ) -> Range<u32> {
         let index = self.index(at);
@@ -80,7 +80,7 @@ impl Places {
     fn find_frames(
         &mut self,
         layout: &Layout,
-        recording: &mut Recording,
+        recording: &Recording,
         at: LocationId,
     ) -> Range<u32> {
         let start = self.of_frames.len() as u32;

@@ -26,7 +26,7 @@ pub fn is_key(key: Key) -> bool {
     matches!(key, Key::Prog | Key::ProgId | Key::Attach | Key::Loader | Key::Map)
 }
 
-pub fn cell(key: Key, recording: &mut Recording, profile: &Profile, row: &Row) -> Cell {
+pub fn cell(key: Key, recording: &Recording, profile: &Profile, row: &Row) -> Cell {
     let stack = profile.stack(row.stack);
     let Some(depth) = programs::innermost(recording, stack) else {
         if let Some(dispatch) = programs::dispatch(recording, profile, row) {
@@ -43,17 +43,17 @@ pub fn cell(key: Key, recording: &mut Recording, profile: &Profile, row: &Row) -
     program_cell(key, recording, &name, id)
 }
 
-fn program_cell(key: Key, recording: &mut Recording, name: &str, id: Option<u32>) -> Cell {
+fn program_cell(key: Key, recording: &Recording, name: &str, id: Option<u32>) -> Cell {
     match key {
         Key::ProgId => {
             let text = format!("{}:{name}", id.map_or("?".into(), |id| id.to_string()));
             Cell::new(text, vec![("prog_id", json!(id)), ("prog", json!(name))])
         }
         Key::Attach => match id.and_then(|id| programs::entry_points(recording, id)) {
-            Some(places) => attach_cell(places),
+            Some(places) => attach_cell(&places),
             None => Cell::plain(key, UNKNOWN),
         },
-        Key::Loader => match id.and_then(|id| recording.programs.loader(id)) {
+        Key::Loader => match id.and_then(|id| recording.about.programs.loader(id)) {
             Some(loader) => {
                 let fields = vec![
                     ("loader", json!(*loader.comm)),
@@ -74,12 +74,12 @@ fn attach_cell(places: &BTreeSet<String>) -> Cell {
 }
 
 /// Under `attach` and `loader` it joins the row of its programs.
-fn dispatch_cell(key: Key, recording: &mut Recording, dispatch: &Dispatch) -> Cell {
+fn dispatch_cell(key: Key, recording: &Recording, dispatch: &Dispatch) -> Cell {
     match key {
         Key::Attach if dispatch.attachments.is_empty() => Cell::plain(key, UNKNOWN),
         Key::Attach => attach_cell(&dispatch.attachments),
         Key::Loader => {
-            let loader = |&id: &u32| recording.programs.loader(id);
+            let loader = |&id: &u32| recording.about.programs.loader(id);
             let first = dispatch.programs.first();
             let is_common = |id: &&u32| dispatch.programs.iter().all(|it| loader(it) == loader(id));
             let id = first.filter(is_common).copied();
@@ -96,7 +96,7 @@ fn dispatch_cell(key: Key, recording: &mut Recording, dispatch: &Dispatch) -> Ce
 }
 
 /// `depth` is that of the program's frame.
-fn map_cell(recording: &mut Recording, stack: &[LocationId], depth: usize) -> Cell {
+fn map_cell(recording: &Recording, stack: &[LocationId], depth: usize) -> Cell {
     if let Some(access) = programs::map_access(recording, stack) {
         let fields = vec![
             ("map", json!(*access.name)),
@@ -107,7 +107,7 @@ fn map_cell(recording: &mut Recording, stack: &[LocationId], depth: usize) -> Ce
     }
     let id = recording.location(stack[depth]).module.program();
     let has_code =
-        id.and_then(|id| recording.bpf.program(id)).is_some_and(|it| !it.code.is_empty());
+        id.and_then(|id| recording.names.bpf.program(id)).is_some_and(|it| !it.code.is_empty());
     let text = match (depth, has_code) {
         (0, _) => "[program code]",
         (_, true) => "[other helpers]",
@@ -121,7 +121,7 @@ fn map_cell(recording: &mut Recording, stack: &[LocationId], depth: usize) -> Ce
 pub fn complete(
     section: &mut Section,
     keys: &[Key],
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &Profile,
     events: &[usize],
 ) -> Vec<Notice> {
@@ -129,7 +129,9 @@ pub fn complete(
         return Vec::new();
     }
     let mut notices = Vec::from_iter(programs::helpers_uncounted(recording, events));
-    if recording.session.is_none() && keys.iter().any(|key| matches!(key, Key::Map | Key::Attach)) {
+    if recording.about.session.is_none()
+        && keys.iter().any(|key| matches!(key, Key::Map | Key::Attach))
+    {
         let text = "perf does not record which maps a BPF program uses, or where it is attached; \
                     `perfbee record` does";
         notices.push(Notice::note("bpf-perf-recording", text));

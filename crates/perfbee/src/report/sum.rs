@@ -1,7 +1,5 @@
 //! From a replay to the sections of a report.
 
-use std::cell::RefCell;
-
 use analysis::waits::Kind;
 use analysis::{Profile, Recording, Replay, split_event};
 use anyhow::Result;
@@ -25,7 +23,7 @@ pub fn sections(
 ) -> Result<Vec<Section>> {
     view.prepare(profile);
     let mut tables = read(layout, view, replay, profile)?;
-    let recording = &mut replay.recording;
+    let recording = &replay.recording();
     let mut sections = Vec::new();
     for shown in view.apply(recording, profile)? {
         let is_empty = shown.total.samples == 0 && shown.total.period == 0;
@@ -37,16 +35,16 @@ pub fn sections(
         let mut section = section(table, layout, recording, profile, &shown);
         let notices =
             programs::complete(&mut section, &layout.keys, recording, profile, &shown.events);
-        notices.into_iter().for_each(|notice| recording.add_notice(notice));
+        notices.into_iter().for_each(|notice| recording.about.add_notice(notice));
         sections.extend((!is_empty || !section.entries.is_empty()).then_some(section));
     }
     if sections.is_empty() {
         let text =
             "no sample is in the chosen view, time and CPUs; widen them, or record for longer";
-        recording.add_notice(analysis::Notice::note("no-samples", text));
+        recording.about.add_notice(analysis::Notice::note("no-samples", text));
     } else if sections.iter().all(|section| section.entries.is_empty()) {
         let text = "no row passes the filters and --percent-limit";
-        recording.add_notice(analysis::Notice::note("no-rows", text));
+        recording.about.add_notice(analysis::Notice::note("no-rows", text));
     }
     Ok(sections)
 }
@@ -63,19 +61,19 @@ fn read(
     replay.set_leaves_only(!needs_stacks && !layout.children);
     // A cgroup's path may come after its first sample.
     let keeps_rows = needs_stacks
-        || replay.recording.has_waits()
-        || view.view(&replay.recording).is_some()
+        || replay.recording().has_waits()
+        || view.view(&replay.recording()).is_some()
         || layout.keys.contains(&Key::Cgroup);
     let mut tables = Tables { keeps_parts: view.keeps_parts(), ..Tables::default() };
     if !keeps_rows && !layout.children {
         return read_leaves(layout, tables, replay, profile);
     }
     input::run(replay, |replay| {
-        let more = replay.step_into(profile);
+        let more = profile.add_step(replay);
         if !keeps_rows && profile.frame_count() + profile.rows.len() >= PART_SIZE {
             for rows in profile.rows.chunk_by(|a, b| a.event == b.event) {
-                let table = tables.of(&replay.recording, rows[0].event.into());
-                table.add_rows(layout, &mut replay.recording, profile, rows.iter());
+                let table = tables.of(&replay.recording(), rows[0].event.into());
+                table.add_rows(layout, &replay.recording(), profile, rows.iter());
             }
             profile.forget_rows();
         }
@@ -110,35 +108,26 @@ impl Tables {
 /// Sums each sample straight into its table.
 fn read_leaves(
     layout: &Layout,
-    tables: Tables,
+    mut tables: Tables,
     replay: &mut Replay,
     profile: &mut Profile,
 ) -> Result<Tables> {
-    let tables = RefCell::new(tables);
     input::run(replay, |replay| {
-        replay.step_expecting(
-            |leaves| {
-                if let Some(table) = tables.borrow().by_event.first() {
-                    leaves.for_each(|leaf| table.expect_leaf(leaf));
-                }
-            },
-            |recording, sample| {
-                if let Some(row) = profile.count(recording, sample) {
-                    let mut tables = tables.borrow_mut();
-                    let table = tables.of(recording, sample.event);
-                    table.add_leaf(layout, recording, profile, &row, sample.leaf);
-                }
-            },
-        )
+        replay.step(|recording, sample| {
+            if let Some(row) = profile.count(recording, sample) {
+                let table = tables.of(recording, sample.event);
+                table.add_leaf(layout, recording, profile, &row, sample.leaf);
+            }
+        })
     })?;
-    Ok(tables.into_inner())
+    Ok(tables)
 }
 
 /// Adds the profile's rows to `table`, and finishes it.
 pub fn section(
     mut table: Table,
     layout: &Layout,
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &Profile,
     shown: &analysis::waits::Table,
 ) -> Section {

@@ -86,7 +86,7 @@ impl Table {
     pub fn add_rows<'a>(
         &mut self,
         layout: &Layout,
-        recording: &mut Recording,
+        recording: &Recording,
         profile: &Profile,
         mut rows: impl Iterator<Item = &'a Row> + Clone,
     ) {
@@ -118,7 +118,7 @@ impl Table {
         }
     }
 
-    fn add(&mut self, layout: &Layout, recording: &mut Recording, profile: &Profile, row: &Row) {
+    fn add(&mut self, layout: &Layout, recording: &Recording, profile: &Profile, row: &Row) {
         self.matched.add(row.samples, row.period);
         let waits = Waited::of(recording, profile, row);
         self.visit(layout, recording, profile, row, |_, sum, frame| {
@@ -137,7 +137,7 @@ impl Table {
     pub fn add_leaf(
         &mut self,
         layout: &Layout,
-        recording: &mut Recording,
+        recording: &Recording,
         profile: &Profile,
         row: &Row,
         leaf: LocationId,
@@ -161,18 +161,13 @@ impl Table {
         }
     }
 
-    #[inline]
-    pub fn expect_leaf(&self, leaf: LocationId) {
-        black_box(self.unsummed.get(leaf.index()).copied());
-    }
-
     /// Calls `each` once for every entry that the row counts for, with the entry's number and the
     /// index of the frame that led to it. The entry of the sampled code comes first, with no index.
     #[inline]
     fn visit(
         &mut self,
         layout: &Layout,
-        recording: &mut Recording,
+        recording: &Recording,
         profile: &Profile,
         row: &Row,
         mut each: impl FnMut(usize, &mut Sum, Option<usize>),
@@ -206,7 +201,7 @@ impl Table {
     fn group(
         &mut self,
         layout: &Layout,
-        recording: &mut Recording,
+        recording: &Recording,
         profile: &Profile,
         row: &Row,
     ) -> u32 {
@@ -254,7 +249,7 @@ impl Table {
     pub fn finish<'a>(
         mut self,
         layout: &Layout,
-        recording: &mut Recording,
+        recording: &Recording,
         profile: &Profile,
         rows: impl Iterator<Item = &'a Row>,
         name: &str,

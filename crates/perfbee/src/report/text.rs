@@ -81,7 +81,7 @@ pub fn write(
         if !io::stdout().is_terminal() {
             write_loose(out, args, |out| output::write_warnings(out, notices))?;
         }
-        writeln!(out, "#\n# Total Lost Samples: {}", recording.lost())?;
+        writeln!(out, "#\n# Total Lost Samples: {}", recording.about.lost())?;
     }
     for section in sections {
         if let Some(view) = section.view.filter(|_| !args.quiet) {

@@ -29,7 +29,7 @@ pub fn check(key: Key, recording: &Recording) -> Result<()> {
     Ok(())
 }
 
-pub fn cell(key: Key, recording: &mut Recording, profile: &Profile, row: &Row) -> Cell {
+pub fn cell(key: Key, recording: &Recording, profile: &Profile, row: &Row) -> Cell {
     match key {
         Key::Reason => Cell::plain(key, waits::reason(recording, profile, row)),
         Key::Site => Cell::plain(key, &waits::site(recording, profile, row)),

@@ -72,7 +72,7 @@ impl Fields {
 }
 
 /// What the user asked for.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Choice {
     exactly: Option<Fields>,
     added: Fields,

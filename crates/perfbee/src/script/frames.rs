@@ -1,12 +1,11 @@
 //! The text of each location's frames, made once and then copied.
 
-use std::hint::black_box;
 use std::io::{self, Write};
 use std::num::NonZeroU32;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use analysis::text::printable;
-use analysis::{Frame, LocationId, Recording, Replay, StackEntry, UNKNOWN, slot};
+use analysis::{Frame, LocationId, Recording, StackEntry, UNKNOWN, slot};
 use rustc_hash::FxHashMap;
 
 use super::Args;
@@ -25,8 +24,8 @@ pub struct Frames {
     /// The lines of the functions that others were inlined in.
     outer: Vec<Line>,
     /// Parts of lines, each kept once: a function's locations share its name, and a binary's its path.
-    pieces: Vec<Rc<[u8]>>,
-    piece_numbers: FxHashMap<Rc<[u8]>, u32>,
+    pieces: Vec<Arc<[u8]>>,
+    piece_numbers: FxHashMap<Arc<[u8]>, u32>,
     draft: Vec<u8>,
 }
 
@@ -53,19 +52,10 @@ impl Frames {
         Self { inline: !args.no_inline, full_paths: args.full_source_path, ..Self::default() }
     }
 
-    /// Brings the lines of these locations into the processor's cache.
-    pub fn expect(&self, locations: &mut dyn Iterator<Item = LocationId>) {
-        let mut indexes = [0; Replay::MOST_EXPECTED];
-        indexes.iter_mut().zip(locations).for_each(|(index, at)| *index = at.index());
-        for index in indexes {
-            black_box(self.first.get(index).copied());
-        }
-    }
-
     #[inline]
     pub fn print(
         &mut self,
-        recording: &mut Recording,
+        recording: &Recording,
         entry: StackEntry,
         fields: Fields,
         in_stack: bool,
@@ -94,7 +84,7 @@ impl Frames {
     }
 
     #[cold]
-    fn find_or_make(&mut self, recording: &mut Recording, at: LocationId, shape: Shape) -> Line {
+    fn find_or_make(&mut self, recording: &Recording, at: LocationId, shape: Shape) -> Line {
         if let Some(&line) = self.other_shapes.get(&(at, shape)) {
             return line;
         }
@@ -142,7 +132,7 @@ impl Frames {
         let mut gaps = [&b"\n  "[..], b" "].into_iter().filter(|_| is_first);
         let text = gaps.find_map(|gap| self.draft.strip_prefix(gap)).unwrap_or(&self.draft);
         let number = self.piece_numbers.get(text).copied().unwrap_or_else(|| {
-            let (piece, number) = (Rc::<[u8]>::from(text), self.pieces.len() as u32);
+            let (piece, number) = (Arc::<[u8]>::from(text), self.pieces.len() as u32);
             self.pieces.push(piece.clone());
             self.piece_numbers.insert(piece, number);
             number

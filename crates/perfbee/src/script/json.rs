@@ -1,6 +1,6 @@
 //! A sample as one line of JSON.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use analysis::tracepoint::{Format, Typed};
@@ -14,11 +14,50 @@ use crate::output::write_json;
 /// How long a live pipe's latest sample waits to learn whether it is the last.
 pub const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
-pub struct Printer {
-    /// The latest sample, without its closing brace. The last one carries the notices, since
-    /// readers take every line for a sample.
+const LINE_END: &[u8] = b"}\n";
+
+/// Holds the latest line back. The last one carries the notices, since readers take every line
+/// for a sample.
+#[derive(Default)]
+pub struct LastLine {
+    /// Without its [`LINE_END`].
     held: Vec<u8>,
     idle_since: Option<Instant>,
+}
+
+impl LastLine {
+    /// `lines` are one or more whole ones.
+    pub fn write(&mut self, lines: &[u8], out: &mut impl Write) -> io::Result<()> {
+        self.release(&[], out)?;
+        let lines = lines.strip_suffix(LINE_END).unwrap_or(lines);
+        let last = lines.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+        self.held.extend_from_slice(&lines[last..]);
+        self.idle_since = None;
+        out.write_all(&lines[..last])
+    }
+
+    /// Writes the line that is held, if there is one.
+    pub fn release(&mut self, notices: &[Notice], out: &mut impl Write) -> io::Result<()> {
+        if self.held.is_empty() {
+            return Ok(());
+        }
+        if !notices.is_empty() {
+            self.held.extend_from_slice(b",\"notices\":");
+            write_json(&mut self.held, &notices)?;
+        }
+        self.held.extend_from_slice(LINE_END);
+        out.write_all(self.held.drain(..).as_slice())
+    }
+
+    pub fn release_if_idle(&mut self, out: &mut impl Write) -> io::Result<()> {
+        match self.idle_since.get_or_insert_with(Instant::now).elapsed() >= LONGEST_HOLD {
+            true => self.release(&[], out),
+            false => Ok(()),
+        }
+    }
+}
+
+pub struct Printer {
     formats: Vec<Option<Format>>,
     inline: bool,
     max_stack: usize,
@@ -32,38 +71,14 @@ impl Printer {
             inline: !args.no_inline,
             max_stack: args.max_stack.unwrap_or(usize::MAX),
             frames: Vec::new(),
-            held: Vec::new(),
-            idle_since: None,
             formats: Vec::new(),
         }
     }
 
-    /// Writes the sample that is held, if there is one.
-    pub fn release(&mut self, notices: &[Notice], out: &mut Vec<u8>) {
-        if self.held.is_empty() {
-            return;
-        }
-        out.append(&mut self.held);
-        if !notices.is_empty() {
-            out.extend_from_slice(b",\"notices\":");
-            let _ = write_json(&mut *out, &notices);
-        }
-        out.extend_from_slice(b"}\n");
-    }
-
-    pub fn release_if_idle(&mut self, out: &mut Vec<u8>) {
-        if self.idle_since.get_or_insert_with(Instant::now).elapsed() >= LONGEST_HOLD {
-            self.release(&[], out);
-        }
-    }
-
-    pub fn print(&mut self, recording: &mut Recording, sample: &Sample<'_>, out: &mut Vec<u8>) {
-        self.release(&[], out);
-        self.idle_since = None;
+    pub fn print(&mut self, recording: &Recording, sample: &Sample<'_>, out: &mut Vec<u8>) {
         if self.formats.len() != recording.events().len() {
             self.formats.extend(Format::of_events(recording, self.formats.len()));
         }
-        let out = &mut self.held;
         let thread = recording.thread(sample.thread);
         let mut head = json!({
             "comm": &*thread.comm,
@@ -108,6 +123,7 @@ impl Printer {
         }
         out.pop_if(|last| *last == b',');
         out.push(b']');
+        out.extend_from_slice(LINE_END);
     }
 }
 
@@ -122,10 +138,10 @@ fn typed(value: Typed) -> Value {
     }
 }
 
-fn describe(recording: &mut Recording, entry: &StackEntry, inline: bool) -> Vec<Vec<u8>> {
+fn describe(recording: &Recording, entry: &StackEntry, inline: bool) -> Vec<Vec<u8>> {
     let frames = match inline {
         true => recording.frames(entry.location),
-        false => [recording.real_frame(entry.location, true)].into(),
+        false => &[recording.real_frame(entry.location, true)],
     };
     let encode = |frame: &analysis::Frame| {
         let program = frame.module.program();
@@ -137,7 +153,7 @@ fn describe(recording: &mut Recording, entry: &StackEntry, inline: bool) -> Vec<
             "line": frame.line,
             "source": frame.text.as_deref(),
             "inlined": frame.inlined,
-            "prog": program.and_then(|id| recording.bpf.name(id)).as_deref(),
+            "prog": program.and_then(|id| recording.names.bpf.name(id)).as_deref(),
             "prog_id": program,
         });
         let mut text = Vec::new();

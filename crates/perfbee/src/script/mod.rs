@@ -5,11 +5,11 @@ mod frames;
 mod json;
 mod text;
 
-use std::cell::RefCell;
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use analysis::{LocationId, Notice, Recording, Sample};
+use analysis::{Filter, Notice, Recording, Samples};
 use anyhow::{Context, Result};
 use fields::Choice;
 
@@ -21,8 +21,7 @@ Example:
   perfbee script -F comm,time,ip,sym,srcline
   perfbee script --json | jq -r '.stack[0].symbol'";
 
-/// Output is written in pieces of about this size.
-const WRITE_BYTES: usize = 64 << 10;
+const CANNOT_WRITE: &str = "cannot write the output";
 
 /// Print every sample of a recording
 #[derive(clap::Args)]
@@ -68,80 +67,98 @@ pub struct Args {
     input: input::Args,
 }
 
+pub fn run(args: Args) -> Result<ExitCode> {
+    let choice = Choice::parse(&args.fields)?;
+    let (mut replay, mut filter) = args.input.open()?;
+    choice.check(replay.recording().events())?;
+    replay.set_leaves_only(args.hide_call_graph);
+    replay.merge_unmapped();
+
+    let mut stdout = crate::output::stdout()?;
+    if args.header || args.header_only {
+        let mut header = Vec::new();
+        crate::report::write_header(&mut header, &replay.recording())?;
+        stdout.write_all(&header).context(CANNOT_WRITE)?;
+    }
+    if args.header_only {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut progress = (!crate::output::stdout_may_be_seen()).then(input::Progress::new);
+    let mut last_line = args.json.then(json::LastLine::default);
+    let is_live_json = args.json && replay.progress().1.is_none();
+    let timeout = if is_live_json { json::LONGEST_HOLD } else { Duration::MAX };
+    let (mut workers, mut written, mut more, mut has_printed) = (Vec::new(), Ok(()), true, false);
+    while more {
+        more = replay.step_in_parallel(
+            timeout,
+            (&mut workers, || Worker::new(&args, &choice, &filter)),
+            Worker::print,
+            |_, text| {
+                has_printed |= !text.is_empty();
+                if written.is_ok() && !text.is_empty() {
+                    written = match &mut last_line {
+                        Some(last_line) => last_line.write(&text, &mut stdout),
+                        None => stdout.write_all(&text),
+                    };
+                }
+            },
+        );
+        std::mem::replace(&mut written, Ok(())).context(CANNOT_WRITE)?;
+        if let Some(last_line) = last_line.as_mut().filter(|_| is_live_json && more) {
+            last_line.release_if_idle(&mut stdout).context(CANNOT_WRITE)?;
+        }
+        progress.iter_mut().for_each(|progress| progress.show(replay.progress()));
+    }
+    drop(progress);
+
+    let recording = replay.recording();
+    input::refuse_if_damaged(&recording)?;
+    workers.iter().for_each(|worker| filter.add_met(&worker.filter));
+    filter.report_unmatched(&recording);
+    if !has_printed && !filter.is_empty() {
+        recording.about.add_notice(Notice::note("no-rows", "no sample passes the filters"));
+    }
+    let notices = analysis::notices(&recording);
+    if let Some(last_line) = &mut last_line {
+        last_line.release(&notices, &mut stdout).context(CANNOT_WRITE)?;
+    }
+    input::tell(&notices);
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Turns samples into text, on one thread.
+struct Worker {
+    printer: Printer,
+    filter: Filter,
+    /// The next part is likely to take as much room.
+    last_len: usize,
+}
+
 enum Printer {
     Text(Box<text::Printer>),
     Json(json::Printer),
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    let choice = Choice::parse(&args.fields)?;
-    let (mut replay, mut filter) = args.input.open()?;
-    choice.check(replay.recording.events())?;
-    replay.set_leaves_only(args.hide_call_graph);
-    replay.merge_unmapped();
-    let printer = RefCell::new(if args.json {
-        Printer::Json(json::Printer::new(&args))
-    } else {
-        Printer::Text(Box::new(text::Printer::new(&args, choice)))
-    });
+impl Worker {
+    fn new(args: &Args, choice: &Choice, filter: &Filter) -> Self {
+        let printer = match args.json {
+            true => Printer::Json(json::Printer::new(args)),
+            false => Printer::Text(Box::new(text::Printer::new(args, choice.clone()))),
+        };
+        Self { printer, filter: filter.clone(), last_len: 0 }
+    }
 
-    let mut stdout = crate::output::stdout()?;
-    let mut out = Vec::with_capacity(2 * WRITE_BYTES);
-    if args.header || args.header_only {
-        crate::report::write_header(&mut out, &replay.recording)?;
-    }
-    if args.header_only {
-        stdout.write_all(&out).context("cannot write the output")?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    let mut progress = (!crate::output::stdout_may_be_seen()).then(input::Progress::new);
-    let (mut written, mut more, mut has_printed) = (Ok(()), true, false);
-    let is_live_json = args.json && replay.progress().1.is_none();
-    while more {
-        let expect = |leaves: &mut dyn Iterator<Item = LocationId>| {
-            if let Printer::Text(printer) = &*printer.borrow() {
-                printer.frames.expect(leaves);
+    fn print(&mut self, recording: &Recording, samples: Samples<'_>) -> Vec<u8> {
+        let mut out = Vec::with_capacity(self.last_len + self.last_len / 4);
+        samples.for_each(|sample| {
+            if self.filter.covers(sample) && self.filter.matches(recording, sample) {
+                match &mut self.printer {
+                    Printer::Text(printer) => printer.print(recording, sample, &mut out),
+                    Printer::Json(printer) => printer.print(recording, sample, &mut out),
+                }
             }
-        };
-        let print = |recording: &mut Recording, sample: &Sample<'_>| {
-            if written.is_err() || !filter.covers(sample) || !filter.matches(recording, sample) {
-                return;
-            }
-            has_printed = true;
-            match &mut *printer.borrow_mut() {
-                Printer::Text(printer) => printer.print(recording, sample, &mut out),
-                Printer::Json(printer) => printer.print(recording, sample, &mut out),
-            }
-            if out.len() >= WRITE_BYTES {
-                written = stdout.write_all(&out);
-                out.clear();
-            }
-        };
-        more = match is_live_json {
-            true => replay.step_within(json::LONGEST_HOLD, print),
-            false => replay.step_expecting(expect, print),
-        };
-        if let (true, Printer::Json(printer)) = (is_live_json && more, &mut *printer.borrow_mut()) {
-            printer.release_if_idle(&mut out);
-        }
-        // Written after each batch too, so that a live pipe is not held up.
-        std::mem::replace(&mut written, Ok(()))
-            .and_then(|()| stdout.write_all(&out))
-            .context("cannot write the output")?;
-        out.clear();
-        progress.iter_mut().for_each(|progress| progress.show(replay.progress()));
+        });
+        self.last_len = out.len();
+        out
     }
-    drop(progress);
-    input::refuse_if_damaged(&mut replay.recording)?;
-    filter.report_unmatched(&mut replay.recording);
-    if !has_printed && !filter.is_empty() {
-        replay.recording.add_notice(Notice::note("no-rows", "no sample passes the filters"));
-    }
-    let notices = replay.recording.notices();
-    if let Printer::Json(mut printer) = printer.into_inner() {
-        printer.release(&notices, &mut out);
-        stdout.write_all(&out).context("cannot write the output")?;
-    }
-    input::tell(&notices);
-    Ok(ExitCode::SUCCESS)
 }

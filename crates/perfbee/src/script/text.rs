@@ -19,7 +19,7 @@ pub struct Printer {
     layouts: Vec<Layout>,
     /// The text of each thread, up to its CPU, and the event that it was made for.
     threads: Vec<Option<(usize, Box<[u8]>)>>,
-    pub frames: Frames,
+    frames: Frames,
 }
 
 /// How the samples of one event are printed.
@@ -44,7 +44,7 @@ impl Printer {
     }
 
     #[inline]
-    pub fn print(&mut self, recording: &mut Recording, sample: &Sample<'_>, out: &mut Vec<u8>) {
+    pub fn print(&mut self, recording: &Recording, sample: &Sample<'_>, out: &mut Vec<u8>) {
         if self.layouts.len() != recording.events().len() {
             self.lay_out(recording);
         }
@@ -77,7 +77,7 @@ impl Printer {
     }
 
     #[inline]
-    fn print_head(&mut self, recording: &mut Recording, sample: &Sample<'_>, out: &mut Vec<u8>) {
+    fn print_head(&mut self, recording: &Recording, sample: &Sample<'_>, out: &mut Vec<u8>) {
         let layout = &self.layouts[sample.event];
         let fields = layout.fields;
         match slot(&mut self.threads, sample.thread.index()) {

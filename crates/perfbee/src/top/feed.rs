@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use analysis::waits::Table;
-use analysis::{Notice, Profile, Recording, Replay};
+use analysis::{Notice, Profile, Replay};
 use anyhow::Result;
 use capture::record::{CallGraph, Options, Source};
 use capture::target::{Stdout, exit_code};
@@ -56,17 +56,13 @@ impl Feed {
         let (live, pipe) = live::start(options, target, sources)?;
         let opened = Reader::pipe(pipe).map_err(anyhow::Error::from);
         let opened = opened.and_then(|reader| Ok(Replay::new(reader, &args.symbols.options())?));
-        let mut replay = match opened {
+        let replay = match opened {
             Ok(replay) => replay,
             Err(error) => return Err(first_cause(live, error)),
         };
-        refusal.into_iter().for_each(|notice| replay.recording.add_notice(notice));
+        refusal.into_iter().for_each(|notice| replay.recording().about.add_notice(notice));
         let (profile, began) = (Profile::default(), Instant::now());
         Ok(Self { replay, has_ended: false, live, profile, began, stats, wants_stats, waits })
-    }
-
-    pub fn recording(&mut self) -> &mut Recording {
-        &mut self.replay.recording
     }
 
     /// Statistics are on only while wanted. Waits are recorded from when they first are.
@@ -88,9 +84,9 @@ impl Feed {
     pub fn read(&mut self, wait: Duration) {
         let profile = &mut self.profile;
         self.has_ended =
-            !self.replay.step_within(wait, |recording, sample| profile.add(recording, sample));
+            !self.replay.step_within(wait, |recording, sample| _ = profile.add(recording, sample));
         // On a large machine, the recorder takes a while to list what exists.
-        if self.replay.recording.started.is_none() {
+        if self.replay.recording().about.started.is_none() {
             self.began = Instant::now();
         }
     }
@@ -101,7 +97,7 @@ impl Feed {
 
     /// The recorder ended before its target did. [`Feed::finish`] tells why.
     pub fn has_failed(&self) -> bool {
-        self.has_ended && self.replay.recording.stopped.is_none()
+        self.has_ended && self.replay.recording().about.stopped.is_none()
     }
 
     /// Ends the present interval. The replay's history must be dropped before the next one.
@@ -116,7 +112,7 @@ impl Feed {
     }
 
     fn snapshot_of(&mut self, profile: Profile, seconds: f64) -> Snapshot {
-        let recording = &mut self.replay.recording;
+        let recording = &self.replay.recording();
         let mut tables = Table::for_each_event(recording, &profile);
         // The first is the user's own. Those that are made up have a tab of their own, or no samples.
         let is_made_up = |event: usize| {

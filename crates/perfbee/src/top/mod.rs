@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use analysis::text::printable;
-use analysis::{History, Notice};
+use analysis::{Ids, Notice, Recording};
 use anyhow::{Context, Result};
 use capture::target::Stdout;
 use feed::Feed;
@@ -98,7 +98,7 @@ fn browse(args: &Args, tabs: Vec<Tab>, feed: &mut Feed) -> Result<()> {
     let title = format!("perfbee top  {}", describe(&args.target));
     let mut browser = Browser::new(title, feed.empty_snapshot(), tabs);
     // What the ids of the snapshot in sight stand for. The replay has gone on with others.
-    let mut history = History::default();
+    let mut shown = Ids::default();
     let mut terminal = Terminal::open()?;
     let mut interval = args.delay.min(Duration::from_secs(1));
     loop {
@@ -110,10 +110,10 @@ fn browse(args: &Args, tabs: Vec<Tab>, feed: &mut Feed) -> Result<()> {
         if !is_over && (feed.has_ended || feed.elapsed() >= interval) {
             let snapshot = feed.snapshot();
             let is_worth_showing = snapshot.has_samples() || !feed.has_ended;
-            let is_shown = is_worth_showing && browser.offer(feed.recording(), snapshot);
-            let past = feed.replay.set_history_aside(&history);
+            let is_shown = is_worth_showing && browser.offer(&feed.replay.recording(), snapshot);
+            let past = feed.replay.take_ids(&shown);
             if is_shown {
-                history = past;
+                shown = past;
             }
             if feed.has_ended {
                 browser.halt = Some(Halt::Ended);
@@ -121,10 +121,8 @@ fn browse(args: &Args, tabs: Vec<Tab>, feed: &mut Feed) -> Result<()> {
             (interval, terminal.is_dirty) = (args.delay, true);
         }
         let wait = if is_over { KEY_DELAY * 4 } else { Duration::ZERO };
-        feed.recording().swap_history(&mut history);
-        let goes_on = terminal.turn(&mut browser, feed.recording(), wait);
-        feed.recording().swap_history(&mut history);
-        if !goes_on? || feed.has_failed() {
+        let recording = Recording { ids: &shown, ..feed.replay.recording() };
+        if !terminal.turn(&mut browser, &recording, wait)? || feed.has_failed() {
             drop(terminal);
             browser::leave_warnings(&browser);
             return Ok(());
@@ -169,7 +167,7 @@ fn write_snapshot(
     feed: &mut Feed,
     mut snapshot: Snapshot,
 ) -> std::io::Result<Vec<Notice>> {
-    let (recording, mut notices) = (feed.recording(), Vec::new());
+    let (recording, mut notices) = (&feed.replay.recording(), Vec::new());
     writeln!(out, "# perfbee top: {:.1} s", snapshot.seconds.unwrap_or_default())?;
     for &tab in tabs {
         for table in 0..if tab == Tab::Waits { 1 } else { snapshot.tables.len() } {
@@ -183,7 +181,7 @@ fn write_snapshot(
             notices.extend(sheet.notices);
         }
     }
-    let notices = browser::merge_notices(recording.notices(), notices);
+    let notices = browser::merge_notices(analysis::notices(recording), notices);
     output::write_warnings(out, &notices)?;
     writeln!(out)?;
     out.flush().map(|()| notices)

@@ -5,6 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use rustc_hash::FxHashMap;
 
 use super::intake::Intake;
+use super::queue::Placed;
 use crate::attr::{field, flag, kind};
 use crate::bytes::Cursor;
 use crate::features::{self, id};
@@ -84,7 +85,7 @@ impl Header {
 
     /// The event and the time of a sample. Every event has its id in the same place as the first.
     #[inline]
-    pub(super) fn place_sample(&self, body: &[u8]) -> Option<(usize, u64)> {
+    pub(super) fn place_sample(&self, body: &[u8]) -> Option<Placed> {
         let (words, first) = (Words::new(body), &self.events.first()?.attr);
         let before = |attr: &Attr, fields: u64| (attr.sample_type & fields).count_ones() as usize;
         let event = if self.events.len() == 1 {
@@ -99,8 +100,12 @@ impl Header {
             0
         };
         let attr = &self.events[event].attr;
-        let at = before(attr, field::IDENTIFIER | field::IP | field::TID);
-        Some((event, if attr.samples(field::TIME) { words.get(at)? } else { 0 }))
+        let word = |wanted, after, absent| match attr.samples(wanted) {
+            true => words.get(before(attr, field::IDENTIFIER | field::IP | after)),
+            false => Some(absent),
+        };
+        let (task, time) = (word(field::TID, 0, u64::MAX)?, word(field::TIME, field::TID, 0)?);
+        Some(Placed { event, time, task })
     }
 
     /// The event and the time of any other record from the kernel.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::queue::Queue;
+use super::queue::{Placed, Queue};
 use super::stream::Chunk;
 use super::{Damage, Header, ReadSummary, simpleperf};
 use crate::bytes::{Cursor, until_nul};
@@ -58,24 +58,26 @@ impl Intake {
     /// Takes the record at `start` in `chunk`. Returns its time, or 0.
     #[inline]
     pub fn add(&mut self, chunk: &Arc<Chunk>, start: usize, record: RawRecord<'_>) -> u64 {
-        let placed = if record.kind == kind::SAMPLE {
-            self.samples += 1;
-            self.past_header = true;
-            self.header.place_sample(record.body)
-        } else {
-            match self.add_untimed(record, chunk.offset_of(start)) {
-                Ok(true) => return 0,
-                Ok(false) => self.header.place_other(record.body),
-                Err(Malformed) => None,
-            }
-        };
-        let Some((event, time)) = placed else {
+        let placed =
+            if record.kind == kind::SAMPLE {
+                self.samples += 1;
+                self.past_header = true;
+                self.header.place_sample(record.body)
+            } else {
+                match self.add_untimed(record, chunk.offset_of(start)) {
+                    Ok(true) => return 0,
+                    Ok(false) => (self.header.place_other(record.body))
+                        .map(|(event, time)| Placed { event, time, task: u64::MAX }),
+                    Err(Malformed) => None,
+                }
+            };
+        let Some(placed) = placed else {
             self.summary.skipped += 1;
             self.summary.first_skipped.get_or_insert(chunk.offset_of(start));
             return 0;
         };
-        let time = if time == u64::MAX { 0 } else { time };
-        self.queue.push(chunk, start, record, event, time);
+        let time = if placed.time == u64::MAX { 0 } else { placed.time };
+        self.queue.push(chunk, start, record, Placed { time, ..placed });
         time
     }
 

@@ -177,6 +177,8 @@ pub struct TimedRecord<'a> {
     pub time: u64,
     /// An index into [`Header::events`].
     pub event: usize,
+    /// The pid and the tid of a sample, which are [`crate::sample::ABSENT`] for other records.
+    pub task: (u32, u32),
     /// Where it is in the file, or where the compressed record that held it is.
     pub offset: u64,
     pub raw: RawRecord<'a>,
@@ -191,6 +193,15 @@ impl Batch {
         self.entries.is_empty()
     }
 
+    /// Of its records.
+    pub fn bytes(&self) -> usize {
+        self.entries.iter().map(|entry| usize::from(entry.size)).sum()
+    }
+
+    pub fn has_kind(&self, kind: u32) -> bool {
+        self.entries.iter().any(|entry| u32::from(entry.kind) == kind)
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> Option<TimedRecord<'_>> {
         let entry = self.entries.get(index)?;
@@ -201,11 +212,13 @@ impl Batch {
         Some(TimedRecord {
             time: entry.time,
             event: entry.event.into(),
+            task: (entry.task as u32, (entry.task >> 32) as u32),
             offset: chunk.offset_of(start),
             raw,
         })
     }
 
+    #[inline]
     pub fn records(&self) -> impl Iterator<Item = TimedRecord<'_>> {
         (0..self.len()).filter_map(|index| self.get(index))
     }

@@ -13,6 +13,7 @@ use crate::record::RawRecord;
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     pub time: u64,
+    pub task: u64,
     /// An index into the queue's chunks, or into those of the batch.
     pub chunk: u32,
     pub start: u32,
@@ -20,6 +21,14 @@ pub(super) struct Entry {
     pub kind: u16,
     pub misc: u16,
     pub event: u16,
+}
+
+/// What the reader takes from a record while it has it in the processor's cache.
+pub(super) struct Placed {
+    pub event: usize,
+    pub time: u64,
+    /// The pid and the tid of a sample.
+    pub task: u64,
 }
 
 #[derive(Default)]
@@ -44,8 +53,7 @@ impl Queue {
         chunk: &Arc<Chunk>,
         start: usize,
         record: RawRecord<'_>,
-        event: usize,
-        time: u64,
+        Placed { event, time, task }: Placed,
     ) {
         if !self.chunks.last().is_some_and(|last| Arc::ptr_eq(last, chunk)) {
             self.held += chunk.bytes.len();
@@ -55,6 +63,7 @@ impl Queue {
         self.newest = self.newest.max(time);
         self.entries.push(Entry {
             time,
+            task,
             chunk: self.chunks.len() as u32 - 1,
             start: start as u32,
             size: record.size() as u16,

@@ -6,6 +6,7 @@ mod path;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use path::{
     ANY_TRACEPOINT, Hooks, KPROBE, Path, Point, RAW_TRACEPOINT, SYSCALL, Stage, TRACEPOINT,
     TRAMPOLINE, UPROBE,
@@ -47,7 +48,7 @@ enum Owner {
 }
 
 /// Who uses which hook, as far as the recording has been read.
-pub(super) struct Users {
+struct Users {
     all: Vec<User>,
     location_count: usize,
     verdicts: FxHashMap<Path, Option<Arc<Dispatch>>>,
@@ -58,30 +59,33 @@ pub(super) struct Users {
 }
 
 /// The dispatch that a row is in. Ask only of a row that counts for no program.
-pub fn dispatch(recording: &mut Recording, profile: &Profile, row: &Row) -> Option<Arc<Dispatch>> {
-    recording.bpf.programs().next()?;
+pub fn dispatch(recording: &Recording, profile: &Profile, row: &Row) -> Option<Arc<Dispatch>> {
+    recording.names.bpf.programs().next()?;
     let stack = profile.stack(row.stack);
     let path = Path::of(recording, stack).or_else(|| {
         let is_trap =
             path::may_end_a_trap(recording, stack) && is_probed(recording, profile, row.thread);
         is_trap.then_some(Path::UPROBE)
     })?;
-    let users = Users::known(recording);
-    if let Some(verdict) = users.verdicts.get(&path) {
-        return verdict.clone();
-    }
-    let verdict = users.judge(&path).map(Arc::new);
-    users.verdicts.insert(path, verdict.clone());
-    verdict
+    Users::with(recording, |users| {
+        if let Some(verdict) = users.verdicts.get(&path) {
+            return verdict.clone();
+        }
+        let verdict = users.judge(&path).map(Arc::new);
+        users.verdicts.insert(path, verdict.clone());
+        verdict
+    })
 }
 
 /// Whether a thread has enough samples in the code of uprobes to explain those at the end of a trap.
-fn is_probed(recording: &mut Recording, profile: &Profile, thread: ThreadId) -> bool {
+fn is_probed(recording: &Recording, profile: &Profile, thread: ThreadId) -> bool {
+    let find = || probed_threads(recording, profile);
+    Users::with(recording, |users| users.probed_threads.get_or_insert_with(find).contains(&thread))
+}
+
+fn probed_threads(recording: &Recording, profile: &Profile) -> FxHashSet<ThreadId> {
     /// A single step in a virtual machine costs some tens of times as much as its handling.
     const MOST_PER_SAMPLE: u64 = 100;
-    if let Some(threads) = &Users::known(recording).probed_threads {
-        return threads.contains(&thread);
-    }
     let mut samples = FxHashMap::<ThreadId, (u64, u64)>::default();
     for row in &profile.rows {
         let stack = profile.stack(row.stack);
@@ -92,12 +96,12 @@ fn is_probed(recording: &mut Recording, profile: &Profile, thread: ThreadId) -> 
         }
     }
     samples.retain(|_, (sure, unsure)| *unsure <= sure.saturating_mul(MOST_PER_SAMPLE));
-    Users::known(recording).probed_threads.insert(samples.into_keys().collect()).contains(&thread)
+    samples.into_keys().collect()
 }
 
 /// The cost of each dispatch, the costliest first.
 pub fn dispatch_costs(
-    recording: &mut Recording,
+    recording: &Recording,
     profile: &Profile,
     events: &[usize],
 ) -> Vec<(Arc<Dispatch>, Total)> {
@@ -119,24 +123,28 @@ pub fn dispatch_costs(
 pub(super) fn notice(recording: &Recording) -> Option<Notice> {
     let text = "perf events or perfbee's own programs use the same kind of hook as a BPF program; \
                 dispatch that may be theirs is not in the program's [dispatch] row";
-    let users = recording.programs.hook_users.as_ref()?;
-    users.has_shared.then(|| Notice::note("bpf-dispatch-shared", text))
+    let has_shared = Users::known(recording).lock().as_ref()?.has_shared;
+    has_shared.then(|| Notice::note("bpf-dispatch-shared", text))
 }
 
 impl Users {
-    fn known(recording: &mut Recording) -> &mut Self {
-        let known = recording.programs.hook_users.take();
-        let known = known.filter(|users| users.location_count == recording.location_count());
-        let users = known.unwrap_or_else(|| Self::of(recording));
-        recording.programs.hook_users.insert(users)
+    fn with<T>(recording: &Recording, act: impl FnOnce(&mut Self) -> T) -> T {
+        let known = Self::known(recording);
+        let mut known = known.lock();
+        known.take_if(|users| users.location_count != recording.ids.location_count());
+        act(known.get_or_insert_with(|| Self::of(recording)))
+    }
+
+    fn known(recording: &Recording) -> Arc<Mutex<Option<Self>>> {
+        recording.about.programs.derived(None, Mutex::default)
     }
 
     fn of(recording: &Recording) -> Self {
-        let locations = recording.locations.ids().map(|id| recording.location(id));
+        let locations = recording.ids.locations().map(|(_, location)| location);
         let sampled: FxHashSet<u32> = locations.filter_map(|it| it.module.program()).collect();
         let mut all = Vec::new();
-        for program in recording.bpf.programs() {
-            all.extend(recording.programs.attachments(program.id).map(|attachment| User {
+        for program in recording.names.bpf.programs() {
+            all.extend(recording.about.programs.attachments(program.id).map(|attachment| User {
                 hook: hook_of_program(program, attachment),
                 target: attachment.target.clone(),
                 owner: match is_perfbees(recording, program) {
@@ -147,14 +155,15 @@ impl Users {
             }));
         }
         let recorded = recording.events().iter().filter(|it| it.attr.kind == kind::TRACEPOINT);
-        let events = recorded.map(|event| &event.name).chain(&recording.programs.trace_events);
+        let events =
+            recorded.map(|event| &event.name).chain(&recording.about.programs.trace_events);
         all.extend(events.map(|name| {
             let mut parts = name.split(':');
             let (hook, target) = (hook_of_event(parts.next().unwrap_or(name)), parts.next());
             let target = target.unwrap_or_default().to_owned();
             User { hook, target, owner: Owner::PerfEvent, is_active: true }
         }));
-        let location_count = recording.location_count();
+        let location_count = recording.ids.location_count();
         Self {
             all,
             location_count,

@@ -67,7 +67,7 @@ impl Path {
 
     /// `stack` has its leaf first. The innermost function that is known decides whether it is
     /// dispatch, and the known functions right outside it tell of which hook.
-    pub fn of(recording: &mut Recording, stack: &[LocationId]) -> Option<Self> {
+    pub fn of(recording: &Recording, stack: &[LocationId]) -> Option<Self> {
         let leaf = &recording.location(*stack.first()?).module;
         if leaf.kind == CodeKind::User {
             // Where displaced instructions run, and where functions return to under a uretprobe.
@@ -119,7 +119,7 @@ impl Path {
 
 /// A trap runs with interrupts off, so a timer samples it where they come back on. Signals and
 /// preemption pass there too, and only callers could tell them apart.
-pub(super) fn may_end_a_trap(recording: &mut Recording, stack: &[LocationId]) -> bool {
+pub(super) fn may_end_a_trap(recording: &Recording, stack: &[LocationId]) -> bool {
     const STARTS: [&str; 3] =
         ["exit_to_user_mode_", "irqentry_exit_to_user_mode", "do_notify_resume"];
     let &[leaf] = stack else { return false };

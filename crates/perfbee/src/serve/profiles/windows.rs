@@ -39,7 +39,7 @@ pub fn replay(
             pass(edge, sample.time, &mut windows, recording, reading.frames, tally);
         }
     }) {
-        let lost_before = std::mem::replace(&mut lost, replay.recording.lost());
+        let lost_before = std::mem::replace(&mut lost, replay.recording().about.lost());
         tally.lost.fetch_add(lost - lost_before, Ordering::Relaxed);
         if windows.is_empty() && forgot.elapsed() >= FORGET_EVERY {
             replay.forget_history();
@@ -49,12 +49,13 @@ pub fn replay(
     Ok(())
 }
 
-fn add(windows: &mut [Window], recording: &mut Recording, sample: &Sample<'_>) {
+fn add(windows: &mut [Window], recording: &Recording, sample: &Sample<'_>) {
     let is_idle_task = recording.thread(sample.thread).tid == 0;
     for window in windows {
         // Interrupts do real work on the idle task, XDP's among it, but that is no thread's time.
         let is_work = !is_idle_task
-            || (window.view == View::Cpu && !recording.is_idling(sample.thread, sample.leaf));
+            || (window.view == View::Cpu
+                && !analysis::is_idling(recording, sample.thread, sample.leaf));
         if is_work && window.takes(&recording.events()[sample.event]) {
             window.profile.add(recording, sample);
         }
@@ -65,7 +66,7 @@ fn pass(
     edge: Stamped,
     time: u64,
     windows: &mut Vec<Window>,
-    recording: &mut Recording,
+    recording: &Recording,
     frames: export::Options,
     tally: &Tally,
 ) {
@@ -78,7 +79,7 @@ fn pass(
             let window = windows.extract_if(.., |window| window.id == id).next();
             if let Some(window) = window.filter(|_| !reply.is_closed()) {
                 let pprof = window.into_pprof(recording, time, frames, detail);
-                tally.warnings.count("profiles", &recording.notices());
+                tally.warnings.count("profiles", &analysis::notices(recording));
                 drop(_place);
                 let _ = reply.send(pprof);
             }
@@ -93,7 +94,7 @@ impl Window {
 
     fn into_pprof(
         self,
-        recording: &mut Recording,
+        recording: &Recording,
         end: u64,
         frames: export::Options,
         detail: Detail,

@@ -9,17 +9,20 @@ use perfdata::{Batch, ReadSummary, Reader};
 
 use crate::Error;
 
-/// Batches read ahead of the analysis.
+/// Steps that are read ahead of the analysis.
 const READ_AHEAD: usize = 2;
+/// A step of a file has enough records to keep many threads busy, unless its rounds are tiny.
+const STEP_BYTES: usize = 2 << 20;
+const STEP_BATCHES: usize = 32;
 
-pub(crate) enum Read {
-    Batch { batch: Batch, position: u64 },
+pub(super) enum Read {
+    Batches { batches: Vec<Batch>, position: u64 },
     End(ReadSummary),
 }
 
 /// Opens a file, a FIFO, the directory of `perf record --threads`, or standard input for `-`.
 /// Also returns its size, if it has one.
-pub(crate) fn open(path: &Path) -> Result<(Reader, Option<u64>), Error> {
+pub(super) fn open(path: &Path) -> Result<(Reader, Option<u64>), Error> {
     let name =
         if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
     try_open(path).map_err(|error| {
@@ -77,13 +80,24 @@ fn open_file(file: File) -> Result<(Reader, Option<u64>), perfdata::Error> {
     }
 }
 
-pub(crate) fn read_ahead(mut reader: Reader) -> Receiver<Read> {
+/// The rounds of a `live` recording are handed over one by one.
+pub(super) fn read_ahead(mut reader: Reader, live: bool) -> Receiver<Read> {
     let (sender, receiver) = mpsc::sync_channel(READ_AHEAD);
     std::thread::spawn(move || {
+        let (mut batches, mut bytes) = (Vec::new(), 0);
         while let Some(batch) = reader.next_batch() {
-            if sender.send(Read::Batch { batch, position: reader.position() }).is_err() {
-                return;
+            bytes += batch.bytes();
+            batches.push(batch);
+            if live || bytes >= STEP_BYTES || batches.len() == STEP_BATCHES {
+                let (batches, position) = (std::mem::take(&mut batches), reader.position());
+                if sender.send(Read::Batches { batches, position }).is_err() {
+                    return;
+                }
+                bytes = 0;
             }
+        }
+        if !batches.is_empty() {
+            let _ = sender.send(Read::Batches { batches, position: reader.position() });
         }
         let _ = sender.send(Read::End(reader.summary()));
     });

@@ -1,11 +1,12 @@
 //! The frames that every wait has on top of its stack, and that say nothing about it.
 
-use super::Kind;
-use crate::location::slot;
+use rustc_hash::FxHashMap;
+
+use crate::sample::Kind;
 use crate::{CodeKind, LocationId, Recording, StackEntry};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+enum Role {
     /// Everything above it is the scheduler's work or the tracer's.
     Switch,
     /// The same for a waker.
@@ -14,8 +15,7 @@ pub(super) enum Role {
     WayIn,
     /// Only a way to wake a thread.
     WayToWake,
-    OtherKernel,
-    User,
+    Other,
 }
 
 const WAYS_IN: [&str; 23] = [
@@ -58,36 +58,37 @@ fn role_of(name: &str) -> Role {
         name if WAYS_IN.iter().chain(&ARM_INTERRUPTS).any(|way| name.starts_with(way)) => {
             Role::WayIn
         }
-        _ => Role::OtherKernel,
+        _ => Role::Other,
     }
 }
 
-fn role(recording: &mut Recording, location: LocationId) -> Role {
-    if let Some(known) = *slot(&mut recording.waits.roles, location.index()) {
-        return known;
-    }
-    let role = if recording.location(location).module.kind == CodeKind::User {
-        Role::User
-    } else {
-        recording.symbol(location).map_or(Role::OtherKernel, |symbol| role_of(&symbol.name))
-    };
-    recording.waits.roles[location.index()] = Some(role);
-    role
-}
+/// The role of the function at each kernel location that a wait had in its stack.
+#[derive(Default)]
+pub(super) struct Roles(FxHashMap<LocationId, Role>);
 
-/// How many frames to take off the top. At least one stays.
-pub(crate) fn frames_to_hide(recording: &mut Recording, kind: Kind, stack: &[StackEntry]) -> usize {
-    let (mark, way) = match kind {
-        Kind::Waker => (Role::Wake, Role::WayToWake),
-        _ => (Role::Switch, Role::WayIn),
-    };
-    let mut hidden = 0;
-    for (index, entry) in stack.iter().enumerate() {
-        match role(recording, entry.location) {
-            Role::User => break,
-            role if role == mark || (role == way && index == hidden) => hidden = index + 1,
-            _ => {}
+impl Roles {
+    /// How many frames to take off the top. At least one stays.
+    pub fn frames_to_hide(
+        &mut self,
+        recording: &Recording,
+        kind: Kind,
+        stack: &[StackEntry],
+    ) -> usize {
+        let (mark, way) = match kind {
+            Kind::Waker => (Role::Wake, Role::WayToWake),
+            _ => (Role::Switch, Role::WayIn),
+        };
+        let in_kernel = |at: &LocationId| recording.location(*at).module.kind != CodeKind::User;
+        let mut hidden = 0;
+        for (index, at) in
+            stack.iter().map(|entry| entry.location).take_while(in_kernel).enumerate()
+        {
+            let find = || recording.symbol(at).map_or(Role::Other, |symbol| role_of(&symbol.name));
+            let role = *self.0.entry(at).or_insert_with(find);
+            if role == mark || (role == way && index == hidden) {
+                hidden = index + 1;
+            }
         }
+        hidden.min(stack.len().saturating_sub(1))
     }
-    hidden.min(stack.len().saturating_sub(1))
 }

@@ -4,15 +4,15 @@ use perfdata::attr::{field, software};
 use perfdata::record::misc;
 use perfdata::{Attr, Event, Sample, Words};
 
-use super::Kind;
 use crate::StackEntry;
+use crate::sample::Kind;
 
 const ABI_64: u64 = 2;
 
 /// Rewrites a sample before it is resolved. Recent perf keeps a wait in the payload: pid and tid,
 /// period, the length of the call chain, the chain, and the cgroup.
 #[inline]
-pub(crate) fn unpack(event: &Event, sample: &mut Sample<'_>, mode: &mut u16) {
+pub(super) fn unpack(event: &Event, sample: &mut Sample<'_>, mode: &mut u16) {
     if sample.raw.is_empty() || Kind::of(event) != Some(Kind::Blocked) {
         return;
     }
@@ -30,7 +30,7 @@ pub(crate) fn unpack(event: &Event, sample: &mut Sample<'_>, mode: &mut u16) {
 }
 
 /// The top of the stack that comes with a frame-pointer chain, as a sample that can be unwound.
-pub(crate) fn stack_top<'a>(attr: &Attr, sample: &Sample<'a>) -> Option<(Sample<'a>, Attr)> {
+pub(super) fn stack_top<'a>(attr: &Attr, sample: &Sample<'a>) -> Option<(Sample<'a>, Attr)> {
     if attr.samples(field::REGS_USER) || attr.config != software::DUMMY {
         return None;
     }
@@ -43,7 +43,7 @@ pub(crate) fn stack_top<'a>(attr: &Attr, sample: &Sample<'a>) -> Option<(Sample<
 
 /// The frames that come after the `unwound` ones in a frame-pointer `chain`, which lacks the
 /// callers of functions that keep no frame. Both begin with the leaf.
-pub(crate) fn rejoin<'a>(unwound: &[u64], chain: &'a [StackEntry]) -> &'a [StackEntry] {
+pub(super) fn rejoin<'a>(unwound: &[u64], chain: &'a [StackEntry]) -> &'a [StackEntry] {
     unwound.iter().fold(chain, |rest, &address| match rest.split_first() {
         Some((first, callers)) if first.address == address => callers,
         _ => rest,

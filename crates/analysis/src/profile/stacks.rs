@@ -6,6 +6,7 @@ use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 
 use crate::LocationId;
+use crate::ids::widened;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StackId(u32);
@@ -21,23 +22,17 @@ impl StackId {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct StackHash(u32);
+pub(super) struct StackHash(u32);
 
 impl StackHash {
     #[inline]
     pub fn of(stack: &[LocationId]) -> Self {
         Self(FxBuildHasher.hash_one(stack) as u32)
     }
-
-    /// The table takes a place from the lowest bits, and a tag from the highest.
-    #[inline]
-    fn widened(self) -> u64 {
-        u64::from(self.0) << 32 | u64::from(self.0)
-    }
 }
 
 #[derive(Default, Clone)]
-pub(crate) struct Stacks {
+pub(super) struct Stacks {
     /// Those of every stack, one stack after another.
     locations: Vec<LocationId>,
     ends: Vec<usize>,
@@ -49,20 +44,14 @@ impl Stacks {
     #[inline]
     pub fn intern(&mut self, stack: &[LocationId], hash: StackHash) -> StackId {
         let is_same = |known: &(StackHash, StackId)| known.0 == hash && self.get(known.1) == stack;
-        if let Some(&(_, id)) = self.ids.find(hash.widened(), is_same) {
+        if let Some(&(_, id)) = self.ids.find(widened(hash.0), is_same) {
             return id;
         }
         let id = StackId(self.ends.len() as u32);
         self.locations.extend_from_slice(stack);
         self.ends.push(self.locations.len());
-        self.ids.insert_unique(hash.widened(), (hash, id), |known| known.0.widened());
+        self.ids.insert_unique(widened(hash.0), (hash, id), |known| widened(known.0.0));
         id
-    }
-
-    /// A stack with this hash, which is nearly always the one that is meant.
-    #[inline]
-    pub fn guess(&self, hash: StackHash) -> Option<StackId> {
-        self.ids.find(hash.widened(), |known| known.0 == hash).map(|known| known.1)
     }
 
     #[inline]

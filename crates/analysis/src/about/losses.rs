@@ -4,25 +4,66 @@ use perfdata::extension::Notice;
 use perfdata::record::kind;
 use perfdata::{Header, ReadSummary};
 
+use crate::sample::MADE_UP_TIME;
+use crate::{Sample, StackGap};
+
 /// Nearly every program starts in code that has no frame pointers, so a few such stacks are usual.
 const USUAL_WITHOUT_CALLERS: (u64, f64) = (20, 5.0);
 
 #[derive(Debug, Default)]
 pub(crate) struct Losses {
-    pub samples: u64,
+    pub samples: SampleCounts,
     pub lost_records: u64,
     pub lost_samples: u64,
     pub throttled: u64,
-    pub malformed: u64,
-    pub first_malformed: Option<u64>,
-    pub stacks_at_limit: u64,
-    pub stack_copies_too_short: u64,
-    pub stacks_not_unwound: u64,
-    pub stacks_without_callers: u64,
-    pub deferred_missing: u64,
-    /// The sum of all periods, which no total can exceed. It stays at the largest number.
-    pub periods: u64,
     pub mappings_timed_out: bool,
+}
+
+/// Each thread counts the samples that it resolves.
+#[derive(Debug, Default)]
+pub(crate) struct SampleCounts {
+    pub count: u64,
+    /// The times of the first and the last.
+    pub span: Option<(u64, u64)>,
+    /// The sum of all periods, which no total can exceed. It stays at the largest number.
+    periods: u64,
+    /// By [`StackGap`].
+    gaps: [u64; StackGap::DeferredMissing as usize + 1],
+    malformed: u64,
+    first_malformed: Option<u64>,
+}
+
+impl SampleCounts {
+    #[inline]
+    pub fn add(&mut self, sample: &Sample<'_>) {
+        self.count += 1;
+        self.periods = self.periods.saturating_add(sample.period);
+        if (1..MADE_UP_TIME).contains(&sample.time) {
+            self.widen((sample.time, sample.time));
+        }
+        if let Some(gap) = sample.gap {
+            self.gaps[gap as usize] += 1;
+        }
+    }
+
+    pub fn add_malformed(&mut self, offset: u64) {
+        self.merge(Self { malformed: 1, first_malformed: Some(offset), ..Self::default() });
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.count += other.count;
+        self.periods = self.periods.saturating_add(other.periods);
+        other.span.into_iter().for_each(|span| self.widen(span));
+        self.gaps.iter_mut().zip(other.gaps).for_each(|(sum, count)| *sum += count);
+        self.malformed += other.malformed;
+        self.first_malformed = self.first_malformed.into_iter().chain(other.first_malformed).min();
+    }
+
+    #[inline]
+    fn widen(&mut self, span: (u64, u64)) {
+        let (first, last) = self.span.unwrap_or(span);
+        self.span = Some((first.min(span.0), last.max(span.1)));
+    }
 }
 
 impl Losses {
@@ -68,8 +109,10 @@ impl Losses {
                 ),
             );
         }
-        if let Some(offset) = summary.first_skipped.into_iter().chain(self.first_malformed).min() {
-            let count = summary.skipped + self.malformed;
+        if let Some(offset) =
+            summary.first_skipped.into_iter().chain(self.samples.first_malformed).min()
+        {
+            let count = summary.skipped + self.samples.malformed;
             warn(
                 "damaged-records",
                 format!(
@@ -94,7 +137,7 @@ impl Losses {
         let mut notices = Vec::new();
         if self.lost() > 0 {
             let (lost, percent) =
-                (self.lost(), share(self.lost(), self.samples.saturating_add(self.lost())));
+                (self.lost(), share(self.lost(), self.samples.count.saturating_add(self.lost())));
             let text = format!(
                 "{lost} records ({percent:.1}%) were lost while recording, so shares may be skewed and names missing; record with a larger -m or a lower -F"
             );
@@ -111,42 +154,43 @@ impl Losses {
             let text = "perf gave up reading a process's mappings, so some of its code is [unknown]; record with a larger --proc-map-timeout";
             notices.push(Notice::warning("mappings-incomplete", text));
         }
-        if self.periods == u64::MAX {
+        if self.samples.periods == u64::MAX {
             let text = "the periods of the samples are too large to add up, so shares and totals are wrong; the recording is probably damaged";
             notices.push(Notice::warning("periods-overflow", text));
         }
-        let count = self.stacks_without_callers;
-        let percent = share(count, self.samples);
+        let count = self.samples.gaps[StackGap::NoFramePointers as usize];
+        let percent = share(count, self.samples.count);
         if count > USUAL_WITHOUT_CALLERS.0 && percent > USUAL_WITHOUT_CALLERS.1 {
             let text = format!(
                 "{count} stacks ({percent:.1}%) end at their first user frame, so callers count for too little; build with -fno-omit-frame-pointer, or record with --call-graph dwarf"
             );
             notices.push(Notice::warning("no-frame-pointers", text));
         }
-        for (count, code, why) in [
+        for (gap, code, why) in [
             (
-                self.stacks_at_limit,
+                StackGap::DepthLimit,
                 "stacks-truncated",
                 "reach the kernel's depth limit and lack their outer callers; raise the sysctl kernel.perf_event_max_stack",
             ),
             (
-                self.stack_copies_too_short,
+                StackGap::CopyTooShort,
                 "stack-copy-short",
                 "are deeper than the copied bytes and lack their outer callers; record with --call-graph dwarf,32768",
             ),
             (
-                self.stacks_not_unwound,
+                StackGap::NoUnwindRule,
                 "unwind-stopped",
                 "could not be unwound to their end and lack their outer callers; a binary or its unwind table is missing",
             ),
             (
-                self.deferred_missing,
+                StackGap::DeferredMissing,
                 "deferred-missing",
                 "lack their user frames, which the kernel deferred and never delivered",
             ),
         ] {
+            let count = self.samples.gaps[gap as usize];
             if count > 0 {
-                let percent = share(count, self.samples);
+                let percent = share(count, self.samples.count);
                 let text = format!("{count} stacks ({percent:.1}%) {why}");
                 notices.push(if percent >= 1.0 {
                     Notice::warning(code, text)

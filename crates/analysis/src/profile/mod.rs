@@ -1,51 +1,26 @@
 //! Samples summed by stack, so that memory follows distinct stacks and not samples.
 
+mod accounts;
+mod lengths;
+mod row;
+mod stacks;
+
 use std::hash::BuildHasher;
+use std::time::Duration;
 
 use hashbrown::HashTable;
 use perfdata::sample::ABSENT;
 use rustc_hash::FxBuildHasher;
 
+pub use self::accounts::{Accounts, ThreadTotals};
+pub(crate) use self::accounts::{Cause, Seen};
+pub use self::lengths::Lengths;
+pub use self::row::{Cost, Row, Total, WaitClass};
+pub use self::stacks::StackId;
+use self::stacks::{StackHash, Stacks};
 use crate::location::slot;
-use crate::stacks::{StackHash, Stacks};
-use crate::waits::{self, Wait};
-use crate::{Filter, LocationId, Recording, Sample, StackId, ThreadId};
-
-/// The samples that agree in everything but their time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Row {
-    /// An index into [`Recording::events`].
-    pub event: u16,
-    pub thread: ThreadId,
-    /// [`ABSENT`] unless the profile keeps CPUs apart.
-    pub cpu: u32,
-    /// 0 if it was not recorded.
-    pub cgroup: u64,
-    pub stack: StackId,
-    pub wait: Wait,
-    pub samples: u64,
-    pub period: u64,
-}
-
-impl Row {
-    fn key(&self) -> impl std::hash::Hash + Eq + use<> {
-        (self.event, self.thread, self.cpu, self.cgroup, self.stack, self.wait)
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Total {
-    pub samples: u64,
-    pub period: u64,
-}
-
-impl Total {
-    #[inline]
-    pub fn add(&mut self, samples: u64, period: u64) {
-        self.samples += samples;
-        self.period = self.period.saturating_add(period);
-    }
-}
+use crate::sample::Kind;
+use crate::{Filter, LocationId, Recording, Replay, Sample, Samples};
 
 #[derive(Default, Clone)]
 pub struct Profile {
@@ -54,8 +29,8 @@ pub struct Profile {
     pub totals: Vec<Total>,
     pub filter: Filter,
     pub keeps_cpus: bool,
-    pub waits: waits::Accounts,
-    pub(crate) stacks: Stacks,
+    pub waits: Accounts,
+    stacks: Stacks,
     /// By stack: the index of its first row. Most stacks have no other.
     first_rows: Vec<Option<u32>>,
     later_rows: HashTable<u32>,
@@ -67,21 +42,50 @@ impl Profile {
         Self { filter, ..Self::default() }
     }
 
-    #[inline]
-    pub fn add(&mut self, recording: &mut Recording, sample: &Sample<'_>) {
-        self.take(recording, sample);
+    /// Adds the samples of the replay's next step. Returns false once the recording has ended.
+    pub fn add_step(&mut self, replay: &mut Replay) -> bool {
+        replay.step_in_parallel(
+            Duration::MAX,
+            (&mut Vec::new(), || ()),
+            |(), recording, samples| Part::of(recording, samples),
+            |recording, part| {
+                let mut start = 0;
+                for (sample, end, hash) in &part.samples {
+                    self.add_hashed(recording, sample, &part.locations[start..*end], *hash);
+                    start = *end;
+                }
+            },
+        )
     }
 
-    /// Like [`Profile::add`], and returns what the sample added to its row.
+    /// Returns what the sample added to its row.
     #[inline]
-    pub fn take(&mut self, recording: &mut Recording, sample: &Sample<'_>) -> Option<Row> {
+    pub fn add(&mut self, recording: &Recording, sample: &Sample<'_>) -> Option<Row> {
+        let mut stack = std::mem::take(&mut self.scratch);
+        stack.clear();
+        stack.extend(recording.locations_of(sample));
+        let row = self.add_hashed(recording, sample, &stack, StackHash::of(&stack));
+        self.scratch = stack;
+        row
+    }
+
+    #[inline]
+    fn add_hashed(
+        &mut self,
+        recording: &Recording,
+        sample: &Sample<'_>,
+        stack: &[LocationId],
+        hash: StackHash,
+    ) -> Option<Row> {
+        if let Some(kind @ (Kind::Waker | Kind::Preemptor)) =
+            Kind::of(&recording.events()[sample.event])
+        {
+            self.waits.add_cause(kind, sample, self.stacks.intern(stack, hash));
+            return None;
+        }
         let row = self.count(recording, sample)?;
-        let mut locations = std::mem::take(&mut self.scratch);
-        locations.clear();
-        sample.push_locations(recording, &mut locations);
-        let row = Row { stack: self.intern(&locations), ..row };
-        self.scratch = locations;
-        self.waits.add_length(recording, &row, sample);
+        let row = Row { stack: self.stacks.intern(stack, hash), ..row };
+        self.waits.add_length(&row, sample);
         self.add_row(row);
         Some(row)
     }
@@ -89,8 +93,8 @@ impl Profile {
     /// Adds the sample to the totals alone. If it passes the filter, returns it as a row that has
     /// no stack.
     #[inline]
-    pub fn count(&mut self, recording: &mut Recording, sample: &Sample<'_>) -> Option<Row> {
-        let (wait, period) = waits::admit(self, recording, sample)?;
+    pub fn count(&mut self, recording: &Recording, sample: &Sample<'_>) -> Option<Row> {
+        let (wait, period) = self.waits.admit(recording, &self.filter, sample)?;
         slot(&mut self.totals, sample.event).add(1, period);
         self.filter.matches(recording, sample).then(|| {
             let cpu = if self.keeps_cpus { sample.cpu } else { ABSENT };
@@ -128,11 +132,6 @@ impl Profile {
     }
 
     #[inline]
-    pub(crate) fn first_row(&self, stack: StackId) -> Option<&Row> {
-        self.rows.get((*self.first_rows.get(stack.index())?)? as usize)
-    }
-
-    #[inline]
     pub(crate) fn intern(&mut self, stack: &[LocationId]) -> StackId {
         self.stacks.intern(stack, StackHash::of(stack))
     }
@@ -159,5 +158,25 @@ impl Profile {
     /// The sum for one event, of rows that the filter dropped too.
     pub fn total(&self, event: usize) -> Total {
         self.totals.get(event).copied().unwrap_or_default()
+    }
+}
+
+/// All that another thread can do for samples before they enter a profile.
+struct Part {
+    /// Each with where its stack ends in `locations`.
+    samples: Vec<(Sample<'static>, usize, StackHash)>,
+    locations: Vec<LocationId>,
+}
+
+impl Part {
+    fn of(recording: &Recording, samples: Samples<'_>) -> Self {
+        let mut part = Self { samples: Vec::with_capacity(samples.most()), locations: Vec::new() };
+        samples.for_each(|sample| {
+            let start = part.locations.len();
+            part.locations.extend(recording.locations_of(sample));
+            let (end, hash) = (part.locations.len(), StackHash::of(&part.locations[start..]));
+            part.samples.push((Sample { stack: &[], raw: &[], ..*sample }, end, hash));
+        });
+        part
     }
 }

@@ -1,0 +1,72 @@
+//! Samples that were summed.
+
+use super::stacks::StackId;
+use crate::ThreadId;
+
+/// The samples that agree in everything but their time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Row {
+    /// An index into [`crate::Recording::events`].
+    pub event: u16,
+    pub thread: ThreadId,
+    /// [`perfdata::sample::ABSENT`] unless the profile keeps CPUs apart.
+    pub cpu: u32,
+    /// 0 if it was not recorded.
+    pub cgroup: u64,
+    pub stack: StackId,
+    pub wait: WaitClass,
+    pub samples: u64,
+    pub period: u64,
+}
+
+impl Row {
+    pub(super) fn key(&self) -> impl std::hash::Hash + Eq + use<> {
+        (self.event, self.thread, self.cpu, self.cgroup, self.stack, self.wait)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Total {
+    pub samples: u64,
+    pub period: u64,
+}
+
+impl Total {
+    #[inline]
+    pub fn add(&mut self, samples: u64, period: u64) {
+        self.samples += samples;
+        self.period = self.period.saturating_add(period);
+    }
+}
+
+/// What sets a row of waits apart, besides its thread and its stack.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct WaitClass {
+    /// Bits of [`perfdata::extension::wait_flag`], without `CUT`.
+    pub(super) flags: u8,
+    /// 0, or one more than the index of the waker or preemptor in its profile.
+    pub(super) cause: u32,
+}
+
+impl WaitClass {
+    pub(crate) fn has(self, flag: u64) -> bool {
+        u64::from(self.flags) & flag != 0
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Cost {
+    /// In the code's own instructions.
+    pub own: Total,
+    /// In what it calls. For BPF that is helpers and map operations only: a sub-function has lines
+    /// of its own. It needs a recording with call graphs.
+    pub called: Total,
+}
+
+impl Cost {
+    pub fn total(self) -> Total {
+        let mut total = self.own;
+        total.add(self.called.samples, self.called.period);
+        total
+    }
+}

@@ -1,0 +1,152 @@
+//! Builds a sample's stack from its call chain, its registers and its copy of the stack.
+
+use perfdata::attr::field;
+use perfdata::record::misc;
+use perfdata::sample::context;
+use perfdata::{Attr, Sample, Words};
+use symbols::Unwound;
+
+use super::locate::Locator;
+use super::wait_layout;
+use crate::sample::Kind;
+use crate::{StackEntry, StackGap, UNKNOWN};
+
+/// The kernel's default limit on the frames of a call chain.
+const DEFAULT_MAX_STACK: usize = 127;
+
+pub(super) struct StackBuilder<'a> {
+    pub locator: Locator<'a>,
+    pub out: &'a mut Vec<StackEntry>,
+    pub unwound: &'a mut Vec<u64>,
+}
+
+impl StackBuilder<'_> {
+    #[inline]
+    pub fn add_callers(
+        &mut self,
+        raw: &Sample<'_>,
+        mode: u16,
+        attr: &Attr,
+        kind: Option<Kind>,
+    ) -> Option<StackGap> {
+        let of_chain = self.add_chain(raw.callchain, mode, attr);
+        let of_copy = if raw.regs_abi != 0 && attr.samples(field::STACK_USER) {
+            self.add_user_stack(raw, attr)
+        } else if let Some((top, attr)) = wait_layout::stack_top(attr, raw) {
+            self.add_skipped_callers(&top, &attr)
+        } else {
+            if raw.regs_abi != 0 {
+                self.add_caller_of_frameless(raw, attr);
+            }
+            None
+        };
+        // No time hangs on a waker's callers, which are often just those of an interrupted task.
+        let matters = |gap: &StackGap| (kind, *gap) != (Some(Kind::Waker), StackGap::CopyTooShort);
+        of_copy.filter(matters).or(of_chain)
+    }
+
+    #[inline]
+    pub fn add_chain(&mut self, chain: Words<'_>, mut mode: u16, attr: &Attr) -> Option<StackGap> {
+        let mut is_return = false;
+        let mut first_user = (mode == misc::USER).then_some(self.out.len());
+        for address in chain.iter() {
+            if address < context::LOWEST {
+                let location = self.locator.locate(mode, address, is_return);
+                self.out.push(StackEntry { address, location, unwound: false });
+                is_return = true;
+                continue;
+            }
+            is_return = false;
+            mode = match address {
+                context::KERNEL => misc::KERNEL,
+                context::USER => misc::USER,
+                context::USER_DEFERRED => return Some(StackGap::DeferredMissing),
+                _ => misc::HYPERVISOR,
+            };
+            first_user = (mode == misc::USER).then_some(self.out.len());
+        }
+        let limit = match attr.sample_max_stack {
+            0 => DEFAULT_MAX_STACK,
+            limit => limit.into(),
+        };
+        // A frame pointer that points to itself, as in a new thread, fills the chain with no code.
+        let is_loop = || match self.out[..] {
+            [.., before, last] => before.address == last.address && !self.is_code(&last),
+            _ => false,
+        };
+        if self.out.len() == limit && !is_loop() {
+            return Some(StackGap::DepthLimit);
+        }
+        // Code without frame pointers keeps anything in their register.
+        let lacks_callers = match &self.out[first_user?..] {
+            [] => false,
+            [_] => true,
+            [leaf, caller, ..] => !self.is_code(caller) && self.is_code(leaf),
+        };
+        lacks_callers.then_some(StackGap::NoFramePointers)
+    }
+
+    #[inline]
+    fn is_code(&self, entry: &StackEntry) -> bool {
+        *self.locator.recording.location(entry.location).module.name != *UNKNOWN
+    }
+
+    fn add_user_stack(&mut self, raw: &Sample<'_>, attr: &Attr) -> Option<StackGap> {
+        if raw.callchain.iter().any(|word| word == context::USER) {
+            return None;
+        }
+        let outcome = self.unwind(raw, attr);
+        self.add_unwound();
+        match outcome {
+            Unwound::Whole => None,
+            Unwound::StackCopyTooShort => Some(StackGap::CopyTooShort),
+            Unwound::Stopped => Some(StackGap::NoUnwindRule),
+        }
+    }
+
+    /// Unwinds the `top` of a wait's stack, to find the callers that frame pointers skip.
+    fn add_skipped_callers(&mut self, top: &Sample<'_>, attr: &Attr) -> Option<StackGap> {
+        let outcome = self.unwind(top, attr);
+        let leaf = *self.unwound.first()?;
+        let first_user = self.out.iter().position(|entry| entry.address == leaf)?;
+        let chain = self.out.split_off(first_user);
+        self.add_unwound();
+        let rest = wait_layout::rejoin(self.unwound, &chain);
+        match outcome {
+            Unwound::Whole => {}
+            _ if rest.first().is_some_and(|next| self.is_code(next)) => self.out.extend(rest),
+            Unwound::StackCopyTooShort if chain.len() < 3 || rest.len() + 1 == chain.len() => {
+                return Some(StackGap::CopyTooShort);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn add_caller_of_frameless(&mut self, raw: &Sample<'_>, attr: &Attr) {
+        let mut user = raw.callchain.iter().skip_while(|&word| word != context::USER).skip(1);
+        let Some(ip) = user.next() else { return };
+        let Some(first_caller) = self.out.len().checked_sub(user.count()) else { return };
+        let find = |address| self.locator.spaces.user.in_image(address);
+        let symbolizer = &self.locator.recording.names.symbolizer;
+        let caller = symbolizer.caller_of_frameless(raw, attr, ip, &find);
+        let is_new = |&it: &u64| self.out.get(first_caller).is_none_or(|at| at.address != it);
+        if let Some(address) = caller.filter(is_new) {
+            let location = self.locator.locate(misc::USER, address, true);
+            self.out.insert(first_caller, StackEntry { address, location, unwound: false });
+        }
+    }
+
+    fn unwind(&mut self, raw: &Sample<'_>, attr: &Attr) -> Unwound {
+        let find = |address| self.locator.spaces.user.in_image(address);
+        self.unwound.clear();
+        self.locator.recording.names.symbolizer.unwind(raw, attr, &find, self.unwound)
+    }
+
+    fn add_unwound(&mut self) {
+        for (index, &address) in self.unwound.iter().enumerate() {
+            let location = self.locator.locate(misc::USER, address, index > 0);
+            self.out.push(StackEntry { address, location, unwound: true });
+        }
+    }
+}
