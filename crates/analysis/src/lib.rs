@@ -46,7 +46,7 @@ pub use ids::{Ids, Thread, ThreadId};
 pub use location::{BpfFunction, CodeKind, Location, LocationId, Module, slot};
 pub use names::Names;
 pub use notices::notices;
-pub use perfdata::extension::Notice;
+pub use perfdata::extension::{Notice, NoticeCode, NoticeSubject};
 pub use perfdata::{Event, attr, text};
 pub use profile::{Cost, Profile, Row, StackId, Total};
 pub use recording::Recording;

@@ -12,6 +12,7 @@ mod event_name;
 pub mod extension;
 pub mod features;
 pub mod limits;
+mod notice;
 mod reader;
 pub mod record;
 pub mod sample;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Problem {
@@ -66,85 +66,85 @@ fn notice(problem: Problem, list: &str) -> Notice {
     let (warning, code, text) = match problem {
         Problem::WrongBinary => (
             true,
-            "wrong-binary",
+            NoticeCode::WrongBinary,
             format!(
                 "a file is not the one that was recorded, so its symbols are not used: {list}; {GET_IT}"
             ),
         ),
         Problem::WrongBinaryUsed => (
             true,
-            "wrong-binary",
+            NoticeCode::WrongBinary,
             format!(
                 "names are wrong in {list}: its build id came only after its samples, and is not that of the file; {GET_IT}"
             ),
         ),
         Problem::MissingBinary => {
-            (true, "missing-binary", format!("no symbols for {list}; {GET_IT}"))
+            (true, NoticeCode::MissingBinary, format!("no symbols for {list}; {GET_IT}"))
         }
         Problem::UnverifiedBinary => (
             true,
-            "unverified-binary",
+            NoticeCode::UnverifiedBinary,
             format!(
                 "names may be wrong in {list}: it has no build id in the recording, and may have been replaced since; link it with -Wl,--build-id"
             ),
         ),
         Problem::UnverifiedDebugFile => (
             true,
-            "unverified-binary",
+            NoticeCode::UnverifiedBinary,
             format!(
                 "names may be wrong in {list}: its debug file has its build id, but not the checksum in its debuglink; if that file is of this build, link it again with objcopy"
             ),
         ),
         Problem::MissingKernelSymbols => (
             true,
-            "missing-kernel-symbols",
+            NoticeCode::MissingKernelSymbols,
             format!(
                 "no symbols for {list}; pass --kallsyms with a copy of the recorded boot's /proc/kallsyms made as root, or --vmlinux"
             ),
         ),
         Problem::AmbiguousJitMap => (
             true,
-            "ambiguous-jit-map",
+            NoticeCode::AmbiguousJitMap,
             format!(
                 "names may be wrong in {list}: its JIT put several functions at one sampled address, and its map does not tell when; record with perfbee while the runtime writes each line at once, or use a jitdump with -k monotonic (node --perf-prof)"
             ),
         ),
         Problem::MissingJitMap => {
-            (false, "missing-jit-map", format!("no names for JIT-compiled code in {list}"))
+            (false, NoticeCode::MissingJitMap, format!("no names for JIT-compiled code in {list}"))
         }
         Problem::UnnamedPython => (
             false,
-            "missing-jit-map",
+            NoticeCode::MissingJitMap,
             format!(
                 "Python functions have no names in {list}; run Python 3.12 or later with -X perf, and record with --call-graph dwarf"
             ),
         ),
         Problem::StrippedBinary => (
             false,
-            "stripped-binary",
+            NoticeCode::StrippedBinary,
             format!(
                 "some functions have no name in stripped {list}; install the debug package (-dbgsym or -debuginfo), or set DEBUGINFOD_URLS"
             ),
         ),
         Problem::MissingSplitDwarf => (
             false,
-            "missing-split-dwarf",
+            NoticeCode::MissingSplitDwarf,
             format!(
                 "inlined functions are missing in {list}: it was built with -gsplit-dwarf; put that build's .dwp or .dwo files beside it"
             ),
         ),
         Problem::FoldedFunction => (
             false,
-            "folded-function",
+            NoticeCode::FoldedFunction,
             format!(
                 "the compiler or linker gave one copy of code to several functions, so the cost of all is shown under {list}; to tell them apart, build without --icf and with -fno-ipa-icf"
             ),
         ),
         Problem::DebuginfodFailed => (
             false,
-            "debuginfod-failed",
+            NoticeCode::DebuginfodFailed,
             format!("debuginfod failed: {list}; check DEBUGINFOD_URLS"),
         ),
     };
-    Notice { warning, code: code.into(), text }
+    Notice { warning, ..Notice::note(code, text) }
 }

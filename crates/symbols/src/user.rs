@@ -250,7 +250,7 @@ mod tests {
         assert!(
             symbolizer.symbol(image, named).is_none() && symbolizer.code(image, named, 1).is_none()
         );
-        assert_eq!(symbolizer.notices()[0].code, "missing-binary");
+        assert_eq!(symbolizer.notices()[0].code.to_string(), "missing-binary");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Counts what a recording lacks, and puts it into words.
 
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 use perfdata::record::kind;
 use perfdata::{Header, ReadSummary};
 
@@ -85,16 +85,16 @@ impl Losses {
         if let Some(damage) = &summary.damage {
             let (offset, what) = (damage.offset, &damage.what);
             warn(
-                "damaged",
+                NoticeCode::Damaged,
                 format!(
                     "the recording is damaged at offset {offset} ({what}); only what comes before is shown"
                 ),
             );
         } else if summary.unclosed {
-            warn("unclosed", "the recording was never closed (its recorder was killed or ran out of space, or the file was cut); its end is missing".into());
+            warn(NoticeCode::Unclosed, "the recording was never closed (its recorder was killed or ran out of space, or the file was cut); its end is missing".into());
         } else if let Some(offset) = summary.cut_at {
             warn(
-                "truncated",
+                NoticeCode::Truncated,
                 format!(
                     "the recording is cut short at offset {offset}; only what comes before is shown"
                 ),
@@ -103,7 +103,7 @@ impl Losses {
         if !summary.damaged_features.is_empty() {
             let count = summary.damaged_features.len();
             warn(
-                "damaged-header",
+                NoticeCode::DamagedHeader,
                 format!(
                     "{count} header sections are cut or damaged; event names, build ids or BPF source may be missing"
                 ),
@@ -114,7 +114,7 @@ impl Losses {
         {
             let count = summary.skipped + self.samples.malformed;
             warn(
-                "damaged-records",
+                NoticeCode::DamagedRecords,
                 format!(
                     "{count} records are damaged or belong to no known event and were skipped, the first at offset {offset}"
                 ),
@@ -123,7 +123,7 @@ impl Losses {
         if summary.unreadable_extensions > 0 {
             let count = summary.unreadable_extensions;
             warn(
-                "unreadable-extensions",
+                NoticeCode::UnreadableExtensions,
                 format!(
                     "{count} of perfbee's own records are damaged or from a later release and were skipped; try a newer perfbee"
                 ),
@@ -141,22 +141,22 @@ impl Losses {
             let text = format!(
                 "{lost} records ({percent:.1}%) were lost while recording, so shares may be skewed and names missing; record with a larger -m or a lower -F"
             );
-            notices.push(Notice::warning("lost-records", text));
+            notices.push(Notice::warning(NoticeCode::LostRecords, text));
         }
         if self.throttled > 0 {
             let text = format!(
                 "the kernel throttled sampling {} times, so busy moments are under-counted; record with a lower -F or a larger -c",
                 self.throttled
             );
-            notices.push(Notice::warning("throttled", text));
+            notices.push(Notice::warning(NoticeCode::Throttled, text));
         }
         if self.mappings_timed_out {
             let text = "perf gave up reading a process's mappings, so some of its code is [unknown]; record with a larger --proc-map-timeout";
-            notices.push(Notice::warning("mappings-incomplete", text));
+            notices.push(Notice::warning(NoticeCode::MappingsIncomplete, text));
         }
         if self.samples.periods == u64::MAX {
             let text = "the periods of the samples are too large to add up, so shares and totals are wrong; the recording is probably damaged";
-            notices.push(Notice::warning("periods-overflow", text));
+            notices.push(Notice::warning(NoticeCode::PeriodsOverflow, text));
         }
         let count = self.samples.gaps[StackGap::NoFramePointers as usize];
         let percent = share(count, self.samples.count);
@@ -164,27 +164,27 @@ impl Losses {
             let text = format!(
                 "{count} stacks ({percent:.1}%) end at their first user frame, so callers count for too little; build with -fno-omit-frame-pointer, or record with --call-graph dwarf"
             );
-            notices.push(Notice::warning("no-frame-pointers", text));
+            notices.push(Notice::warning(NoticeCode::NoFramePointers, text));
         }
         for (gap, code, why) in [
             (
                 StackGap::DepthLimit,
-                "stacks-truncated",
+                NoticeCode::StacksTruncated,
                 "reach the kernel's depth limit and lack their outer callers; raise the sysctl kernel.perf_event_max_stack",
             ),
             (
                 StackGap::CopyTooShort,
-                "stack-copy-short",
+                NoticeCode::StackCopyShort,
                 "are deeper than the copied bytes and lack their outer callers; record with --call-graph dwarf,32768",
             ),
             (
                 StackGap::NoUnwindRule,
-                "unwind-stopped",
+                NoticeCode::UnwindStopped,
                 "could not be unwound to their end and lack their outer callers; a binary or its unwind table is missing",
             ),
             (
                 StackGap::DeferredMissing,
-                "deferred-missing",
+                NoticeCode::DeferredMissing,
                 "lack their user frames, which the kernel deferred and never delivered",
             ),
         ] {
@@ -210,7 +210,7 @@ fn of_what_was_skipped(summary: &ReadSummary, header: &Header) -> Vec<Notice> {
         let unknown = summary.records.iter().filter(|(number, _)| kind::name(**number).is_none());
         let count: u64 = unknown.map(|(_, count)| count).sum();
         note(
-            "unknown-records",
+            NoticeCode::UnknownRecords,
             format!(
                 "{count} records of unknown kinds were skipped, the first at offset {offset}; `report --stats` lists them"
             ),
@@ -218,7 +218,7 @@ fn of_what_was_skipped(summary: &ReadSummary, header: &Header) -> Vec<Notice> {
     }
     if !summary.unknown_features.is_empty() {
         note(
-            "unknown-features",
+            NoticeCode::UnknownFeatures,
             format!(
                 "{} header sections of unknown kinds were skipped",
                 summary.unknown_features.len()
@@ -227,7 +227,7 @@ fn of_what_was_skipped(summary: &ReadSummary, header: &Header) -> Vec<Notice> {
     }
     if summary.aux_bytes > 0 {
         note(
-            "aux-skipped",
+            NoticeCode::AuxSkipped,
             format!(
                 "{} bytes of hardware trace (AUX data) were skipped; perf can decode them",
                 summary.aux_bytes
@@ -236,13 +236,13 @@ fn of_what_was_skipped(summary: &ReadSummary, header: &Header) -> Vec<Notice> {
     }
     if summary.out_of_order > 0 {
         note(
-            "out-of-order",
+            NoticeCode::OutOfOrder,
             format!("{} records came too late to be put in time order", summary.out_of_order),
         );
     }
     if header.features.counts_only {
         note(
-            "counts-only",
+            NoticeCode::CountsOnly,
             "this file holds counts and no samples; `perf stat report` reads it".into(),
         );
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use perfdata::extension::{Notice, ThreadTime, WaitRecord};
+use perfdata::extension::{Notice, NoticeCode, ThreadTime, WaitRecord};
 
 #[derive(Default)]
 pub(crate) struct Waits {
@@ -47,14 +47,14 @@ impl Waits {
     pub fn notices(&self) -> Vec<Notice> {
         let text = "perf summed its shorter waits and gave them no time, so --time, --min-wait and \
             the lengths of waits leave them out; `perfbee record --off-cpu` keeps them apart";
-        let summed = self.summed_by_perf.then(|| Notice::note("perf-summed-waits", text));
+        let summed = self.summed_by_perf.then(|| Notice::note(NoticeCode::PerfSummedWaits, text));
         let sampled = self.threshold.filter(|_| self.has_sampled).map(|threshold| {
             let text = format!(
                 "waits under {} ms were sampled: each thread's total is exact, but their shares, \
                  counts and percentiles are estimates",
                 threshold as f64 / 1e6
             );
-            Notice::note("short-waits-sampled", text)
+            Notice::note(NoticeCode::ShortWaitsSampled, text)
         });
         summed.into_iter().chain(sampled).collect()
     }

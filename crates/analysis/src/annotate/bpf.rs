@@ -10,7 +10,7 @@ use symbols::disassemble::{Architecture, disassemble};
 use super::lines::{self, Lines};
 use super::{Annotation, Cost, Function, Place, Program, Sites, source};
 use crate::programs::{self, MapAccess};
-use crate::{Notice, Recording, Total};
+use crate::{Notice, NoticeCode, Recording, Total};
 
 /// The name of a map where the copies of a program use maps with different names.
 const DIFFERS: &str = "[differs among copies]";
@@ -42,7 +42,7 @@ pub(super) fn fill(
                 false => "record as root with `perfbee record --bpf-capture exact`",
             };
         let text = format!("the code of the BPF program {name} is not in the recording; {way_out}");
-        return annotation.notices.push(Notice::note("no-code", text));
+        return annotation.notices.push(Notice::note(NoticeCode::NoCode, text));
     };
     let tail_calls = programs::tail_calls(recording, &ids);
     annotation.program = Some(Program { kind: shown.kind_name(), tag: shown.tag, ids, tail_calls });
@@ -64,7 +64,7 @@ pub(super) fn fill(
              lines, but for no instruction",
             lines_only.samples
         );
-        annotation.notices.push(Notice::note("bpf-copies-differ", text));
+        annotation.notices.push(Notice::note(NoticeCode::BpfCopiesDiffer, text));
     }
     annotation.functions = functions.into_iter().map(|(name, lines)| lines.finish(name)).collect();
     annotation.notices.extend(add_missing_text(annotation.functions.as_mut(), &name));
@@ -82,7 +82,7 @@ fn add_missing_text(functions: &mut [Function], name: &str) -> Option<Notice> {
         false => format!("run this in the folder that has its source, {}", files.first()?.0),
     };
     let text = format!("the BTF of {name} has line numbers but not their text; {outcome}");
-    Some(Notice::note("bpf-no-text", text))
+    Some(Notice::note(NoticeCode::BpfNoText, text))
 }
 
 fn copies(recording: &Recording, name: &str, place: &Place) -> Vec<u32> {

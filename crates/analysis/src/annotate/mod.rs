@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use symbols::ImageId;
 
 use crate::programs::{self, MapAccess, TailCall};
-use crate::{CodeKind, Context, Cost, LocationId, Notice, Profile, Recording};
+use crate::{CodeKind, Context, Cost, LocationId, Notice, NoticeCode, Profile, Recording};
 
 impl std::ops::AddAssign for Cost {
     fn add_assign(&mut self, other: Self) {
@@ -229,7 +229,7 @@ impl Costs {
         let Some(architecture) = programs::architecture(recording) else {
             let text = "the recording is not of x86-64 or arm64, so its code cannot be shown; \
                         `report --sort srcline` gives its lines";
-            annotation.notices.push(Notice::note("no-code", text));
+            annotation.notices.push(Notice::note(NoticeCode::NoCode, text));
             return annotation;
         };
         match subject.place {

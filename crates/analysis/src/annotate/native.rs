@@ -4,7 +4,7 @@ use symbols::disassemble::{Architecture, disassemble};
 
 use super::lines::{self, Lines};
 use super::{Annotation, Function, Place, Sites, source};
-use crate::{CodeKind, Notice, Recording};
+use crate::{CodeKind, Notice, NoticeCode, Recording};
 
 /// A symbol that claims more is not a function.
 const LONGEST_FUNCTION: u64 = 4 << 20;
@@ -32,7 +32,7 @@ pub(super) fn fill(
             }
             _ => format!("the code of {name} is neither in the recording nor in a file ({dso})"),
         };
-        return notices.push(Notice::note("no-code", text));
+        return notices.push(Notice::note(NoticeCode::NoCode, text));
     };
 
     let range = address..address.saturating_add(bytes.len() as u64);
@@ -64,7 +64,7 @@ pub(super) fn fill(
             "no source lines for {name}, since {dso} has no DWARF for it; compile with -g, or \
              install its debug package"
         );
-        notices.push(Notice::note("no-dwarf", text));
+        notices.push(Notice::note(NoticeCode::NoDwarf, text));
     }
     let binary = sites.keys().next().map(|&it| recording.location(it).module.path.clone());
     notices.extend(add_text(&mut function, binary.as_deref()));
@@ -78,10 +78,10 @@ fn add_text(function: &mut Function, binary: Option<&str>) -> Vec<Notice> {
     for (index, (file, was_read)) in source::read_text(function).into_iter().enumerate() {
         if !was_read && index == 0 {
             let text = format!("cannot read the source file {file}, so its lines have no text");
-            notices.push(Notice::note("source-missing", text));
+            notices.push(Notice::note(NoticeCode::SourceMissing, text));
         } else if was_read && built.is_some_and(|built| modified(&file) > Some(built)) {
             let text = format!("{file} is newer than its binary, so its text may not be what ran");
-            notices.push(Notice::note("source-newer", text));
+            notices.push(Notice::note(NoticeCode::SourceNewer, text));
         }
     }
     notices

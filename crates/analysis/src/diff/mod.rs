@@ -15,7 +15,7 @@ use tally::{FunctionTally, Tally};
 pub use tally::{Line, Owner};
 pub use work::{Basis, Run};
 
-use crate::Notice;
+use crate::{Notice, NoticeCode};
 
 /// One thing, with its old and its new cost.
 #[derive(Debug, Clone)]
@@ -94,7 +94,7 @@ impl Diff {
         } else if basis == Basis::Second && !is_equally_long {
             let text = "the recordings differ in length, so costs are compared for each second; if \
                 they did the same work, use --absolute";
-            diff.notices.push(Notice::note("diff-per-second", text));
+            diff.notices.push(Notice::note(NoticeCode::DiffPerSecond, text));
         }
         let is_per_run = |name: &Arc<str>| per_run.programs.iter().any(|it| it.what.name == *name);
         diff.programs.retain(|program| !is_per_run(&program.what.name));
@@ -225,7 +225,7 @@ fn estimate_notice(ratio: f64) -> Notice {
          work was done; the typical function suggests {ratio:.2} times the old work, so the new \
          costs are divided by that. If the work was the same, use --absolute"
     );
-    Notice::warning("diff-work-estimated", text)
+    Notice::warning(NoticeCode::DiffWorkEstimated, text)
 }
 
 fn rebuilt_notice(lines: &[(LinePair, [Costs; 2])]) -> Option<Notice> {
@@ -238,7 +238,7 @@ fn rebuilt_notice(lines: &[(LinePair, [Costs; 2])]) -> Option<Notice> {
          matched by their distance from the start of their function, so trust the functions first",
         binaries.join(", ")
     );
-    (!binaries.is_empty()).then(|| Notice::warning("diff-lines-by-number", text))
+    (!binaries.is_empty()).then(|| Notice::warning(NoticeCode::DiffLinesByNumber, text))
 }
 
 fn total_notice(totals: &[Costs; 2]) -> Option<Notice> {
@@ -247,7 +247,7 @@ fn total_notice(totals: &[Costs; 2]) -> Option<Notice> {
         "the total changed by {:+.0}%, which shares cannot show; if both runs did the same work, use --absolute",
         change.delta
     );
-    (!change.is_noise()).then(|| Notice::note("diff-total-changed", text))
+    (!change.is_noise()).then(|| Notice::note(NoticeCode::DiffTotalChanged, text))
 }
 
 #[cfg(test)]

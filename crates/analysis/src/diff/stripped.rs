@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::Run;
-use crate::Notice;
+use crate::{Notice, NoticeCode};
 
 pub(super) type Binaries = BTreeSet<Arc<str>>;
 
@@ -41,5 +41,5 @@ pub(super) fn notice(rebuilt: &Binaries) -> Option<Notice> {
          under one build id; install the debug files of each build",
         rebuilt.iter().cloned().collect::<Vec<_>>().join(", ")
     );
-    (!rebuilt.is_empty()).then(|| Notice::note("diff-stripped-rebuilt", text))
+    (!rebuilt.is_empty()).then(|| Notice::note(NoticeCode::DiffStrippedRebuilt, text))
 }

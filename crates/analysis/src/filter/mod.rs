@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 pub use names::NameList;
 
 use crate::location::slot;
-use crate::{Error, Notice, Recording, Sample, Thread, ThreadId};
+use crate::{Error, Notice, NoticeCode, Recording, Sample, Thread, ThreadId};
 
 /// An empty list lets everything pass. Binaries and symbols are those of the sampled address.
 #[derive(Debug, Clone, Default)]
@@ -112,7 +112,7 @@ impl Filter {
             absent.map(|cpu| format!("the recorded machine had no CPU {cpu} or higher, for --cpu"));
         for text in self.unmatched().chain(absent) {
             let text = format!("{text}; `perfbee report` shows what there is");
-            recording.about.add_notice(Notice::warning("filter-unmatched", text));
+            recording.about.add_notice(Notice::warning(NoticeCode::FilterUnmatched, text));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use perfdata::attr::field;
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 
 use super::blind_spots::{self, Exposure};
 use super::{Summary, dispatch, name, name_at};
@@ -47,7 +47,7 @@ fn without_source(recording: &Recording) -> Vec<Notice> {
              record as root with `perfbee record --bpf-capture exact`",
             list(&not_saved)
         );
-        notices.push(Notice::warning("bpf-source-missing", text));
+        notices.push(Notice::warning(NoticeCode::BpfSourceMissing, text));
     }
     notices.extend((!lineless.is_empty()).then(|| no_btf(&lineless)));
     notices
@@ -59,7 +59,7 @@ pub(crate) fn no_btf(names: &BTreeSet<Arc<str>>) -> Notice {
          or for aya with `-C debuginfo=2 -C link-arg=--btf`",
         list(names)
     );
-    Notice::note("bpf-no-btf", text)
+    Notice::note(NoticeCode::BpfNoBtf, text)
 }
 
 /// For a view that counts helpers in, of events that cannot tell who called them.
@@ -69,7 +69,7 @@ pub fn helpers_uncounted(recording: &Recording, events: &[usize]) -> Option<Noti
                 that they call, nor for all of their dispatch; record with -g";
     let has_programs = recording.names.bpf.programs().next().is_some();
     (has_programs && events.any(|event| !event.attr.samples(field::CALLCHAIN)))
-        .then(|| Notice::warning("bpf-helpers-uncounted", text))
+        .then(|| Notice::warning(NoticeCode::BpfHelpersUncounted, text))
 }
 
 /// For a view that shows the kernel's timing beside the samples.
@@ -83,7 +83,7 @@ pub fn disagreement(summaries: &[Summary]) -> Option<Notice> {
             list(&names)
         )
     };
-    (!names.is_empty()).then(|| Notice::warning("bpf-stats-disagree", text()))
+    (!names.is_empty()).then(|| Notice::warning(NoticeCode::BpfStatsDisagree, text()))
 }
 
 /// The loaded programs that the sampling event may be unable to see.
@@ -115,7 +115,7 @@ fn hidden(recording: &Recording) -> Option<Notice> {
         "{event} cannot sample with interrupts off, which {verb} {names}; that time lands on \
          whatever runs next; {way_out}"
     );
-    Some(Notice::note("bpf-interrupts-off", text))
+    Some(Notice::note(NoticeCode::BpfInterruptsOff, text))
 }
 
 fn list(names: &BTreeSet<Arc<str>>) -> String {

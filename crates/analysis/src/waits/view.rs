@@ -12,7 +12,8 @@ use super::threads::{self, Life};
 use super::{Kind, WaitClass};
 use crate::split_event::{self, cpu_events};
 use crate::{
-    BpfFunction, CodeKind, Error, Module, Notice, Profile, Recording, Row, StackId, Total,
+    BpfFunction, CodeKind, Error, Module, Notice, NoticeCode, Profile, Recording, Row, StackId,
+    Total,
 };
 
 /// The frame for running time that no CPU sample fell into.
@@ -103,7 +104,7 @@ impl View {
         if !has_switches && self != Self::Cpu {
             let text = "perf leaves out time spent waiting for a CPU after preemption, and threads \
                 that stay blocked; `perfbee record --off-cpu` has both";
-            recording.about.add_notice(Notice::warning("perf-off-cpu", text));
+            recording.about.add_notice(Notice::warning(NoticeCode::PerfOffCpu, text));
         }
         let mut events = if self == Self::OffCpu { Vec::new() } else { cpu_events(all) };
         if has_switches {
@@ -132,7 +133,7 @@ impl View {
         profile.waits.threads.sort_by_key(|thread| Reverse((thread.running, thread.total)));
         if !profile.filter.times.0.is_empty() {
             let text = "with --time, a thread's totals are estimated from the samples of its waits";
-            recording.about.add_notice(Notice::note("thread-times-estimated", text));
+            recording.about.add_notice(Notice::note(NoticeCode::ThreadTimesEstimated, text));
         }
         if self == Self::OffCpu {
             return;
@@ -164,7 +165,7 @@ impl View {
         if drops_idle {
             let text = "idle CPUs, and the interrupts and BPF programs that ran on them, are no \
                 thread's time; --view cpu shows them";
-            recording.about.add_notice(Notice::note("idle-left-out", text));
+            recording.about.add_notice(Notice::note(NoticeCode::IdleLeftOut, text));
         }
 
         // Without an event for the CPU, any that is not about waits can carry the running time.
@@ -173,7 +174,7 @@ impl View {
             events.extend(recording.events().iter().position(other));
             profile.retain_rows(|row| !events.contains(&usize::from(row.event)));
             let text = "no clock or cycles event was recorded, so running time has no stacks";
-            recording.about.add_notice(Notice::note("running-time-not-sampled", text));
+            recording.about.add_notice(Notice::note(NoticeCode::RunningTimeNotSampled, text));
         }
         let Some(&event) = events.first() else { return };
         let stack = not_sampled(recording, profile);
@@ -259,6 +260,6 @@ fn estimate_running_time(
         rescale(profile.rows.iter_mut().filter(|row| usize::from(row.event) == event), |_| scale);
     }
     let text = "time on the CPU is estimated from the number of samples and their frequency";
-    recording.about.add_notice(Notice::note("running-time-estimated", text));
+    recording.about.add_notice(Notice::note(NoticeCode::RunningTimeEstimated, text));
     Ok(())
 }

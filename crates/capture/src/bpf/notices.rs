@@ -1,6 +1,6 @@
 //! What a recording says about the BPF programs that it lacks.
 
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 
 use super::catch::{Hooks, Shortfalls};
 use super::{Error, sys};
@@ -11,7 +11,7 @@ pub fn unwatched(error: &Error) -> Option<Notice> {
     let sees_kernel = probe::Capabilities::current().perfmon
         || probe::sysctl("kernel.perf_event_paranoid").is_some_and(|level| level < 2);
     let text = format!("samples in BPF programs are [unknown]: {error}");
-    sees_kernel.then(|| Notice::note("bpf-unwatched", text))
+    sees_kernel.then(|| Notice::note(NoticeCode::BpfUnwatched, text))
 }
 
 pub fn is_hardened() -> bool {
@@ -38,41 +38,41 @@ pub fn so_far(shortfalls: &Shortfalls) -> Vec<Notice> {
             "without CAP_SYS_ADMIN, BPF programs{older} have no source, and none has its \
              attachments or tail calls; run as root{later}"
         );
-        notices.push(Notice::note("bpf-limited", text));
+        notices.push(Notice::note(NoticeCode::BpfLimited, text));
     }
     if shortfalls.hardened {
-        notices.push(Notice::note("bpf-hardened", hardened().to_string()));
+        notices.push(Notice::note(NoticeCode::BpfHardened, hardened().to_string()));
     }
     let mut warn = |code, text: String| notices.push(Notice::warning(code, text));
     if shortfalls.addresses_hidden || shortfalls.older_unnamed {
         let others = if later.is_empty() { "" } else { ", and the others have no source" };
         let cause = probe::hidden_kernel_addresses();
         let what = "samples in BPF programs from before the recording are [unknown]";
-        warn("bpf-hidden", format!("{what}{others}: {cause}{later}"));
+        warn(NoticeCode::BpfHidden, format!("{what}{others}: {cause}{later}"));
     }
     if let Some(error) = &shortfalls.refusal {
-        warn("bpf-refused", format!("cannot read BPF programs: {error}"));
+        warn(NoticeCode::BpfRefused, format!("cannot read BPF programs: {error}"));
     }
     if shortfalls.interpreted {
         let text = "BPF programs that were loaded while the BPF JIT was off show as \
                     ___bpf_prog_run, with no name or line; run `sysctl net.core.bpf_jit_enable=1` \
                     and load them again";
-        warn("bpf-interpreted", text.to_owned());
+        warn(NoticeCode::BpfInterpreted, text.to_owned());
     }
     if shortfalls.lines_dropped {
         let text = "BPF programs with sub-functions have no lines: net.core.bpf_jit_harden makes \
                     this kernel misplace them; run `sysctl net.core.bpf_jit_harden=0` and load \
                     them again";
-        warn("bpf-lines-dropped", text.to_owned());
+        warn(NoticeCode::BpfLinesDropped, text.to_owned());
     }
     if shortfalls.has_gaps {
         let text = "some records of BPF loads and unloads were lost, so samples from those moments \
                     are [unknown]; load fewer programs at once, or record as root on an idler machine";
-        warn("bpf-records-lost", text.to_owned());
+        warn(NoticeCode::BpfRecordsLost, text.to_owned());
     }
     if let Some(error) = &shortfalls.unwatched {
         let what = "BPF programs that come or go on a CPU that came online may be misnamed";
-        warn("bpf-cpu-unwatched", format!("{what}: {error}"));
+        warn(NoticeCode::BpfCpuUnwatched, format!("{what}: {error}"));
     }
     notices
 }
@@ -107,5 +107,5 @@ pub fn missed(shortfalls: &Shortfalls) -> Option<Notice> {
         }
     };
     let text = format!("missed the source of {missed} of {programs} BPF programs: {why}");
-    Some(Notice { warning: overflows > 0, ..Notice::note("bpf-missed", text) })
+    Some(Notice { warning: overflows > 0, ..Notice::note(NoticeCode::BpfMissed, text) })
 }

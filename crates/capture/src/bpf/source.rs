@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use perfdata::extension::{BpfRecord, BpfTotals, Notice};
+use perfdata::extension::{BpfRecord, BpfTotals, Notice, NoticeCode};
 use perfdata::{Extension, Features};
 use rustc_hash::FxHashMap;
 
@@ -34,7 +34,7 @@ pub struct BpfSource {
     /// `None` if the target is the whole machine, all of whose programs are saved.
     selection: Option<(Selection, Loaders)>,
     /// The codes of the notices that have been written.
-    told: Vec<String>,
+    told: Vec<NoticeCode>,
     feature_bytes: usize,
     /// Where each BTF is among the features.
     feature_btfs: FxHashMap<u32, usize>,
@@ -88,7 +88,7 @@ impl BpfSource {
         }
         self.stats = wanted.then(StatsGuard::enable).transpose().unwrap_or_else(|error| {
             self.stats_wanted.store(false, Ordering::Relaxed);
-            self.tell([Notice::note("bpf-stats-unavailable", error.to_string())], sink);
+            self.tell([Notice::note(NoticeCode::BpfStatsUnavailable, error.to_string())], sink);
             None
         });
         if let Some(survey) = &self.survey {
@@ -163,7 +163,7 @@ impl BpfSource {
     fn tell(&mut self, notices: impl IntoIterator<Item = Notice>, sink: &mut Sink) {
         for notice in notices {
             if !self.told.contains(&notice.code) {
-                self.told.push(notice.code.clone());
+                self.told.push(notice.code);
                 sink.records.extension(&Extension::Notice(notice));
             }
         }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use perfdata::attr::{kind, software};
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 
 use super::counting;
 use crate::cpus;
@@ -22,7 +22,7 @@ pub struct Hotplug {
 
 pub fn notice(cpu: u32) -> Notice {
     let text = format!("CPU {cpu} came online, and its first moments were not counted");
-    Notice::warning("cpu-hotplug", text)
+    Notice::warning(NoticeCode::CpuHotplug, text)
 }
 
 pub fn clock() -> Spec {

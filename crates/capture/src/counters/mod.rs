@@ -18,7 +18,7 @@ pub use doctor::probe;
 pub use own::Own;
 use perfdata::Attr;
 use perfdata::attr::{flag, read_format};
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 pub use programs::{Programs, Selection};
 pub use shared::Shared;
 pub use tally::{Basis, Method, Place, Subject, Tally, Value};
@@ -165,7 +165,7 @@ impl Notices {
         }
     }
 
-    fn warn(&mut self, code: &str, text: impl Into<String>) {
+    fn warn(&mut self, code: NoticeCode, text: impl Into<String>) {
         self.give(Notice::warning(code, text));
     }
 

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use perfdata::Attr;
 use perfdata::attr::{flag, kind, software};
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 use rustix::fs::{AtFlags, statat};
 
 use super::hotplug::{self, Hotplug};
@@ -80,7 +80,7 @@ impl Own {
         if attached.may_miss {
             let text = "threads or processes kept starting during the attach, and some may not be \
                         counted; --bpf-counters misses none";
-            self.notices.warn("threads-missed", text);
+            self.notices.warn(NoticeCode::ThreadsMissed, text);
         }
         self.counters = attached.events;
         Ok(())
@@ -228,7 +228,7 @@ impl Own {
         self.request.specs[event].restrict_to_user();
         let text = "only user code is counted, so events of the kernel such as context switches \
                     read 0; run as root, or run `sysctl kernel.perf_event_paranoid=1`";
-        self.notices.warn("user-only", text);
+        self.notices.warn(NoticeCode::UserOnly, text);
     }
 
     /// The kernel gives the same errors for an event that it lacks, for a group that is too large,
@@ -307,7 +307,8 @@ impl Counters for Own {
             let now = shares.into_iter().reduce(Count::with_share);
             if now.is_some_and(|now| now.enabled < last.enabled) {
                 let name = &self.request.specs[*event].name;
-                self.notices.warn("counter-lost", format!("{name} lost its hardware counter"));
+                self.notices
+                    .warn(NoticeCode::CounterLost, format!("{name} lost its hardware counter"));
             }
             let since = now.map(|now| now.since(std::mem::replace(last, now)));
             sheet.add(place.clone(), *event, since);

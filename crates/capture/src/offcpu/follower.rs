@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use perfdata::extension::{Notice, WaitRecord, wait_flag};
+use perfdata::extension::{Notice, NoticeCode, WaitRecord, wait_flag};
 use perfdata::sample::ABSENT;
 use perfdata::{Extension, RecordBuf, SampleId};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -147,7 +147,10 @@ impl Follower {
             self.told_of_full_table = true;
             let text = "the table of threads was full, so some threads' waits are missing; record \
                         fewer, or start once they exist";
-            out.extension(&Extension::Notice(Notice::warning("off-cpu-threads-missed", text)));
+            out.extension(&Extension::Notice(Notice::warning(
+                NoticeCode::OffCpuThreadsMissed,
+                text,
+            )));
         }
     }
 
@@ -274,16 +277,16 @@ impl Follower {
         let advice = "raise --off-cpu-thresh, or copy less stack";
         let text =
             format!("{lost_ms:.3} ms of waiting lost its stacks and is under [lost]; {advice}");
-        warn(lost, "off-cpu-lost", text);
-        warn(wakers, "off-cpu-wakers-lost", format!("{wakers} wakers were lost; {advice}"));
+        warn(lost, NoticeCode::OffCpuLost, text);
+        warn(wakers, NoticeCode::OffCpuWakersLost, format!("{wakers} wakers were lost; {advice}"));
         let text = format!(
             "the last totals of {unsettled} threads were lost, so their running time is short; {advice}"
         );
-        warn(unsettled, "off-cpu-totals-lost", text);
+        warn(unsettled, NoticeCode::OffCpuTotalsLost, text);
         let text = format!(
             "{unreadable} threads that were still waiting at the end lack their user callers; \
              reading them needs CAP_SYS_PTRACE"
         );
-        warn(unreadable, "off-cpu-stacks-unreadable", text);
+        warn(unreadable, NoticeCode::OffCpuStacksUnreadable, text);
     }
 }

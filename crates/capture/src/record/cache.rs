@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
 use binary::{BuildId, Folder, Outline, Source, cache};
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 
 type Job = Box<dyn FnOnce(Option<&Path>) -> io::Result<()> + Send>;
 
@@ -60,7 +60,7 @@ impl Cache {
              place (set PERF_BUILDID_DIR, or pass -N)",
             self.root?.display()
         );
-        Some(Notice::note("cache-failed", text))
+        Some(Notice::note(NoticeCode::CacheFailed, text))
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use perfdata::attr::flag;
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 use perfdata::{RecordBuf, SampleId};
 use rustc_hash::FxHashSet;
 
@@ -84,7 +84,7 @@ impl Cgroups {
     pub fn notice(&self) -> Option<Notice> {
         // At the start there may have been no cgroup to try it on.
         if let Some(cause) = invisible() {
-            return Some(Notice::warning("cgroups-unnamed", cause.to_string()));
+            return Some(Notice::warning(NoticeCode::CgroupsUnnamed, cause.to_string()));
         }
         let text = format!(
             "{} cgroups with samples have no name: they were removed at once, or lie outside {}; \
@@ -92,7 +92,7 @@ impl Cgroups {
             self.missed,
             self.hierarchy.mount().display()
         );
-        (self.missed > 0).then(|| Notice::warning("cgroups-unnamed", text))
+        (self.missed > 0).then(|| Notice::warning(NoticeCode::CgroupsUnnamed, text))
     }
 }
 

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use perfdata::attr::flag;
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::plan::Plan;
@@ -75,7 +75,7 @@ impl Events {
         };
         let mut events = open(event::parse("cpu-clock")?)?;
         let text = format!("sampling cpu-clock in place of cycles: {why}");
-        events.plan.notices.insert(0, Notice::note("cpu-clock", text));
+        events.plan.notices.insert(0, Notice::note(NoticeCode::CpuClock, text));
         Ok(events)
     }
 
@@ -195,7 +195,7 @@ impl Events {
         if attached.may_miss {
             let text = "threads or processes kept starting during the attach, and some may have \
                         no samples; -a and -G miss none";
-            self.plan.notices.push(Notice::warning("threads-missed", text));
+            self.plan.notices.push(Notice::warning(NoticeCode::ThreadsMissed, text));
         }
         (self.descriptors, self.attached) = (attached.events, attached.pids);
         self.may_overlap = attached.may_overlap;
@@ -366,7 +366,7 @@ impl Events {
                     Err(error) => format!("CPU {cpu} came online, but has no samples: {error}"),
                 }
             };
-            notices.push(Notice::warning("cpu-hotplug", text));
+            notices.push(Notice::warning(NoticeCode::CpuHotplug, text));
         }
         notices
     }

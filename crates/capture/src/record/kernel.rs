@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::thread::JoinHandle;
 
-use perfdata::extension::{MachineRecord, Notice};
+use perfdata::extension::{MachineRecord, Notice, NoticeCode};
 use perfdata::features::BuildId;
 use perfdata::record::{FileId, Ksymbol, Mmap, PROT_EXEC, PROT_READ};
 use perfdata::{Extension, RecordBuf, SampleId};
@@ -110,7 +110,7 @@ impl Kernel {
         self.loading = thread.spawn(Table::load).ok();
         if self.loading.is_none() {
             let text = "the kernel's symbols are missing: no thread could be started to read them";
-            self.notices.push(Notice::warning("kernel-symbols-hidden", text));
+            self.notices.push(Notice::warning(NoticeCode::KernelSymbolsHidden, text));
             self.table.get_or_insert_default();
         }
     }
@@ -118,7 +118,7 @@ impl Kernel {
     fn adopt(&mut self, table: Table, out: &mut RecordBuf) {
         if table.text.is_empty() {
             let text = format!("kernel functions have no names: {}", hidden_kernel_addresses());
-            self.notices.push(Notice::warning("kernel-symbols-hidden", text));
+            self.notices.push(Notice::warning(NoticeCode::KernelSymbolsHidden, text));
         } else if self.table.is_none() {
             let id = self.build_ids.first().map(|entry| &entry.id[..]);
             let name = format!("{KERNEL_NAME}{}", table.anchor);
@@ -154,7 +154,7 @@ impl Kernel {
                 "module {} was loaded where another had samples, so their names may be mixed up",
                 module.name
             );
-            self.notices.push(Notice::warning("module-replaced", text));
+            self.notices.push(Notice::warning(NoticeCode::ModuleReplaced, text));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What the recorder tells of its privileges and its losses.
 
-use perfdata::extension::{Notice, Privilege};
+use perfdata::extension::{Notice, NoticeCode, Privilege};
 
 use super::inspect::Tally;
 
@@ -21,13 +21,13 @@ pub fn privilege(privilege: Privilege, user_only: bool) -> Option<Notice> {
         }
         Privilege::Admin => return None,
     };
-    Some(Notice::note("privilege", text))
+    Some(Notice::note(NoticeCode::Privilege, text))
 }
 
 pub fn garbled() -> Notice {
     let text = "samples are missing: this kernel garbles them when one software event is sampled \
                 twice at once; name it only once, and stop any other recorder of it";
-    Notice::warning("samples-garbled", text)
+    Notice::warning(NoticeCode::SamplesGarbled, text)
 }
 
 pub fn losses(tally: Tally, ring_bytes: usize) -> impl Iterator<Item = Notice> {
@@ -41,6 +41,7 @@ pub fn losses(tally: Tally, ring_bytes: usize) -> impl Iterator<Item = Notice> {
         "the kernel paused sampling {throttles} times, so busy moments count for too little; \
          lower -F or raise -c"
     );
-    let lost = (lost > 0).then(|| Notice::warning("lost-records", lost_text));
-    lost.into_iter().chain((throttles > 0).then(|| Notice::warning("throttled", throttled_text)))
+    let lost = (lost > 0).then(|| Notice::warning(NoticeCode::LostRecords, lost_text));
+    lost.into_iter()
+        .chain((throttles > 0).then(|| Notice::warning(NoticeCode::Throttled, throttled_text)))
 }

@@ -3,7 +3,7 @@
 use std::io;
 
 use perfdata::attr::{field, flag, kind};
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 use perfdata::features::Group;
 use perfdata::{Attr, Event};
 use rustc_hash::FxHashSet;
@@ -86,7 +86,7 @@ impl Plan {
         if refused && !spec.levels_chosen && !spec.attr.has(flag::EXCLUDE_KERNEL) {
             let cause = perf_open_failure(error, &spec.attr, tid);
             let notice = Notice::warning(
-                "user-only",
+                NoticeCode::UserOnly,
                 format!("time in the kernel and in BPF programs is left out: {cause}"),
             );
             if !self.notices.contains(&notice) {
@@ -181,7 +181,7 @@ fn set_rate(attr: &mut Attr, rate: Rate, notices: &mut Vec<Notice>) {
              `sysctl kernel.perf_event_max_sample_rate={}`",
             attr.sample_period
         );
-        notices.push(Notice::note("rate-lowered", text));
+        notices.push(Notice::note(NoticeCode::RateLowered, text));
         attr.sample_period = highest;
     }
     let allowed = match attr.has(flag::FREQ) {
@@ -190,7 +190,7 @@ fn set_rate(attr: &mut Attr, rate: Rate, notices: &mut Vec<Notice>) {
     };
     if attr.is_clock() && allowed != attr.sample_period {
         let text = "sampling every 10 microseconds, the shortest period of the kernel's timer";
-        notices.push(Notice::note("rate-lowered", text));
+        notices.push(Notice::note(NoticeCode::RateLowered, text));
         attr.sample_period = allowed;
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use perfdata::attr::flag;
-use perfdata::extension::{MachineRecord, Notice};
+use perfdata::extension::{MachineRecord, Notice, NoticeCode};
 use perfdata::{Extension, Features, RecordBuf, SampleId};
 use rustc_hash::FxHashSet;
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -125,7 +125,7 @@ impl Recorder {
     fn begin(&mut self, scope: &Scope) -> Result<(), Error> {
         let session = header::session();
         let planned = std::mem::take(&mut self.events.plan.notices);
-        let user_only = planned.iter().any(|notice| notice.code == "user-only");
+        let user_only = planned.iter().any(|notice| notice.code == NoticeCode::UserOnly);
         for notice in planned.into_iter().chain(notices::privilege(session.privilege, user_only)) {
             self.notify(notice);
         }
@@ -195,7 +195,7 @@ impl Recorder {
                 false => "reading another user's mappings needs CAP_SYS_PTRACE; run as root",
             };
             let text = format!("the code of {unreadable} processes has no names: {cause}");
-            self.notify(Notice::warning("mappings-unreadable", text));
+            self.notify(Notice::warning(NoticeCode::MappingsUnreadable, text));
         }
         Ok(())
     }
@@ -207,7 +207,7 @@ impl Recorder {
         existing::name_task(0, 0, b"[outside]", &mut self.records);
         let text = "idle time and every task outside this pid namespace appear as one task, \
                     `[outside]`; record in the host's pid namespace to tell them apart";
-        self.notify(Notice::warning("pid-namespace", text));
+        self.notify(Notice::warning(NoticeCode::PidNamespace, text));
     }
 
     /// One line for each event, for `-v`.
@@ -414,7 +414,7 @@ impl Recorder {
                     self.records.lost(recorded_id(0), count, at);
                 }
                 Err(_) => self.notify(Notice::warning(
-                    "lost-at-end",
+                    NoticeCode::LostAtEnd,
                     "a buffer was full at the end, so the last samples may be lost; raise -m",
                 )),
             }

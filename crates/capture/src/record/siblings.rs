@@ -5,7 +5,7 @@
 //! later threads inherit. A mapping that two events report is written twice, which does no harm.
 
 use perfdata::attr::flag;
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 use perfdata::{Attr, Record};
 use rustc_hash::FxHashSet;
 
@@ -48,5 +48,5 @@ pub fn unwatched(cause: &Cause) -> Notice {
     let text = format!(
         "code that another thread maps during the recording has no names, or wrong ones: {cause}"
     );
-    Notice::warning("threads-unwatched", text)
+    Notice::warning(NoticeCode::ThreadsUnwatched, text)
 }

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::family::Tree;
@@ -56,7 +56,7 @@ impl<T> Attached<T> {
             self.forbidden.len(),
             self.forbidden.first()?
         );
-        Some(Notice::warning("descendants-forbidden", text))
+        Some(Notice::warning(NoticeCode::DescendantsForbidden, text))
     }
 }
 

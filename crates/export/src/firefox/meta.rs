@@ -52,7 +52,7 @@ pub fn meta(recording: &Recording, table: &Table, weights: &Weights, notices: &[
         json!({"name": kind.label(), "color": KIND_COLOURS[kind as usize], "subcategories": ["Other"]})
     });
     let entries: Vec<_> = (notices.iter())
-        .map(|notice| json!({"label": printable(&notice.code), "format": "string", "value": about::notice_line(notice)}))
+        .map(|notice| json!({"label": notice.code, "format": "string", "value": about::notice_line(notice)}))
         .collect();
     let mut product = about::title(recording);
     if notices.iter().any(|notice| notice.warning) {

@@ -132,12 +132,7 @@ impl Timeline {
         if let Some((.., first)) = tracks.first_mut() {
             for notice in &notices {
                 let data = MarkerData::Notice { text: about::notice_line(notice) };
-                first.add_marker(
-                    &printable(&notice.code),
-                    Kind::Process as u8,
-                    source.whole(),
-                    data,
-                );
+                first.add_marker(notice.code.into(), Kind::Process as u8, source.whole(), data);
             }
         }
         let mut lives_of_tid: FxHashMap<u32, u32> = FxHashMap::default();

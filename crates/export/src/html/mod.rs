@@ -8,7 +8,7 @@ use std::io::{self, Write};
 
 use analysis::text::printable;
 use analysis::waits::{Table, View};
-use analysis::{Notice, Profile, Recording, ThreadId};
+use analysis::{Notice, NoticeCode, Profile, Recording, ThreadId};
 use serde_json::{Value, json};
 
 use crate::numbering::Numbering;
@@ -79,7 +79,7 @@ impl Page {
                  with --pid or --time",
                 thin::RARE
             );
-            recording.about.add_notice(Notice::warning("page-thinned", text));
+            recording.about.add_notice(Notice::warning(NoticeCode::PageThinned, text));
         }
         let threads: Vec<_> = (self.threads.values.iter().map(|&id| recording.thread(id)))
             .map(|it| json!({"pid": it.pid as i32, "tid": it.tid as i32, "comm": printable(&it.comm)}))

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use analysis::annotate::{Annotation, Choice, Costs};
 use analysis::waits::{Kind, Table};
-use analysis::{Notice, Profile, Recording, programs};
+use analysis::{Notice, NoticeCode, Profile, Recording, programs};
 use anyhow::{Context, Result, anyhow, bail};
 use shares::{PercentType, Shares};
 
@@ -122,7 +122,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         sections.push(Section { table, annotations, shares });
     }
     if sections.iter().flat_map(|it| &it.annotations).all(|it| it.functions.is_empty()) {
-        let cause = notices.iter().find(|notice| notice.code == "no-code");
+        let cause = notices.iter().find(|notice| notice.code == NoticeCode::NoCode);
         bail!("{}", cause.map_or("there is no code to show", |notice| &notice.text));
     }
     let notices = browser::merge_notices(analysis::notices(recording), notices);
@@ -170,7 +170,7 @@ fn find(recording: &Recording, costs: &[Costs], name: &str) -> Result<Vec<Choice
     if !hosts.is_empty() {
         let text =
             format!("{name} was inlined, so its program is shown; its lines say [in {name}]");
-        recording.about.add_notice(Notice::note("inlined", text));
+        recording.about.add_notice(Notice::note(NoticeCode::Inlined, text));
         return Ok(hosts);
     }
     let (subjects, wanted) = (costs[0].subjects(), name.to_lowercase());
@@ -206,7 +206,7 @@ fn hottest(recording: &Recording, costs: &[Costs]) -> Result<Choice> {
                 "showing {} and not the hottest function, since {}",
                 subject.name, obstacle.text
             );
-            recording.about.add_notice(Notice::note("hottest-has-no-code", text));
+            recording.about.add_notice(Notice::note(NoticeCode::HottestHasNoCode, text));
         }
         return Ok(subject.clone().into());
     }
@@ -226,7 +226,7 @@ pub fn notices(recording: &Recording, events: &[usize], annotations: &[Annotatio
         && annotations.iter().all(|annotation| annotation.cost.total().samples == 0)
     {
         let text = format!("no sample fell in {}", first.subject.name);
-        notices.push(Notice::note("no-samples", text));
+        notices.push(Notice::note(NoticeCode::NoSamples, text));
     }
     notices
 }

@@ -5,6 +5,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use analysis::Cost;
+use analysis::NoticeCode;
 use analysis::annotate::{Choice, Subject};
 use analysis::programs::{self, Grouping, MapAccess, Summary};
 use analysis::{LocationId, Total};
@@ -36,10 +37,10 @@ pub fn all(scope: &mut Scope<'_>) -> Sheet {
     let has_runs = scope.is_live || summaries.iter().any(|summary| summary.kernel.is_some());
     let mut sheet = Sheet::default();
     if summaries.is_empty() {
-        let unwatched = scope.notice("bpf-unwatched");
+        let unwatched = scope.notice(NoticeCode::BpfUnwatched);
         sheet.intro.push(unwatched.unwrap_or_else(|| "No BPF programs.".into()));
     }
-    sheet.intro.extend(scope.notice("bpf-stats-unavailable"));
+    sheet.intro.extend(scope.notice(NoticeCode::BpfStatsUnavailable));
     sheet.notices.extend(programs::helpers_uncounted(scope.recording, &scope.table.events));
     sheet.notices.extend(programs::disagreement(scope.programs));
 

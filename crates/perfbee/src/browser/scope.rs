@@ -155,7 +155,7 @@ impl Scope<'_> {
     }
 
     /// The text of the recording's notice with this code.
-    pub fn notice(&mut self, code: &str) -> Option<String> {
+    pub fn notice(&mut self, code: analysis::NoticeCode) -> Option<String> {
         let mut notices = analysis::notices(self.recording).into_iter();
         notices.find(|notice| notice.code == code).map(|notice| notice.text)
     }

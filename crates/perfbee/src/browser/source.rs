@@ -1,5 +1,6 @@
 //! The screen of annotated source.
 
+use analysis::NoticeCode;
 use analysis::annotate::{Choice, Costs, Subject};
 use analysis::{LocationId, Recording};
 
@@ -45,7 +46,7 @@ fn list(scope: &mut Scope<'_>, costs: &Costs, choice: &Choice) -> Sheet {
     let mut intro = listing.intro(&scope.table.name);
     // The programs that tail calls lead to have headings of their own.
     intro.drain(1..intro.len() - 1);
-    let is_about_it = |code: &str| code != "bpf-helpers-uncounted";
-    intro.extend(notices.iter().filter(|it| is_about_it(&it.code)).map(|it| it.text.clone()));
+    let is_about_it = |code| code != NoticeCode::BpfHelpersUncounted;
+    intro.extend(notices.iter().filter(|it| is_about_it(it.code)).map(|it| it.text.clone()));
     Sheet { intro, notices, is_absent: shares.shown.samples == 0, ..listing.sheet() }
 }

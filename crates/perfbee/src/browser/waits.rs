@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use analysis::NoticeCode;
 use analysis::Total;
 use analysis::waits::{self, Lengths};
 use rustc_hash::FxHashMap;
@@ -12,9 +13,6 @@ use super::scope::Scope;
 use super::sheet::{self, Column, Line, Sheet};
 use export::duration;
 
-/// The code of the notice that says why a live view has no waits.
-pub const UNAVAILABLE: &str = "off-cpu-unavailable";
-
 pub fn all(scope: &mut Scope<'_>) -> Sheet {
     if scope.profile.rows.is_empty() {
         let otherwise = match (scope.is_live, scope.table.events.is_empty()) {
@@ -22,7 +20,9 @@ pub fn all(scope: &mut Scope<'_>) -> Sheet {
             (false, true) => "This recording has no waits; record with --off-cpu.",
             (false, false) => "No waits.",
         };
-        return Sheet::saying(scope.notice(UNAVAILABLE).unwrap_or_else(|| otherwise.into()));
+        return Sheet::saying(
+            scope.notice(NoticeCode::OffCpuUnavailable).unwrap_or_else(|| otherwise.into()),
+        );
     }
     let mut functions = Functions::default();
     let mut sites = FxHashMap::<(&str, Arc<str>, usize), (Total, Lengths)>::default();

@@ -1,12 +1,9 @@
 //! `--fail-above`.
 
-use analysis::Notice;
 use analysis::diff::{Change, Diff};
+use analysis::{Notice, NoticeCode};
 
 use super::text;
-
-/// The code of the notice that fails the gate.
-pub const REGRESSION: &str = "diff-regression";
 
 /// Names the largest growth above the limit. One beyond noise comes before one that may be chance.
 pub fn judge(diff: &Diff, limit: f64) -> Option<Notice> {
@@ -17,10 +14,10 @@ pub fn judge(diff: &Diff, limit: f64) -> Option<Notice> {
     let text =
         format!("{name} grew by {:.2}% of {whole}, above the limit of {limit}%", change.delta);
     let doubt = match (change.is_noise(), diff.judge.is_single()) {
-        (false, false) => return Some(Notice::warning(REGRESSION, text)),
+        (false, false) => return Some(Notice::warning(NoticeCode::DiffRegression, text)),
         (false, true) => {
             let text = format!("{text}, unless the machine's speed changed by more than half");
-            return Some(Notice::warning(REGRESSION, text));
+            return Some(Notice::warning(NoticeCode::DiffRegression, text));
         }
         (true, false) => "more or longer recordings may tell",
         (true, true) => {
@@ -28,7 +25,7 @@ pub fn judge(diff: &Diff, limit: f64) -> Option<Notice> {
         }
     };
     let text = format!("{text} but within the noise of ±{:.2}; {doubt}", change.noise);
-    Some(Notice::warning("diff-inconclusive", text))
+    Some(Notice::warning(NoticeCode::DiffInconclusive, text))
 }
 
 /// What changed, what its figures are percentages of, and the change. Lines come last, so that

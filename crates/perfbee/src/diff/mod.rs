@@ -164,7 +164,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     });
     input::tell(&diff.notices);
-    if gate.is_some_and(|notice| notice.code == gate::REGRESSION) {
+    if gate.is_some_and(|notice| notice.code == analysis::NoticeCode::DiffRegression) {
         // A reader that closes the pipe early must not hide a regression.
         if let Err(error) = written {
             output::fail(&error);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use analysis::diff::Run;
-use analysis::{Notice, Profile, programs};
+use analysis::{Notice, NoticeCode, Profile, programs};
 use anyhow::{Context, Result, ensure};
 use perfdata::Attr;
 use perfdata::attr::{field, flag, kind};
@@ -55,7 +55,7 @@ pub fn check_comparable(
         let text = format!(
             "not all of the recordings have {what}, which moves costs by itself; record them the same way"
         );
-        Notice::warning("diff-recorded-differently", text)
+        Notice::warning(NoticeCode::DiffRecordedDifferently, text)
     };
     Ok(differences.into_iter().filter(|(differs, _)| *differs).map(warning).collect())
 }

@@ -1,7 +1,7 @@
 //! The flags that choose the one table that a graph or a comparison is made of.
 
 use analysis::waits::{Table, View};
-use analysis::{Notice, Profile, Recording, split_event};
+use analysis::{Notice, NoticeCode, Profile, Recording, split_event};
 use anyhow::{Context, Result, bail};
 
 use crate::input;
@@ -31,7 +31,7 @@ impl Args {
             others.retain(|other| *other != table);
             if self.event.is_none() && !others.is_empty() {
                 let text = format!("this is {} alone; -e chooses {}", table.name, names(&others));
-                recording.about.add_notice(Notice::note("other-events", text));
+                recording.about.add_notice(Notice::note(NoticeCode::OtherEvents, text));
             }
             return Ok(table);
         };

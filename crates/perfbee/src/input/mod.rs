@@ -6,7 +6,9 @@ pub mod view;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use analysis::{Filter, NameList, Notice, Options, Profile, Recording, Replay, TimeRanges};
+use analysis::{
+    Filter, NameList, Notice, NoticeCode, Options, Profile, Recording, Replay, TimeRanges,
+};
 use anyhow::{Result, bail};
 pub use progress::Progress;
 use symbols::SearchOptions;
@@ -187,11 +189,16 @@ pub fn run(replay: &mut Replay, mut step: impl FnMut(&mut Replay) -> bool) -> Re
 
 /// An error if the recording gave no sample because it is damaged or cut.
 pub fn refuse_if_damaged(recording: &Recording) -> Result<()> {
-    const FATAL: [&str; 4] = ["damaged", "truncated", "unclosed", "damaged-records"];
+    const FATAL: [NoticeCode; 4] = [
+        NoticeCode::Damaged,
+        NoticeCode::Truncated,
+        NoticeCode::Unclosed,
+        NoticeCode::DamagedRecords,
+    ];
     if recording.about.has_samples() {
         return Ok(());
     }
-    match analysis::notices(recording).iter().find(|notice| FATAL.contains(&notice.code.as_str())) {
+    match analysis::notices(recording).iter().find(|notice| FATAL.contains(&notice.code)) {
         Some(notice) => {
             let cause = notice.text.split("; ").next().unwrap_or_default();
             bail!("no sample can be read: {cause}; copy it again, or make a new one")

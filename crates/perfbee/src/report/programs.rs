@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use analysis::programs::{self, Dispatch, Grouping, KernelRuns, Summary, TailCall};
 use analysis::text::printable;
-use analysis::{LocationId, Notice, Profile, Recording, Row, UNKNOWN};
+use analysis::{LocationId, Notice, NoticeCode, Profile, Recording, Row, UNKNOWN};
 use export::duration;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -134,7 +134,7 @@ pub fn complete(
     {
         let text = "perf does not record which maps a BPF program uses, or where it is attached; \
                     `perfbee record` does";
-        notices.push(Notice::note("bpf-perf-recording", text));
+        notices.push(Notice::note(NoticeCode::BpfPerfRecording, text));
     }
     let splits_none = keys.iter().all(|&key| is_key(key) && key != Key::Map);
     let grouping = match keys {

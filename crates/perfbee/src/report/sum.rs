@@ -1,5 +1,6 @@
 //! From a replay to the sections of a report.
 
+use analysis::NoticeCode;
 use analysis::waits::Kind;
 use analysis::{Profile, Recording, Replay, split_event};
 use anyhow::Result;
@@ -41,10 +42,10 @@ pub fn sections(
     if sections.is_empty() {
         let text =
             "no sample is in the chosen view, time and CPUs; widen them, or record for longer";
-        recording.about.add_notice(analysis::Notice::note("no-samples", text));
+        recording.about.add_notice(analysis::Notice::note(NoticeCode::NoSamples, text));
     } else if sections.iter().all(|section| section.entries.is_empty()) {
         let text = "no row passes the filters and --percent-limit";
-        recording.about.add_notice(analysis::Notice::note("no-rows", text));
+        recording.about.add_notice(analysis::Notice::note(NoticeCode::NoRows, text));
     }
     Ok(sections)
 }

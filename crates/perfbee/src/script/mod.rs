@@ -9,7 +9,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use analysis::{Filter, Notice, Recording, Samples};
+use analysis::{Filter, Notice, NoticeCode, Recording, Samples};
 use anyhow::{Context, Result};
 use fields::Choice;
 
@@ -116,7 +116,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     workers.iter().for_each(|worker| filter.add_met(&worker.filter));
     filter.report_unmatched(&recording);
     if !has_printed && !filter.is_empty() {
-        recording.about.add_notice(Notice::note("no-rows", "no sample passes the filters"));
+        recording
+            .about
+            .add_notice(Notice::note(NoticeCode::NoRows, "no sample passes the filters"));
     }
     let notices = analysis::notices(&recording);
     if let Some(last_line) = &mut last_line {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use analysis::Notice;
+use analysis::{Notice, NoticeCode};
 
 use super::exposition::Exposition;
 use crate::output;
 
-type Counts = BTreeMap<(&'static str, String), u64>;
+type Counts = BTreeMap<(&'static str, NoticeCode), u64>;
 
 /// Counts by source and code.
 #[derive(Default)]
@@ -18,7 +18,7 @@ impl Warnings {
     /// Counts each code once, and prints a warning the first time that its code is seen.
     pub fn count(&self, source: &'static str, notices: &[Notice]) {
         let warnings = notices.iter().filter(|notice| notice.warning);
-        let by_code: BTreeMap<_, _> = warnings.map(|it| (it.code.clone(), &it.text)).collect();
+        let by_code: BTreeMap<_, _> = warnings.map(|it| (it.code, &it.text)).collect();
         for (code, text) in by_code {
             let count = *self.counts().entry((source, code)).and_modify(|n| *n += 1).or_insert(1);
             if count == 1 {
@@ -30,7 +30,7 @@ impl Warnings {
     pub fn expose(&self, out: &mut Exposition) {
         out.counter("perfbee_warnings_total", "Warnings. The first of each kind is in the log.");
         for ((source, code), count) in &*self.counts() {
-            out.value(&[("source", source), ("code", code)], count);
+            out.value(&[("source", source), ("code", code.into())], count);
         }
     }
 

@@ -15,7 +15,7 @@ pub use args::Args;
 use capture::counters::{Counters, TEND_EVERY, children_times};
 use capture::record::Control;
 use capture::target::{Stdout, Target, exit_code};
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 use plan::Plan;
 use printer::Printer;
 use rows::Run;
@@ -66,7 +66,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         session.printer.summary(&rows::of(&runs, &events, &plan), &runs, times)?;
     }
     if plan.each_cgroup && !session.saw_anything {
-        notices.push(Notice::warning("no-cgroup", "no cgroup ever fitted --for-each-cgroup"));
+        notices
+            .push(Notice::warning(NoticeCode::NoCgroup, "no cgroup ever fitted --for-each-cgroup"));
     } else {
         notices.extend(plan.patterns.iter().filter_map(plan::Pattern::unmatched));
     }

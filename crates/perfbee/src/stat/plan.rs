@@ -9,7 +9,7 @@ use capture::cgroup::Hierarchy;
 use capture::counters::{Cgroups, Counters, Own, Programs, Request, Selection, Shared, Split};
 use capture::event::{self, Spec};
 use capture::target::Scope;
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 use regex_lite::Regex;
 
 use super::Args;
@@ -163,7 +163,8 @@ impl Pattern {
 
     pub fn unmatched(&self) -> Option<Notice> {
         let text = format!("no cgroup ever fitted `{}` of --for-each-cgroup", self.regex);
-        (!self.has_fitted.load(Ordering::Relaxed)).then(|| Notice::warning("no-cgroup", text))
+        (!self.has_fitted.load(Ordering::Relaxed))
+            .then(|| Notice::warning(NoticeCode::NoCgroup, text))
     }
 }
 

@@ -11,8 +11,6 @@ use capture::record::{Options, Sink, Source, SourceError};
 use capture::target::Scope;
 use perfdata::{Event, Extension, Features};
 
-use crate::browser::waits::UNAVAILABLE;
-
 pub struct WaitsOnDemand {
     source: OffCpu,
     wanted: Arc<AtomicBool>,
@@ -37,7 +35,7 @@ impl WaitsOnDemand {
 }
 
 pub fn unavailable(error: &dyn Display) -> Notice {
-    Notice::note(UNAVAILABLE, error.to_string())
+    Notice::note(analysis::NoticeCode::OffCpuUnavailable, error.to_string())
 }
 
 impl Source for WaitsOnDemand {

@@ -20,6 +20,8 @@ pub use scan::{Item, items};
 use serde::{Deserialize, Serialize};
 pub use waits::*;
 
+pub use crate::notice::{Notice, NoticeCode, NoticeSubject};
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Extension {
     Machine(MachineRecord),
@@ -36,26 +38,4 @@ pub enum Extension {
     },
     /// The recording was closed. The writer adds this and the reader consumes it.
     End,
-}
-
-/// Something that every view of the recording must tell its reader.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Notice {
-    /// A figure may be wrong or incomplete. Otherwise this is only a note.
-    pub warning: bool,
-    /// A stable name for programs to test, such as `lost-records`.
-    pub code: String,
-    /// The cause and the way out, in one line.
-    pub text: String,
-}
-
-impl Notice {
-    pub fn warning(code: &str, text: impl Into<String>) -> Self {
-        Self { warning: true, code: code.to_owned(), text: text.into() }
-    }
-
-    pub fn note(code: &str, text: impl Into<String>) -> Self {
-        Self { warning: false, code: code.to_owned(), text: text.into() }
-    }
 }

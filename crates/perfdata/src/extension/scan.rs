@@ -54,7 +54,8 @@ mod tests {
 
     #[test]
     fn notices_are_found_among_other_extensions() {
-        let (notice, mut records) = (Notice::warning("code", "text"), Vec::new());
+        let (notice, mut records) =
+            (Notice::warning(super::super::NoticeCode::Throttled, "text"), Vec::new());
         Extension::End.encode(&mut records);
         Extension::Notice(notice.clone()).encode(&mut records);
         assert_eq!(Notice::all_in(&records), [notice]);

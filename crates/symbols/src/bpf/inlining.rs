@@ -3,7 +3,7 @@
 //! The verifier adds and removes instructions, so their offsets in the object say nothing. It
 //! keeps the line records in order, though, and drops only those of dead code.
 
-use perfdata::extension::{BpfProgram, Notice};
+use perfdata::extension::{BpfProgram, Notice, NoticeCode};
 
 use super::names::Names;
 use super::object::{BpfObject, LineKey, ObjectLine};
@@ -112,12 +112,12 @@ pub(super) fn notices(objects: &[BpfObject], programs: &[(&BpfProgram, &Inlining
                  name the object that was loaded",
                 list(differing)
             );
-            notices.push(Notice::warning("bpf-object-differs", text));
+            notices.push(Notice::warning(NoticeCode::BpfObjectDiffers, text));
         } else if !used {
             let text = format!(
                 "{path} holds none of the sampled BPF programs, so it adds no inlined functions"
             );
-            notices.push(Notice::warning("bpf-object-unused", text));
+            notices.push(Notice::warning(NoticeCode::BpfObjectUnused, text));
         }
         if !uncertain.is_empty() {
             let text = format!(
@@ -125,7 +125,7 @@ pub(super) fn notices(objects: &[BpfObject], programs: &[(&BpfProgram, &Inlining
                  inlined; those lines count for the function that holds them",
                 list(uncertain)
             );
-            notices.push(Notice::note("bpf-inlining-uncertain", text));
+            notices.push(Notice::note(NoticeCode::BpfInliningUncertain, text));
         }
     }
     notices

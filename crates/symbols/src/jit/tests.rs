@@ -58,7 +58,7 @@ impl Fixture {
     }
 
     fn codes(&self) -> Vec<String> {
-        self.search.problems.notices().into_iter().map(|notice| notice.code).collect()
+        self.search.problems.notices().into_iter().map(|notice| notice.code.to_string()).collect()
     }
 }
 

@@ -12,7 +12,7 @@ use path::{
     TRAMPOLINE, UPROBE,
 };
 use perfdata::attr::kind;
-use perfdata::extension::{BpfAttachment, BpfProgram, Notice};
+use perfdata::extension::{BpfAttachment, BpfProgram, Notice, NoticeCode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blind_spots::is_perfbees;
@@ -124,7 +124,7 @@ pub(super) fn notice(recording: &Recording) -> Option<Notice> {
     let text = "perf events or perfbee's own programs use the same kind of hook as a BPF program; \
                 dispatch that may be theirs is not in the program's [dispatch] row";
     let has_shared = Users::known(recording).lock().as_ref()?.has_shared;
-    has_shared.then(|| Notice::note("bpf-dispatch-shared", text))
+    has_shared.then(|| Notice::note(NoticeCode::BpfDispatchShared, text))
 }
 
 impl Users {

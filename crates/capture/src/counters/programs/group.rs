@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use libbpf_rs::libbpf_sys::{BPF_PROG_TYPE_EXT, BPF_PROG_TYPE_TRACING};
-use perfdata::extension::{Notice, program_kind_name};
+use perfdata::extension::{Notice, NoticeCode, program_kind_name};
 
 use super::chains::Chains;
 use super::probes::Probe;
@@ -151,7 +151,7 @@ impl Group {
                  or shared the hardware; the figures are scaled up from the other runs",
                 self.name()
             );
-            notices.warn("runs-dropped", text);
+            notices.warn(NoticeCode::RunsDropped, text);
         }
         Ok(figures)
     }
@@ -194,7 +194,7 @@ impl Group {
                  off or makes tail calls, and the estimates are low, or it was preempted, and bpf-time is high",
                 self.name()
             );
-            notices.warn("undersampled", text);
+            notices.warn(NoticeCode::Undersampled, text);
         }
         figures
     }
@@ -212,19 +212,19 @@ impl Group {
                 None => "its other figures leave them out too",
             };
             let text = format!("{name} is {role}, and bpf-runs leaves out such runs; {rest}");
-            notices.warn("runs-unseen", text);
+            notices.warn(NoticeCode::RunsUnseen, text);
         }
         if self.any(|program| chains.makes_tail_calls(program)) {
             let but = if self.sampled.is_some() { ", but its estimates do not" } else { "" };
             let text =
                 format!("the figures of {name} include the programs that it tail-calls{but}");
-            notices.give(Notice::note("includes-tail-calls", text));
+            notices.give(Notice::note(NoticeCode::IncludesTailCalls, text));
         }
         let is_certain = self.any(|program| chains.is_replaced(program));
         if is_certain || self.any(|program| chains.may_be_replaced(program)) {
             let verb = if is_certain { "include" } else { "may include" };
             let text = format!("the figures of {name} {verb} freplace programs that it calls");
-            notices.give(Notice::note("includes-freplace", text));
+            notices.give(Notice::note(NoticeCode::IncludesFreplace, text));
         }
     }
 }

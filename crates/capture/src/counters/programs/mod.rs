@@ -13,7 +13,7 @@ use chains::Chains;
 use group::{Copy, Figure, Group};
 use libbpf_rs::libbpf_sys::BPF_PROG_TYPE_TRACING;
 use perfdata::attr::{kind, software};
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 use probes::{Empty, Rig};
 use sampling::Sampler;
 pub use select::Selection;
@@ -122,7 +122,7 @@ impl Programs {
             self.statistics = Some((guard, cost));
             let text = "bpf-time from the kernel's statistics includes any time for which a run \
                         slept or was interrupted";
-            self.notices.give(Notice::note("statistics", text));
+            self.notices.give(Notice::note(NoticeCode::Statistics, text));
         }
         self.start_sampling()
     }
@@ -176,7 +176,7 @@ impl Programs {
             if !is_visible {
                 let text = "some programs cannot be sampled, since their addresses are hidden or the \
                             JIT is off; see kernel.kptr_restrict and net.core.bpf_jit_enable";
-                self.notices.warn("not-sampled", text);
+                self.notices.warn(NoticeCode::NotSampled, text);
             }
         }
         if self.groups.iter().any(|group| group.sampled.is_some()) {
@@ -184,8 +184,10 @@ impl Programs {
                 Ok(()) => self.sampler = Some(sampler),
                 Err(error) => {
                     self.groups.iter_mut().for_each(|group| group.sampled = None);
-                    self.notices
-                        .warn("not-sampled", Error::opening(&clock, &error, None).to_string());
+                    self.notices.warn(
+                        NoticeCode::NotSampled,
+                        Error::opening(&clock, &error, None).to_string(),
+                    );
                 }
             }
         }
@@ -228,7 +230,7 @@ impl Programs {
         if missed_some {
             let text = "programs were unloaded meanwhile, and up to a quarter of a second of their \
                         runs is missing; name a program to count it to its end";
-            self.notices.warn("programs-unloaded", text);
+            self.notices.warn(NoticeCode::ProgramsUnloaded, text);
         }
         Ok(())
     }
@@ -264,7 +266,8 @@ impl Counters for Programs {
         self.follow_programs()?;
         let (estimates, lost_any) = self.sampler.as_mut().map(Sampler::take).unwrap_or_default();
         if lost_any {
-            self.notices.warn("lost-samples", "samples were lost, so the estimates are low");
+            self.notices
+                .warn(NoticeCode::LostSamples, "samples were lost, so the estimates are low");
         }
         self.chains.refresh();
         let mut tallies = Vec::new();
@@ -352,5 +355,5 @@ fn fallback(what: &str, why: &str) -> Notice {
         "fentry cannot count {what} ({why}), so runs and time are from the kernel's statistics \
          where it keeps them, and the rest is estimated by sampling"
     );
-    Notice::note("no-fentry", text)
+    Notice::note(NoticeCode::NoFentry, text)
 }

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use cgroups::{ALL_CPUS, Followed};
 use libbpf_rs::{MapCore, MapFlags};
 use member::Member;
-use perfdata::extension::Notice;
+use perfdata::extension::{Notice, NoticeCode};
 use rustc_hash::{FxHashMap, FxHashSet};
 use skeleton::types::counts;
 
@@ -89,7 +89,7 @@ impl Shared {
         if !may_share {
             let text = "these counters are not shared, since finding other watchers needs \
                         CAP_SYS_ADMIN; run as root";
-            notices.give(Notice::note("not-shared", text));
+            notices.give(Notice::note(NoticeCode::NotShared, text));
         }
         Ok(Self {
             request: request.clone(),
@@ -175,7 +175,7 @@ impl Shared {
                 if slot.is_some_and(|slot| events >> slot & 1 == 0) && spec.opens_on(cpu) {
                     let text =
                         format!("{} lost its counter on CPU {cpu}, so it reads low", spec.name);
-                    self.notices.warn("counter-lost", text);
+                    self.notices.warn(NoticeCode::CounterLost, text);
                 }
             }
         }
@@ -234,7 +234,7 @@ impl Counters for Shared {
         self.do_chores()?;
         if self.member.hub.hotplug_steps().load(SeqCst) != self.hotplug_steps {
             let text = "a CPU was going offline or online, and may not have been counted";
-            self.notices.warn("cpu-hotplug", text);
+            self.notices.warn(NoticeCode::CpuHotplug, text);
         }
         let counted = self.cgroups.iter().flat_map(|cgroups| cgroups.counted.values());
         let alive: FxHashSet<&String> = counted.collect();
@@ -252,20 +252,20 @@ impl Counters for Shared {
             std::array::from_fn(|index| now[index] != before[index]);
         if revived {
             let text = "a CPU came online, and its first moments were not counted";
-            self.notices.warn("cpu-hotplug", text);
+            self.notices.warn(NoticeCode::CpuHotplug, text);
         }
         let counts_tasks = !matches!(self.request.scope, Scope::Machine { .. });
         if switches && (counts_tasks || self.cgroups.is_some()) {
             let text = "the kernel did not show some context switches to BPF, so a few time slices \
                         may be credited to the wrong task; leave out --bpf-counters to check";
-            self.notices.warn("switches-missed", text);
+            self.notices.warn(NoticeCode::SwitchesMissed, text);
         }
         if tasks && counts_tasks {
             let room = self.member.objects.tasks.max_entries();
             let text = format!(
                 "some tasks were not followed, so counts may be low; all watchers together have room for {room}"
             );
-            self.notices.warn("tasks-lost", text);
+            self.notices.warn(NoticeCode::TasksLost, text);
         }
         if cgroups && self.cgroups.is_some() {
             let room = self.member.objects.cgroups.max_entries();
@@ -273,7 +273,7 @@ impl Counters for Shared {
                 "some cgroups were not counted; there is room for {room}, nested at most 30 deep, \
                  and -A or -C takes one more place for each CPU"
             );
-            self.notices.warn("cgroups-lost", text);
+            self.notices.warn(NoticeCode::CgroupsLost, text);
         }
         self.notices.untold()
     }

@@ -5,7 +5,8 @@ use std::fs::File;
 use std::io;
 
 use perfdata::extension::{
-    BLOCKED_EVENT, BpfBtf, BpfProgram, BpfRecord, BpfStats, Item, MachineRecord, Notice, items,
+    BLOCKED_EVENT, BpfBtf, BpfProgram, BpfRecord, BpfStats, Item, MachineRecord, Notice,
+    NoticeCode, items,
 };
 use perfdata::record::kind;
 use perfdata::{Event, Extension, Features, RecordBuf, Writer};
@@ -152,7 +153,7 @@ impl Snapshot {
             let text = format!(
                 "only the last {seconds:.3} s are kept; to keep more, raise --overwrite=SIZE"
             );
-            notices.push(Notice::note("overwritten", text));
+            notices.push(Notice::note(NoticeCode::Overwritten, text));
         }
         let has_waits = self.events.iter().any(|event| event.name == BLOCKED_EVENT);
         let edges = [
@@ -161,7 +162,7 @@ impl Snapshot {
         ];
         for (_, text) in edges.into_iter().filter(|&(applies, _)| applies && has_waits) {
             let text = format!("this is a window of a longer recording: {text}");
-            notices.push(Notice::warning("off-cpu-window", text));
+            notices.push(Notice::warning(NoticeCode::OffCpuWindow, text));
         }
         notices
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use analysis::Notice;
+use analysis::{Notice, NoticeCode};
 use capture::cgroup::{Cgroup, Hierarchy};
 use capture::target::Scope;
 
@@ -46,5 +46,5 @@ impl Chosen {
 pub fn crowded_out() -> Notice {
     let text = "some cgroups are counted only in their parents; raise --max-series, or lower \
                 --cgroup-depth";
-    Notice::warning("series-full", text)
+    Notice::warning(NoticeCode::SeriesFull, text)
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use analysis::Notice;
 use analysis::text::printable;
+use analysis::{Notice, NoticeCode};
 use anyhow::{bail, ensure};
 use capture::counters::{Cgroups, Counters, Request, Shared, Value};
 use capture::event;
@@ -89,7 +89,7 @@ impl Events {
         }
         let text =
             "there are too few hardware counters, so counts are estimates; choose fewer with -e";
-        let multiplexed = is_multiplexed.then(|| Notice::warning("multiplexed", text));
+        let multiplexed = is_multiplexed.then(|| Notice::warning(NoticeCode::Multiplexed, text));
         Ok(multiplexed.into_iter().chain(is_full.then(crowded_out)).collect())
     }
 

@@ -13,7 +13,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use analysis::Notice;
+use analysis::{Notice, NoticeCode};
 use anyhow::ensure;
 use capture::counters::{Counters, TEND_EVERY};
 use capture::target::Scope;
@@ -182,7 +182,8 @@ impl Health {
 
     fn report(&mut self, name: &'static str, outcome: anyhow::Result<Vec<Notice>>) {
         self.up.iter_mut().filter(|up| up.0 == name).for_each(|up| up.1 = outcome.is_ok());
-        let failure = |error| vec![Notice::warning("failed", format!("not gathered: {error:#}"))];
+        let failure =
+            |error| vec![Notice::warning(NoticeCode::Failed, format!("not gathered: {error:#}"))];
         self.warnings.count(name, &outcome.unwrap_or_else(failure));
     }
 }

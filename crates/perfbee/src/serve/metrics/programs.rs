@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use analysis::Notice;
 use analysis::programs::{KERNEL_NAME_LEN, with_tag, without_tag};
 use analysis::text::printable;
+use analysis::{Notice, NoticeCode};
 use capture::bpf::programs::{self, Loaded, Program, Runs, StatsGuard};
 use perfdata::extension::program_kind_name;
 
@@ -125,10 +125,11 @@ impl Programs {
             }
         }
         let text = "some programs are summed as `[other]`; raise --max-series, or choose with -b";
-        let full = (self.other.copies > 0).then(|| Notice::warning("series-full", text));
+        let full = (self.other.copies > 0).then(|| Notice::warning(NoticeCode::SeriesFull, text));
         let unmatched: Vec<_> = self.unmatched.drain(..).map(|name| format!("`{name}`")).collect();
         let text = format!("no loaded program matches {} of -b yet", unmatched.join(" or "));
-        let unmatched = (!unmatched.is_empty()).then(|| Notice::warning("filter-unmatched", text));
+        let unmatched =
+            (!unmatched.is_empty()).then(|| Notice::warning(NoticeCode::FilterUnmatched, text));
         Ok(full.into_iter().chain(unmatched).collect())
     }
 

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use analysis::Notice;
 use analysis::text::printable;
+use analysis::{Notice, NoticeCode};
 use capture::offcpu::{CgroupWaits, LATENCY_BOUNDS};
 use capture::target::Scope;
 use rustc_hash::FxHashMap;
@@ -73,7 +73,7 @@ impl Waits {
         }
         self.missed += accrued.missed;
         let text = "some waits were not counted, because a table in the kernel was full";
-        let missed = (accrued.missed > 0).then(|| Notice::warning("waits-missed", text));
+        let missed = (accrued.missed > 0).then(|| Notice::warning(NoticeCode::WaitsMissed, text));
         Ok(missed.into_iter().chain(is_full.then(crowded_out)).collect())
     }
 

@@ -55,7 +55,7 @@ impl Recorded {
     }
 
     pub fn notice(&self, code: &str) -> Option<&Notice> {
-        self.notices.iter().find(|notice| notice.code == code)
+        self.notices.iter().find(|notice| notice.code.to_string() == code)
     }
 
     pub fn attachments(&self, id: u32) -> Vec<String> {
