@@ -6,6 +6,7 @@
 // Modules use only those above them. First come the plain types and tools.
 mod cgroup;
 mod location;
+mod numbering;
 pub mod parallel;
 pub mod split_event;
 
@@ -28,9 +29,12 @@ pub mod tracepoint;
 
 // Sums.
 mod profile;
+mod selection;
 
 pub mod programs;
 pub mod waits;
+
+pub mod function;
 
 // What views show.
 pub mod annotate;
@@ -46,12 +50,14 @@ pub use ids::{Ids, Thread, ThreadId};
 pub use location::{BpfFunction, CodeKind, Location, LocationId, Module, slot};
 pub use names::Names;
 pub use notices::notices;
+pub use numbering::Numbering;
 pub use perfdata::extension::{Notice, NoticeCode, NoticeSubject};
 pub use perfdata::{Event, attr, text};
 pub use profile::{Cost, Profile, Row, StackId, Total};
 pub use recording::Recording;
 pub use replay::{Options, Replay, Samples};
 pub use sample::{Sample, StackEntry, StackGap, Wait};
+pub use selection::Selection;
 
 /// What stands for a name that the recording does not give.
 pub const UNKNOWN: &str = "[unknown]";

@@ -1,7 +1,8 @@
 //! What every format says of the recording itself.
 
+use analysis::Selection;
 use analysis::text::printable;
-use analysis::waits::{Table, View};
+use analysis::waits::View;
 use analysis::{Container, Notice, Recording};
 
 /// The recorded command, or else the recorder's whole command line.
@@ -40,27 +41,27 @@ pub fn facts(recording: &Recording) -> Vec<String> {
 }
 
 /// What follows a total, such as "on the CPU".
-pub fn measure(table: &Table) -> String {
-    match table.view {
+pub fn measure(selection: &Selection) -> String {
+    match selection.view {
         Some(View::Cpu) => "on the CPU".into(),
         Some(View::OffCpu) => "off the CPU".into(),
         Some(View::Wall) => "of wall-clock time".into(),
-        None if table.is_time => format!("of {}", printable(&table.name)),
-        None => printable(&table.name).into_owned(),
+        None if selection.is_time => format!("of {}", printable(&selection.name)),
+        None => printable(&selection.name).into_owned(),
     }
 }
 
-pub fn amount(table: &Table, period: u64) -> String {
-    if table.is_time { duration(period) } else { period.to_string() }
+pub fn amount(selection: &Selection, period: u64) -> String {
+    if selection.is_time { duration(period) } else { period.to_string() }
 }
 
 /// Such as "1.50 s on the CPU". It says so if filters left out part of the table.
-pub fn total(table: &Table, period: u64) -> String {
-    let (whole, all) = (amount(table, period), amount(table, table.total.period));
+pub fn total(selection: &Selection, period: u64) -> String {
+    let (whole, all) = (amount(selection, period), amount(selection, selection.total.period));
     // Rounding each row moves the sum a little.
-    let is_part = (period as f64) < 0.9999 * table.total.period as f64;
+    let is_part = (period as f64) < 0.9999 * selection.total.period as f64;
     let filtered = if is_part { format!(", filtered from {all}") } else { String::new() };
-    format!("{whole} {}{filtered}", measure(table))
+    format!("{whole} {}{filtered}", measure(selection))
 }
 
 pub fn container(recording: &Recording, cgroup: u64) -> Container {

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
+use analysis::Selection;
 use analysis::text::printable;
-use analysis::waits::Table;
 use analysis::{Profile, Recording};
 
 use crate::tree::{Detail, Tree};
@@ -12,12 +12,12 @@ use crate::{Options, about};
 pub fn write(
     recording: &Recording,
     profile: &Profile,
-    table: &Table,
+    selection: &Selection,
     options: Options,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let mut tree = Tree::new(options, Detail::Containers);
-    let ends = tree.add(recording, profile, table);
+    let ends = tree.add(recording, profile, selection);
     let mut costs = vec![None; tree.nodes().len()];
     for (node, row) in ends {
         let cost: &mut u64 = costs[node as usize].get_or_insert(0);

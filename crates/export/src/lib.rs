@@ -7,7 +7,6 @@ pub mod firefox;
 pub mod folded;
 mod function;
 pub mod html;
-mod numbering;
 pub mod pprof;
 pub mod svg;
 mod tree;

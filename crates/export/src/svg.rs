@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
+use analysis::Selection;
 use analysis::diff::{Cost, Costs, Judge, Run};
 use analysis::text::printable;
-use analysis::waits::Table;
 use analysis::{Notice, Profile, Recording};
 
 use crate::function::Kind;
@@ -30,18 +30,18 @@ struct Heading {
 pub fn write(
     recording: &Recording,
     profile: &Profile,
-    table: &Table,
+    selection: &Selection,
     options: Options,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let mut tree = Tree::new(options, Detail::Containers);
-    let ends = tree.add(recording, profile, table);
+    let ends = tree.add(recording, profile, selection);
     let costs = costs_with_callees(&tree, ends.iter().map(|&(node, row)| (node, Cost::of(row))));
     let total = costs[0].period;
     let is_used = |kind: &Kind| tree.functions.values.iter().any(|function| function.kind == *kind);
     let kinds = Kind::ALL.into_iter().skip(1).filter(is_used);
     let mut facts = about::facts(recording);
-    facts.insert(0, about::total(table, total));
+    facts.insert(0, about::total(selection, total));
     let heading = Heading {
         title: about::title(recording),
         subtitle: facts.join(" · "),
@@ -52,7 +52,7 @@ pub fn write(
     draw(&tree, &widths, &heading, out, |node| {
         let cost = costs[node as usize].period;
         let share = 100.0 * cost as f64 / total as f64;
-        let detail = format!("{}, {share:.2}%", about::amount(table, cost));
+        let detail = format!("{}, {share:.2}%", about::amount(selection, cost));
         (KIND_COLOURS[tree.function(node).kind as usize].into(), detail)
     })
 }
@@ -70,7 +70,7 @@ pub fn write_difference(
     for (side, runs) in sides.iter().enumerate() {
         for (index, run) in runs.iter().enumerate() {
             let costs = run.costs().into_iter().map(|(_, cost)| cost);
-            let nodes = tree.add(&run.recording(), &run.profile, &run.table).into_iter();
+            let nodes = tree.add(&run.recording(), &run.profile, &run.selection).into_iter();
             ends.push((side, index, nodes.map(|(node, _)| node).zip(costs).collect::<Vec<_>>()));
         }
     }
@@ -84,7 +84,7 @@ pub fn write_difference(
     let changes: Vec<_> = costs.iter().map(|costs| judge.change(costs)).collect();
     let [before, after] = [0, 1].map(|side| {
         let mean = costs[0][side].sum().period / sides[side].len() as u64;
-        about::amount(&sides[side][0].table, mean)
+        about::amount(&sides[side][0].selection, mean)
     });
     let largest = changes.iter().map(|change| change.delta.abs()).fold(0.0, f64::max);
     let widths: Vec<_> = changes.iter().map(|change| change.old + change.new).collect();
@@ -92,7 +92,7 @@ pub fn write_difference(
         title: title.to_owned(),
         subtitle: format!(
             "{before} → {after} {} · width is the old and the new cost together",
-            about::measure(&sides[1][0].table)
+            about::measure(&sides[1][0].selection)
         ),
         legend: vec![(heat(1.0), "Grew"), (heat(-1.0), "Shrank"), (UNCHANGED.into(), "Noise")],
         notices: notices.to_vec(),

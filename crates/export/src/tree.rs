@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use analysis::Selection;
 use analysis::annotate::Subject;
-use analysis::waits::Table;
 use analysis::{CodeKind, Container, LocationId, Profile, Recording, Row};
 use rustc_hash::FxHashMap;
 
 use crate::function::{self, Kind};
-use crate::numbering::Numbering;
 use crate::trie::{Node, Trie};
 use crate::{Options, about};
+use analysis::Numbering;
 
 /// What keeps stacks apart. Each level adds to the one before.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -66,7 +66,7 @@ impl Tree {
         &mut self,
         recording: &Recording,
         profile: &'a Profile,
-        table: &Table,
+        selection: &Selection,
     ) -> Vec<(u32, &'a Row)> {
         // By location: its real function, and where `inlined` has those inside that.
         let mut functions_at: Vec<Option<(u32, Range<u32>)>> =
@@ -74,7 +74,7 @@ impl Tree {
         let mut inlined = Vec::new();
         let mut thread_nodes = FxHashMap::default();
         let mut ends = Vec::new();
-        for row in profile.rows.iter().filter(|row| table.has(row)) {
+        for row in profile.rows.iter().filter(|row| selection.has(row)) {
             let mut node = *thread_nodes
                 .entry((row.thread, row.cgroup))
                 .or_insert_with(|| self.thread_node(recording, row));

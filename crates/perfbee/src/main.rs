@@ -15,6 +15,7 @@ mod input;
 mod manual;
 mod output;
 mod perf_flags;
+mod program_facts;
 mod record;
 mod report;
 mod script;

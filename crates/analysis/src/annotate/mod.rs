@@ -18,21 +18,6 @@ use symbols::ImageId;
 use crate::programs::{self, MapAccess, TailCall};
 use crate::{CodeKind, Context, Cost, LocationId, Notice, NoticeCode, Profile, Recording};
 
-impl std::ops::AddAssign for Cost {
-    fn add_assign(&mut self, other: Self) {
-        self.own.add(other.own.samples, other.own.period);
-        self.called.add(other.called.samples, other.called.period);
-    }
-}
-
-impl std::iter::Sum for Cost {
-    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
-        let mut sum = Self::default();
-        costs.for_each(|cost| sum += cost);
-        sum
-    }
-}
-
 /// A BPF program with all its copies, or a native function. It stays valid when a live view
 /// forgets its history.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -53,11 +53,11 @@ impl Counted {
 
 fn counted(run: &Run) -> BTreeMap<Arc<str>, Counted> {
     let (is_attached, recording) = (run.is_attached(), &run.recording());
-    let Run { profile, table, .. } = run;
-    let summaries = programs::summarize(recording, profile, &table.events, Grouping::ByName);
+    let Run { profile, selection, .. } = run;
+    let summaries = programs::summarize(recording, profile, &selection.events, Grouping::ByName);
     let by_name: BTreeMap<_, &Summary> = summaries.iter().map(|it| (&it.name, it)).collect();
     let has_callers = |&event: &usize| recording.events()[event].attr.samples(field::CALLCHAIN);
-    let has_helpers = table.events.first().is_some_and(has_callers);
+    let has_helpers = selection.events.first().is_some_and(has_callers);
     let mut all = BTreeMap::new();
     for summary in &summaries {
         let Some(kernel) = summary.kernel.filter(|it| it.runs > 0 && it.nanoseconds > 0) else {
@@ -143,7 +143,7 @@ fn excuse_the_rest(sides: &mut [Vec<Run>; 2], each: &[&Counted]) -> bool {
     let first = &mut sides[0][0];
     let total: f64 = first.costs().iter().map(|(_, cost)| cost.weighted).sum();
     // Without call graphs, only the kernel's time has the helpers.
-    let time = if first.table.is_time { each[0].kernel.nanoseconds } else { 0 };
+    let time = if first.selection.is_time { each[0].kernel.nanoseconds } else { 0 };
     let is_most =
         each[0].sampled.samples > 0 && each[0].sampled.period.max(time) as f64 > total / 2.0;
     if is_most {

@@ -7,7 +7,8 @@ use perfdata::attr::flag;
 
 use super::Cost;
 use super::noise::mean;
-use crate::waits::{Kind, Table, View};
+use crate::Selection;
+use crate::waits::{Kind, View};
 use crate::{Profile, Recording, Replay, Row, programs};
 
 /// Lengths or totals that are this close were probably fixed, and are no result of the work.
@@ -31,7 +32,7 @@ pub struct Run {
     /// It has ended.
     replay: Replay,
     pub profile: Profile,
-    pub table: Table,
+    pub selection: Selection,
     pub(super) weights: Weights,
 }
 
@@ -45,10 +46,10 @@ pub(super) struct Weights {
 }
 
 impl Run {
-    pub fn new(replay: Replay, profile: Profile, table: Table) -> Self {
+    pub fn new(replay: Replay, profile: Profile, selection: Selection) -> Self {
         let weights =
             Weights { programs: BTreeMap::new(), rest: 1.0, has_idling: true, has_waits: true };
-        Self { replay, profile, table, weights }
+        Self { replay, profile, selection, weights }
     }
 
     pub fn recording(&self) -> Recording<'_> {
@@ -57,8 +58,8 @@ impl Run {
 
     /// The cost of each of the table's rows, in their order, as the comparison weighs it.
     pub fn costs(&self) -> Vec<(Row, Cost)> {
-        let (recording, Self { profile, table, weights, .. }) = (&self.recording(), self);
-        let weighed = profile.rows.iter().filter(|row| table.has(row)).map(|row| {
+        let (recording, Self { profile, selection, weights, .. }) = (&self.recording(), self);
+        let weighed = profile.rows.iter().filter(|row| selection.has(row)).map(|row| {
             let stack = profile.stack(row.stack);
             let is_wait = Kind::is_wait(&recording.events()[usize::from(row.event)]);
             let weight = if (is_wait && !weights.has_waits)
@@ -133,7 +134,7 @@ pub(super) fn weigh(sides: &mut [Vec<Run>; 2], basis: Basis) {
         // Idling, and waiting in a fixed time, are what is left over: a speed-up makes them grow.
         run.weights.has_idling = false;
         if basis == Basis::Second {
-            run.weights.has_waits = run.table.view != Some(View::Wall);
+            run.weights.has_waits = run.selection.view != Some(View::Wall);
             run.weights.rest = old_length / run.length();
         }
     }

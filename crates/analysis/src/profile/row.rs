@@ -1,5 +1,8 @@
 //! Samples that were summed.
 
+use std::iter::Sum;
+use std::ops::AddAssign;
+
 use super::stacks::StackId;
 use crate::ThreadId;
 
@@ -20,6 +23,11 @@ pub struct Row {
 }
 
 impl Row {
+    #[inline]
+    pub fn total(&self) -> Total {
+        Total { samples: self.samples, period: self.period }
+    }
+
     pub(super) fn key(&self) -> impl std::hash::Hash + Eq + use<> {
         (self.event, self.thread, self.cpu, self.cgroup, self.stack, self.wait)
     }
@@ -36,6 +44,29 @@ impl Total {
     pub fn add(&mut self, samples: u64, period: u64) {
         self.samples += samples;
         self.period = self.period.saturating_add(period);
+    }
+
+    /// By period, unless the event gives its samples none.
+    pub fn percent_of(self, whole: Self) -> f64 {
+        match whole.period {
+            0 => 100.0 * self.samples as f64 / whole.samples.max(1) as f64,
+            period => 100.0 * self.period as f64 / period as f64,
+        }
+    }
+}
+
+impl AddAssign for Total {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.add(other.samples, other.period);
+    }
+}
+
+impl Sum for Total {
+    fn sum<I: Iterator<Item = Self>>(totals: I) -> Self {
+        let mut sum = Self::default();
+        totals.for_each(|total| sum += total);
+        sum
     }
 }
 
@@ -64,9 +95,30 @@ pub struct Cost {
 }
 
 impl Cost {
+    /// What a row costs the frame that is `depth` above its leaf.
+    pub fn at_depth(row: &Row, depth: usize) -> Self {
+        match depth {
+            0 => Self { own: row.total(), ..Self::default() },
+            _ => Self { called: row.total(), ..Self::default() },
+        }
+    }
+
     pub fn total(self) -> Total {
-        let mut total = self.own;
-        total.add(self.called.samples, self.called.period);
-        total
+        [self.own, self.called].into_iter().sum()
+    }
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.own += other.own;
+        self.called += other.called;
+    }
+}
+
+impl Sum for Cost {
+    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
+        let mut sum = Self::default();
+        costs.for_each(|cost| sum += cost);
+        sum
     }
 }

@@ -7,7 +7,7 @@ mod view;
 
 pub use causes::{preemptor, site, site_location, state, waker, waker_stack};
 pub use reason::reason;
-pub use view::{Table, View};
 
 pub use crate::profile::{Accounts, Lengths, ThreadTotals, WaitClass};
 pub use crate::sample::Kind;
+pub use crate::selection::View;

@@ -1,7 +1,7 @@
 //! The views of a profile in nanoseconds: on the CPU, off it, or both.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+
 use std::sync::{Arc, OnceLock};
 
 use perfdata::Event;
@@ -10,89 +10,19 @@ use perfdata::sample::ABSENT;
 
 use super::threads::{self, Life};
 use super::{Kind, WaitClass};
-use crate::split_event::{self, cpu_events};
+use crate::selection::{Selection, View};
+use crate::split_event::cpu_events;
 use crate::{
     BpfFunction, CodeKind, Error, Module, Notice, NoticeCode, Profile, Recording, Row, StackId,
-    Total,
 };
 
 /// The frame for running time that no CPU sample fell into.
 const NOT_SAMPLED: &str = "[not sampled]";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum View {
-    Cpu,
-    OffCpu,
-    Wall,
-}
-
-/// The rows of a profile that are shown together.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Table {
-    /// The event's name, or the view's.
-    pub name: String,
-    pub events: Vec<usize>,
-    /// Of the rows that the filter dropped too.
-    pub total: Total,
-    /// Periods are nanoseconds.
-    pub is_time: bool,
-    pub view: Option<View>,
-}
-
-impl Table {
-    /// One for each event that has samples of its own, over all kinds of core.
-    pub fn for_each_event(recording: &Recording, profile: &Profile) -> Vec<Self> {
-        let first_parts = split_event::first_parts(recording.events());
-        let mut wholes = BTreeMap::<usize, Self>::new();
-        for part in Self::for_each_part(recording, profile) {
-            let first = first_parts[part.events[0]];
-            if let Some(whole) = wholes.get_mut(&first) {
-                whole.name = split_event::whole_name(&recording.events()[first]);
-                whole.events.extend(part.events);
-                whole.total.add(part.total.samples, part.total.period);
-            } else {
-                wholes.insert(first, part);
-            }
-        }
-        wholes.into_values().collect()
-    }
-
-    /// Like [`Table::for_each_event`], but as in perf each kind of core has its own.
-    pub fn for_each_part(recording: &Recording, profile: &Profile) -> Vec<Self> {
-        let events = recording.events().iter().enumerate();
-        let own = events.filter(|(_, event)| Kind::is_wait(event) || Kind::of(event).is_none());
-        own.map(|(index, event)| Self {
-            name: event.name.clone(),
-            events: vec![index],
-            total: profile.total(index),
-            is_time: event.attr.is_clock() || Kind::is_wait(event),
-            view: None,
-        })
-        .collect()
-    }
-
-    pub fn has(&self, row: &Row) -> bool {
-        self.events.contains(&usize::from(row.event))
-    }
-}
-
 impl View {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::OffCpu => "off-cpu",
-            Self::Wall => "wall",
-        }
-    }
-
-    /// `Wall` for a recording that has all three states.
-    pub fn default_for(recording: &Recording) -> Option<Self> {
-        recording.has_switches().then_some(Self::Wall)
-    }
-
     /// Turns the periods of CPU samples into nanoseconds, and fills [`super::Accounts::threads`]. Call it
     /// once, after the last sample.
-    pub fn apply(self, recording: &Recording, profile: &mut Profile) -> Result<Table, Error> {
+    pub fn apply(self, recording: &Recording, profile: &mut Profile) -> Result<Selection, Error> {
         let all = recording.events();
         let waits: Vec<usize> =
             (0..all.len()).filter(|&index| Kind::is_wait(&all[index])).collect();
@@ -113,11 +43,7 @@ impl View {
             estimate_running_time(recording, profile, &events)?;
         }
         events.extend(waits.iter().filter(|_| self != Self::Cpu));
-        let mut total = Total::default();
-        for sum in events.iter().map(|&event| profile.total(event)) {
-            total.add(sum.samples, sum.period);
-        }
-        Ok(Table { name: self.name().into(), events, total, is_time: true, view: Some(self) })
+        Ok(Selection::of_view(self, events, profile))
     }
 
     /// Shares each thread's running time among its CPU samples.

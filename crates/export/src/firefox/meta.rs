@@ -1,9 +1,9 @@
 //! What a Firefox profile says of itself: its title, colours and kinds of marker.
 
+use analysis::Selection;
 use analysis::attr::flag;
 use analysis::split_event;
 use analysis::text::printable;
-use analysis::waits::Table;
 use analysis::{Notice, Recording, Total};
 use serde_json::{Value, json};
 
@@ -26,15 +26,15 @@ pub struct Weights {
 }
 
 impl Weights {
-    pub fn new(recording: &Recording, table: &Table, total: Total) -> Self {
+    pub fn new(recording: &Recording, selection: &Selection, total: Total) -> Self {
         let is_wait = |&event: &usize| Kind::of_wait(recording, event as u16).is_some();
         let is_cycles = |&event: &usize| split_event::is_cycles(&recording.events()[event]);
-        let has_waits = table.events.iter().any(is_wait);
-        let cpu_unit = match table.is_time {
+        let has_waits = selection.events.iter().any(is_wait);
+        let cpu_unit = match selection.is_time {
             true => (!has_waits).then_some("ns"),
-            false => table.events.iter().all(is_cycles).then_some("variable CPU cycles"),
+            false => selection.events.iter().all(is_cycles).then_some("variable CPU cycles"),
         };
-        if table.view.is_some() || has_waits {
+        if selection.view.is_some() || has_waits {
             return Self { kind: "tracing-ms", period: 1e6, cpu_unit };
         }
         // The weights add up to the number of samples, and are shared out by period.
@@ -46,7 +46,12 @@ impl Weights {
     }
 }
 
-pub fn meta(recording: &Recording, table: &Table, weights: &Weights, notices: &[Notice]) -> Value {
+pub fn meta(
+    recording: &Recording,
+    selection: &Selection,
+    weights: &Weights,
+    notices: &[Notice],
+) -> Value {
     let (start, end) = about::span(recording);
     let categories = Kind::ALL.map(|kind| {
         json!({"name": kind.label(), "color": KIND_COLOURS[kind as usize], "subcategories": ["Other"]})
@@ -64,7 +69,7 @@ pub fn meta(recording: &Recording, table: &Table, weights: &Weights, notices: &[
     json!({
         "product": product,
         "oscpu": features.os_release.as_ref().map_or("Linux".into(), |release| format!("Linux {}", printable(release))),
-        "interval": milliseconds(sampling_interval(recording, table).unwrap_or(1_000_000)),
+        "interval": milliseconds(sampling_interval(recording, selection).unwrap_or(1_000_000)),
         "startTime": milliseconds(about::unix_nanoseconds(recording, start).unwrap_or(0)),
         "profilingStartTime": 0,
         "profilingEndTime": milliseconds(end - start),
@@ -98,8 +103,8 @@ pub fn meta(recording: &Recording, table: &Table, weights: &Weights, notices: &[
 }
 
 /// Nanoseconds between the samples of a busy CPU, if the recording says.
-fn sampling_interval(recording: &Recording, table: &Table) -> Option<u64> {
-    let attr = &recording.events()[*table.events.first()?].attr;
+fn sampling_interval(recording: &Recording, selection: &Selection) -> Option<u64> {
+    let attr = &recording.events()[*selection.events.first()?].attr;
     let interval = match attr.has(flag::FREQ) {
         true => 1_000_000_000_u64.checked_div(attr.sample_period),
         false => attr.is_clock().then_some(attr.sample_period),

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use analysis::Selection;
 use analysis::text::printable;
-use analysis::waits::Table;
 use analysis::{Container, Profile, Recording, Row, Sample, StackId, Thread, ThreadId, Total};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -99,13 +99,13 @@ impl Timeline {
         mut self,
         recording: &Recording,
         profile: &Profile,
-        table: &Table,
+        selection: &Selection,
         options: Options,
         out: &mut impl Write,
     ) -> io::Result<()> {
         let span = about::span(recording);
         let (mut costs, mut total) = (FxHashMap::<_, u64>::default(), Total::default());
-        for row in profile.rows.iter().filter(|row| table.has(row)) {
+        for row in profile.rows.iter().filter(|row| selection.has(row)) {
             total.add(row.samples, row.period);
             if row.samples == 0 {
                 self.push(recording, row, span.0, Origin::NotSampled);
@@ -114,7 +114,7 @@ impl Timeline {
                 *cost = cost.saturating_add(row.period);
             }
         }
-        let weights = Weights::new(recording, table, total);
+        let weights = Weights::new(recording, selection, total);
         let source = Source { profile, options, span, costs, unit: weights.period };
 
         let mut process_names: FxHashMap<u32, Arc<str>> = FxHashMap::default();
@@ -142,7 +142,7 @@ impl Timeline {
             let process = &process_names[&thread.pid];
             track.finish(identity(&thread, *earlier, process, &container), &weights)
         });
-        let meta = meta::meta(recording, table, &weights, &notices);
+        let meta = meta::meta(recording, selection, &weights, &notices);
         let document = Document { meta, libs: [], pages: [], threads: threads.collect() };
         Ok(serde_json::to_writer(out, &document)?)
     }

@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::meta::Weights;
-use crate::numbering::Numbering;
 use crate::trie::Trie;
+use analysis::Numbering;
 
 /// A function of the profiler's `funcTable`. Text is an index into the track's strings.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

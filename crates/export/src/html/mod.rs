@@ -6,14 +6,15 @@ mod thin;
 
 use std::io::{self, Write};
 
+use analysis::Selection;
 use analysis::text::printable;
-use analysis::waits::{Table, View};
+use analysis::waits::View;
 use analysis::{Notice, NoticeCode, Profile, Recording, ThreadId};
 use serde_json::{Value, json};
 
-use crate::numbering::Numbering;
 use crate::tree::{Detail, Tree};
 use crate::{Options, about};
+use analysis::Numbering;
 
 const PAGE: &str = include_str!("../../assets/page.html");
 const STYLE: &str = include_str!("../../assets/page.css");
@@ -46,25 +47,31 @@ impl Page {
     }
 
     /// Adds a table that the page can switch to. It opens with the one that `is_first`.
-    pub fn add(&mut self, recording: &Recording, profile: &Profile, table: &Table, is_first: bool) {
-        let rows = self.tree.add(recording, profile, table).into_iter().map(|(node, row)| {
+    pub fn add(
+        &mut self,
+        recording: &Recording,
+        profile: &Profile,
+        selection: &Selection,
+        is_first: bool,
+    ) {
+        let rows = self.tree.add(recording, profile, selection).into_iter().map(|(node, row)| {
             pack::Row { node, thread: self.threads.index_of(&row.thread), cost: row.period }
         });
         self.rows.push(rows.collect());
         let (programs, listings) =
-            programs::describe(recording, profile, table, &mut self.tree.programs);
-        let label = match table.view {
+            programs::describe(recording, profile, selection, &mut self.tree.programs);
+        let label = match selection.view {
             Some(View::Cpu) => "CPU".into(),
             Some(View::OffCpu) => "Off-CPU".into(),
             Some(View::Wall) => "Wall".into(),
-            None => printable(&table.name),
+            None => printable(&selection.name),
         };
         self.views.push(json!({
             "label": label,
             "first": is_first,
-            "measure": about::measure(table),
-            "nanoseconds": table.is_time,
-            "unfiltered": table.total.period,
+            "measure": about::measure(selection),
+            "nanoseconds": selection.is_time,
+            "unfiltered": selection.total.period,
             "programs": programs,
             "listings": listings,
         }));

@@ -1,14 +1,15 @@
 //! The page's table of BPF programs, and the source of each.
 
 use analysis::Cost;
+use analysis::Selection;
 use analysis::annotate::{Annotation, Costs, Instruction, Line, Subject};
 use analysis::programs::{self, Grouping, Summary};
 use analysis::text::printable;
-use analysis::waits::{Kind, Table};
+use analysis::waits::Kind;
 use analysis::{CodeKind, Profile, Recording};
 use serde_json::{Map, Value, json};
 
-use crate::numbering::Numbering;
+use analysis::Numbering;
 
 /// Lines and instructions without samples that one view may hold. The costliest programs get them.
 const MOST_IDLE_ROWS: usize = 60_000;
@@ -17,11 +18,11 @@ const MOST_IDLE_ROWS: usize = 60_000;
 pub fn describe(
     recording: &Recording,
     profile: &Profile,
-    table: &Table,
+    selection: &Selection,
     sampled: &mut Numbering<Subject>,
 ) -> (Vec<Value>, Map<String, Value>) {
     let is_running = |&event: &usize| !Kind::is_wait(&recording.events()[event]);
-    let events: Vec<usize> = table.events.iter().copied().filter(is_running).collect();
+    let events: Vec<usize> = selection.events.iter().copied().filter(is_running).collect();
     if events.is_empty()
         || (sampled.values.is_empty() && recording.names.bpf.programs().next().is_none())
     {

@@ -6,7 +6,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::message::{Function, Label, Line, Location, Mapping, Profile, Sample};
-use crate::numbering::Numbering;
+use analysis::Numbering;
 
 const MOST_SAMPLES: usize = 16_000;
 /// Before compression. Pyroscope takes a profile of 4 MiB, but its rate limit's burst is 2 MiB.

@@ -6,8 +6,9 @@ mod message;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use analysis::Selection;
 use analysis::attr::flag;
-use analysis::waits::{self, Table};
+use analysis::waits::{self};
 use analysis::{CodeKind, Container, LocationId, Module, Profile, Recording, Row, ThreadId};
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -15,8 +16,8 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::function::{self, Kind};
-use crate::numbering::Numbering;
 use crate::{Options, about};
+use analysis::Numbering;
 
 /// What a sample stands for in a profile of waits alone.
 const WAIT_INTERVAL: u64 = 1_000_000;
@@ -26,42 +27,42 @@ const WAIT_INTERVAL: u64 = 1_000_000;
 pub fn write(
     recording: &Recording,
     profile: &Profile,
-    table: &Table,
+    selection: &Selection,
     span: Option<(u64, u64)>,
     options: Options,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let message = build(recording, profile, table, span, options);
-    finish(message, has_waits(recording, table), out)
+    let message = build(recording, profile, selection, span, options);
+    finish(message, has_waits(recording, selection), out)
 }
 
 /// Like [`write`], but merged by line, and within the default limits of stores such as Pyroscope.
 pub fn write_compact(
     recording: &Recording,
     profile: &Profile,
-    table: &Table,
+    selection: &Selection,
     span: Option<(u64, u64)>,
     options: Options,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let message = compact::compact(build(recording, profile, table, span, options));
-    finish(message, has_waits(recording, table), out)
+    let message = compact::compact(build(recording, profile, selection, span, options));
+    finish(message, has_waits(recording, selection), out)
 }
 
-fn has_waits(recording: &Recording, table: &Table) -> bool {
-    table.events.iter().any(|&event| waits::Kind::is_wait(&recording.events()[event]))
+fn has_waits(recording: &Recording, selection: &Selection) -> bool {
+    selection.events.iter().any(|&event| waits::Kind::is_wait(&recording.events()[event]))
 }
 
 fn build(
     recording: &Recording,
     profile: &Profile,
-    table: &Table,
+    selection: &Selection,
     span: Option<(u64, u64)>,
     options: Options,
 ) -> message::Profile {
     let mut builder = Builder { options, ..Builder::default() };
     builder.text("");
-    let rows: Vec<&Row> = profile.rows.iter().filter(|row| table.has(row)).collect();
+    let rows: Vec<&Row> = profile.rows.iter().filter(|row| selection.has(row)).collect();
     // pprof takes the first mapping for the program's own.
     let executable = |row: &&Row| {
         let stack = profile.stack(row.stack).iter().rev();
@@ -76,13 +77,13 @@ fn build(
         builder.sample(recording, profile.stack(row.stack), row);
     }
 
-    let unit = if table.is_time { "nanoseconds" } else { "count" };
-    let cost = builder.value_type(cost_name(recording, table), unit);
+    let unit = if selection.is_time { "nanoseconds" } else { "count" };
+    let cost = builder.value_type(cost_name(recording, selection), unit);
     let (start, end) = span.unwrap_or_else(|| about::span(recording));
     let notices = analysis::notices(recording);
     let is_wait = |&event: &usize| waits::Kind::is_wait(&recording.events()[event]);
-    let period = match table.events.iter().find(|event| !is_wait(event)) {
-        Some(&event) if has_waits(recording, table) => {
+    let period = match selection.events.iter().find(|event| !is_wait(event)) {
+        Some(&event) if has_waits(recording, selection) => {
             interval(recording, event).unwrap_or(WAIT_INTERVAL)
         }
         Some(&event) => mean_cost(&builder.message).or(interval(recording, event)).unwrap_or(1),
@@ -115,9 +116,13 @@ fn is_executable(module: &Module) -> bool {
 }
 
 /// Readers know CPU time by the name `cpu`.
-fn cost_name<'a>(recording: &Recording, table: &'a Table) -> &'a str {
+fn cost_name<'a>(recording: &Recording, selection: &'a Selection) -> &'a str {
     let is_clock = |&event: &usize| recording.events()[event].attr.is_clock();
-    if table.view.is_none() && table.events.iter().all(is_clock) { "cpu" } else { &table.name }
+    if selection.view.is_none() && selection.events.iter().all(is_clock) {
+        "cpu"
+    } else {
+        &selection.name
+    }
 }
 
 /// The nanoseconds from one sample of an event to the next, if that is fixed.

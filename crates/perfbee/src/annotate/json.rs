@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 use super::Section;
 use super::shares::Shares;
 use crate::output::write_json;
-use crate::report::programs::tail_calls_json;
+use crate::program_facts::tail_calls_json;
 
 pub fn write(out: &mut impl Write, sections: &[Section], notices: &[Notice]) -> io::Result<()> {
-    let events = sections.iter().map(|Section { table, annotations, shares }| {
-        let Total { samples, period } = table.total;
-        let mut event = json!({"event": table.name, "samples": samples, "period": period});
+    let events = sections.iter().map(|Section { selection, annotations, shares }| {
+        let Total { samples, period } = selection.total;
+        let mut event = json!({"event": selection.name, "samples": samples, "period": period});
         event["annotations"] = annotations.iter().map(|it| annotation(it, shares)).collect();
         event
     });

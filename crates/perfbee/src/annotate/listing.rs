@@ -9,8 +9,7 @@ use analysis::annotate::{Annotation, Function, Instruction, Line};
 use super::shares::Shares;
 use crate::browser::Place;
 use crate::browser::sheet::{self, Column, Look, Sheet};
-use crate::report::percent;
-use crate::report::programs::{describe_ids, describe_tail_calls};
+use crate::program_facts::{describe_ids, describe_tail_calls};
 
 const HOTTEST_LINES: usize = 10;
 
@@ -52,7 +51,7 @@ impl Listing<'_> {
         lines.push(format!(
             "{} samples, {:.2}% of {event}; shares are of {base}",
             shown.samples,
-            percent(shown, all)
+            shown.percent_of(all)
         ));
         lines
     }

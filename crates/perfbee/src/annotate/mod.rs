@@ -8,8 +8,9 @@ mod text;
 use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 
+use analysis::Selection;
 use analysis::annotate::{Annotation, Choice, Costs};
-use analysis::waits::{Kind, Table};
+use analysis::waits::Kind;
 use analysis::{Notice, NoticeCode, Profile, Recording, programs};
 use anyhow::{Context, Result, anyhow, bail};
 use shares::{PercentType, Shares};
@@ -81,7 +82,7 @@ struct TextArgs {
 
 /// What is shown of one event.
 struct Section {
-    table: Table,
+    selection: Selection,
     annotations: Vec<Annotation>,
     shares: Shares,
 }
@@ -94,15 +95,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.view.prepare(&mut profile);
     let (replay, mut profile) = input::profile(replay, profile)?;
     let recording = &replay.recording();
-    let tables = tables(&args.view, recording, &mut profile)?;
-    let costs = |table: &Table| Costs::gather(recording, &profile, &table.events);
-    let costs: Vec<Costs> = tables.iter().map(costs).collect();
+    let selections = selections(&args.view, recording, &mut profile)?;
+    let costs = |selection: &Selection| Costs::gather(recording, &profile, &selection.events);
+    let costs: Vec<Costs> = selections.iter().map(costs).collect();
     let choices = match args.name.as_ref().or(args.symbol.as_ref()) {
         Some(name) => find(recording, &costs, values::text::trim(name))?,
         None => vec![hottest(recording, &costs)?],
     };
     if browses {
-        let snapshot = Snapshot::new(recording, profile, tables, None);
+        let snapshot = Snapshot::new(recording, profile, selections, None);
         let mut browser = Browser::of_file("annotate", args.input.path(), snapshot);
         browser.open(Place::source(choices[0].clone()));
         return browser::run(browser, recording);
@@ -110,16 +111,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let percent_type = args.text.percent_type.unwrap_or_default();
     let (mut sections, mut notices) = (Vec::new(), Vec::new());
-    for (table, costs) in tables.into_iter().zip(&costs) {
+    for (selection, costs) in selections.into_iter().zip(&costs) {
         let mut annotations: Vec<Annotation> = Vec::new();
         for found in choices.iter().flat_map(|it| costs.annotate_choice(recording, it)) {
             if annotations.iter().all(|known| known.subject != found.subject) {
                 annotations.push(found);
             }
         }
-        notices.extend(self::notices(recording, &table.events, &annotations));
-        let shares = Shares::new(percent_type, &annotations, table.total);
-        sections.push(Section { table, annotations, shares });
+        notices.extend(self::notices(recording, &selection.events, &annotations));
+        let shares = Shares::new(percent_type, &annotations, selection.total);
+        sections.push(Section { selection, annotations, shares });
     }
     if sections.iter().flat_map(|it| &it.annotations).all(|it| it.functions.is_empty()) {
         let cause = notices.iter().find(|notice| notice.code == NoticeCode::NoCode);
@@ -137,23 +138,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Waits are shown only when a view asks for them.
-fn tables(
+fn selections(
     view: &input::view::Args,
     recording: &Recording,
     profile: &mut Profile,
-) -> Result<Vec<Table>> {
-    let mut tables = if view.is_given() {
+) -> Result<Vec<Selection>> {
+    let mut selections = if view.is_given() {
         view.apply(recording, profile)?
     } else {
-        let mut tables = Table::for_each_event(recording, profile);
-        tables.retain(|table| !Kind::is_wait(&recording.events()[table.events[0]]));
-        tables
+        let mut selections = Selection::for_each_event(recording, profile);
+        selections.retain(|selection| !Kind::is_wait(&recording.events()[selection.events[0]]));
+        selections
     };
-    tables.retain(|table| table.total.samples > 0);
-    if tables.is_empty() {
+    selections.retain(|selection| selection.total.samples > 0);
+    if selections.is_empty() {
         bail!("there are no samples in the chosen time; record for longer, or with a higher -F");
     }
-    Ok(tables)
+    Ok(selections)
 }
 
 fn find(recording: &Recording, costs: &[Costs], name: &str) -> Result<Vec<Choice>> {

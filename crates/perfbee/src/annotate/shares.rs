@@ -4,8 +4,6 @@ use analysis::Cost;
 use analysis::Total;
 use analysis::annotate::Annotation;
 
-use crate::report::percent;
-
 #[derive(clap::ValueEnum, Clone, Copy, Default, PartialEq, Eq)]
 pub enum PercentType {
     #[default]
@@ -34,8 +32,8 @@ impl Shares {
     pub fn percent(&self, part: Total) -> f64 {
         let whole = if self.is_local() { self.shown } else { self.all };
         match self.kind {
-            PercentType::LocalPeriod | PercentType::GlobalPeriod => percent(part, whole),
-            _ => percent(part, Total { period: 0, ..whole }),
+            PercentType::LocalPeriod | PercentType::GlobalPeriod => part.percent_of(whole),
+            _ => part.percent_of(Total { period: 0, ..whole }),
         }
     }
 }

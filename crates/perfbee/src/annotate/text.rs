@@ -25,9 +25,9 @@ pub fn write(
         instructions: !args.no_instructions,
         narrow: false,
     };
-    for Section { table, annotations, shares } in sections {
+    for Section { selection, annotations, shares } in sections {
         let listing = Listing { annotations, shares, style };
-        for line in listing.intro(&table.name) {
+        for line in listing.intro(&selection.name) {
             writeln!(out, "# {}", printable(&line))?;
         }
         let hottest = listing.hottest_lines();

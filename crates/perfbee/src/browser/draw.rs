@@ -42,7 +42,7 @@ pub fn draw(frame: &mut Frame<'_>, browser: &mut Browser) {
             *top = (*top).min(text.len().saturating_sub(free));
             lines.extend(text.into_iter().skip(*top));
         }
-        None => lines.extend(table(&mut browser.screen, room, browser.height)),
+        None => lines.extend(selection(&mut browser.screen, room, browser.height)),
     }
     lines.resize(height.saturating_sub(bottom.len()), Line::default());
     lines.extend(bottom);
@@ -50,8 +50,8 @@ pub fn draw(frame: &mut Frame<'_>, browser: &mut Browser) {
 }
 
 fn title(browser: &Browser, room: usize) -> Line<'static> {
-    let table = &browser.snapshot.tables[browser.focus.table];
-    let samples = format!("{} samples of {}", table.total.samples, table.name);
+    let selection = &browser.snapshot.selections[browser.focus.selection];
+    let samples = format!("{} samples of {}", selection.total.samples, selection.name);
     let state = match (browser.halt, browser.snapshot.seconds) {
         (Some(Halt::Paused), _) => format!("PAUSED  {samples}"),
         (Some(Halt::Held), _) => format!("HELD until this runs again  {samples}"),
@@ -88,7 +88,7 @@ fn navigation(browser: &Browser, room: usize) -> Line<'static> {
     sentence(&format!("{start}{}", titles.join(" > ")), room).bold()
 }
 
-fn table(screen: &mut Screen, room: usize, height: usize) -> Vec<Line<'static>> {
+fn selection(screen: &mut Screen, room: usize, height: usize) -> Vec<Line<'static>> {
     if screen.sheet.lines.is_empty() {
         return Vec::new();
     }

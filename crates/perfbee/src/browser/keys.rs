@@ -106,7 +106,7 @@ impl Browser {
                 self.switch_to(Tab::Functions);
             }
             KeyCode::Char('e') => {
-                self.focus.table = (self.focus.table + 1) % self.snapshot.tables.len();
+                self.focus.selection = (self.focus.selection + 1) % self.snapshot.selections.len();
                 self.mark_stale();
             }
             KeyCode::Char('p') if self.is_live() => {

@@ -236,7 +236,7 @@ impl Browser {
                 (Place::Tab(Tab::Report), Some(reporter)) => reporter(scope),
                 (place, _) => place.sheet(scope, self.by_total),
             };
-            (sheet, crate::report::percent(scope.table.total, scope.unzoomed))
+            (sheet, scope.selection.total.percent_of(scope.unzoomed))
         })
     }
 

@@ -15,14 +15,14 @@ use super::functions::Function;
 use super::scope::{Scope, Zoom};
 use super::sheet::{self, Column, Line, Look, Sheet};
 use super::{Place, source};
-use crate::report::programs::{NOT_SAMPLED, describe_ids, list, own_runs, remarks};
+use crate::program_facts::{NOT_SAMPLED, describe_ids, list, own_runs, remarks};
 
 /// The snapshot's programs, with the costs of the stacks in focus.
 fn in_focus(scope: &mut Scope<'_>) -> Vec<Summary> {
     if !scope.is_zoomed {
         return scope.programs.to_vec();
     }
-    let events = &scope.table.events;
+    let events = &scope.selection.events;
     let zoomed = programs::summarize(scope.recording, scope.profile, events, Grouping::ByName);
     let sampled = zoomed.into_iter().filter(|summary| summary.cost.samples > 0);
     let with_costs = |Summary { name, cost, own, .. }| {
@@ -41,7 +41,7 @@ pub fn all(scope: &mut Scope<'_>) -> Sheet {
         sheet.intro.push(unwatched.unwrap_or_else(|| "No BPF programs.".into()));
     }
     sheet.intro.extend(scope.notice(NoticeCode::BpfStatsUnavailable));
-    sheet.notices.extend(programs::helpers_uncounted(scope.recording, &scope.table.events));
+    sheet.notices.extend(programs::helpers_uncounted(scope.recording, &scope.selection.events));
     sheet.notices.extend(programs::disagreement(scope.programs));
 
     sheet.columns.push(Column::number("Share"));
@@ -79,7 +79,7 @@ pub fn all(scope: &mut Scope<'_>) -> Sheet {
             ..Line::new(cells)
         });
     }
-    let events = &scope.table.events;
+    let events = &scope.selection.events;
     for (dispatch, cost) in programs::dispatch_costs(scope.recording, scope.profile, events) {
         let mut cells = vec![scope.share(cost)];
         cells.extend(["-"; 2].map(String::from).into_iter().filter(|_| has_runs));
@@ -148,7 +148,7 @@ pub fn one(scope: &mut Scope<'_>, name: &Arc<str>) -> Sheet {
     }
 
     let mut sheet = Sheet { intro: facts(summary), ..Sheet::default() };
-    sheet.notices.extend(programs::helpers_uncounted(scope.recording, &scope.table.events));
+    sheet.notices.extend(programs::helpers_uncounted(scope.recording, &scope.selection.events));
     sheet.columns.extend(["Own", "Helpers"].map(Column::number));
     sheet.columns.extend([Column::name("Name"), Column::text("What")]);
     let line = |scope: &Scope<'_>, cost: Cost, name: &str, what: String| Line {

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use analysis::programs::{self, Grouping, Summary};
-use analysis::waits::{Kind, Table};
+
+use analysis::Selection;
 use analysis::{Profile, Recording, Row, Total};
 
 use super::functions::{Function, Functions};
 use super::sheet;
-use crate::report::percent;
 
 /// A whole file, or one interval of a live view.
 pub struct Snapshot {
     profile: Profile,
     /// At least one.
-    pub tables: Vec<Table>,
+    pub selections: Vec<Selection>,
     /// For each table. The kernel's statistics move on, so they are read at once.
     programs: Vec<Vec<Summary>>,
     /// How long the interval was. `None` for a file.
@@ -33,7 +33,7 @@ pub enum Zoom {
 #[derive(Default)]
 pub struct Focus {
     /// An index into [`Snapshot::tables`].
-    pub table: usize,
+    pub selection: usize,
     /// The waits, in place of that table.
     pub waits: bool,
     pub zooms: Vec<Zoom>,
@@ -44,7 +44,7 @@ pub struct Scope<'a> {
     /// Its rows are only those in focus.
     pub profile: &'a Profile,
     /// Its total is what shares are of.
-    pub table: Table,
+    pub selection: Selection,
     pub unzoomed: Total,
     /// Of the whole snapshot.
     pub programs: &'a [Summary],
@@ -56,17 +56,17 @@ impl Snapshot {
     pub fn new(
         recording: &Recording,
         profile: Profile,
-        tables: Vec<Table>,
+        selections: Vec<Selection>,
         seconds: Option<f64>,
     ) -> Self {
-        let summarize = |table: &Table| {
-            programs::summarize(recording, &profile, &table.events, Grouping::ByName)
+        let summarize = |selection: &Selection| {
+            programs::summarize(recording, &profile, &selection.events, Grouping::ByName)
         };
-        let mut programs: Vec<Vec<Summary>> = tables.iter().map(summarize).collect();
+        let mut programs: Vec<Vec<Summary>> = selections.iter().map(summarize).collect();
         // In a live view the kernel's figures and the samples are of slightly different intervals.
         let timed = programs.iter_mut().flatten().filter_map(|summary| summary.kernel.as_mut());
         timed.for_each(|kernel| kernel.disagrees &= seconds.is_none());
-        Self { profile, tables, programs, seconds }
+        Self { profile, selections, programs, seconds }
     }
 
     pub fn has_samples(&self) -> bool {
@@ -79,39 +79,30 @@ impl Snapshot {
         focus: &Focus,
         at: impl FnOnce(&mut Scope<'_>) -> T,
     ) -> T {
-        let mut table = match focus.waits {
-            true => self.waits(recording),
-            false => self.tables[focus.table].clone(),
+        let mut selection = match focus.waits {
+            true => Selection::of_waits(recording, &self.profile),
+            false => self.selections[focus.selection].clone(),
         };
         let mut rows: Vec<Row> =
-            self.profile.rows.iter().copied().filter(|it| table.has(it)).collect();
-        let unzoomed = table.total;
+            self.profile.rows.iter().copied().filter(|it| selection.has(it)).collect();
+        let unzoomed = selection.total;
         for zoom in &focus.zooms {
             zoom.narrow(recording, &self.profile, &mut rows);
-            table.total = Total::default();
-            rows.iter().for_each(|row| table.total.add(row.samples, row.period));
+            selection.total = Total::default();
+            rows.iter().for_each(|row| selection.total.add(row.samples, row.period));
         }
         std::mem::swap(&mut self.profile.rows, &mut rows);
         let seen = at(&mut Scope {
             recording,
             profile: &self.profile,
-            table,
+            selection,
             unzoomed,
-            programs: &self.programs[focus.table],
+            programs: &self.programs[focus.selection],
             is_zoomed: !focus.zooms.is_empty(),
             is_live: self.seconds.is_some(),
         });
         self.profile.rows = rows;
         seen
-    }
-
-    fn waits(&self, recording: &Recording) -> Table {
-        let all = recording.events();
-        let events: Vec<usize> = (0..all.len()).filter(|&at| Kind::is_wait(&all[at])).collect();
-        let mut total = Total::default();
-        let totals = events.iter().map(|&event| self.profile.total(event));
-        totals.for_each(|sum| total.add(sum.samples, sum.period));
-        Table { name: "waiting time".into(), events, total, is_time: true, view: None }
     }
 }
 
@@ -146,7 +137,7 @@ impl Zoom {
 
 impl Scope<'_> {
     pub fn percent(&self, part: Total) -> f64 {
-        percent(part, self.table.total)
+        part.percent_of(self.selection.total)
     }
 
     /// Blank for nothing.

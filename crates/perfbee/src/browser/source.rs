@@ -21,13 +21,13 @@ pub fn place_of_line(recording: &Recording, at: LocationId) -> Option<Place> {
 }
 
 pub fn of_choice(scope: &mut Scope<'_>, choice: &Choice) -> Sheet {
-    let costs = Costs::gather(scope.recording, scope.profile, &scope.table.events);
+    let costs = Costs::gather(scope.recording, scope.profile, &scope.selection.events);
     list(scope, &costs, choice)
 }
 
 /// Among functions with one name, the caller's own program or binary has the likeliest.
 pub fn of_callee(scope: &mut Scope<'_>, name: &str, caller: &Subject) -> Sheet {
-    let costs = Costs::gather(scope.recording, scope.profile, &scope.table.events);
+    let costs = Costs::gather(scope.recording, scope.profile, &scope.selection.events);
     let found = costs.find(scope.recording, name.trim_end_matches("@plt"));
     let is_near = |it: &&Choice| {
         it.subject == *caller || it.subject.dso().is_some_and(|dso| Some(dso) == caller.dso())
@@ -40,10 +40,10 @@ pub fn of_callee(scope: &mut Scope<'_>, name: &str, caller: &Subject) -> Sheet {
 
 fn list(scope: &mut Scope<'_>, costs: &Costs, choice: &Choice) -> Sheet {
     let annotations = costs.annotate_choice(scope.recording, choice);
-    let shares = Shares::new(PercentType::default(), &annotations, scope.table.total);
+    let shares = Shares::new(PercentType::default(), &annotations, scope.selection.total);
     let listing = Listing { annotations: &annotations, shares: &shares, style: STYLE };
-    let notices = crate::annotate::notices(scope.recording, &scope.table.events, &annotations);
-    let mut intro = listing.intro(&scope.table.name);
+    let notices = crate::annotate::notices(scope.recording, &scope.selection.events, &annotations);
+    let mut intro = listing.intro(&scope.selection.name);
     // The programs that tail calls lead to have headings of their own.
     intro.drain(1..intro.len() - 1);
     let is_about_it = |code| code != NoticeCode::BpfHelpersUncounted;

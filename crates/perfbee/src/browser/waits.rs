@@ -15,7 +15,7 @@ use export::duration;
 
 pub fn all(scope: &mut Scope<'_>) -> Sheet {
     if scope.profile.rows.is_empty() {
-        let otherwise = match (scope.is_live, scope.table.events.is_empty()) {
+        let otherwise = match (scope.is_live, scope.selection.events.is_empty()) {
             (true, _) => "No wait ended in this interval.",
             (false, true) => "This recording has no waits; record with --off-cpu.",
             (false, false) => "No waits.",

@@ -2,13 +2,18 @@
 
 use std::io::{self, Write};
 
+use analysis::Selection;
 use analysis::diff::{Basis, Diff, Entry, LinePair, Owner, Program};
-use analysis::waits::Table;
 use serde_json::{Value, json};
 
 use super::{Args, verdict};
 
-pub fn write(diff: &Diff, args: &Args, table: &Table, out: &mut impl Write) -> io::Result<()> {
+pub fn write(
+    diff: &Diff,
+    args: &Args,
+    selection: &Selection,
+    out: &mut impl Write,
+) -> io::Result<()> {
     let paths = args.paths();
     let [old, new] = [0, 1].map(|side| {
         let files: Vec<_> = paths[side].iter().map(|path| path.to_string_lossy()).collect();
@@ -24,7 +29,7 @@ pub fn write(diff: &Diff, args: &Args, table: &Table, out: &mut impl Write) -> i
     let total = Entry { what: (), costs: diff.totals.clone(), change: diff.total() };
     let functions = diff.functions.iter().map(|entry| row(function(&entry.what), entry));
     let document = json!({
-        "event": table.name,
+        "event": selection.name,
         "absolute": diff.basis != Basis::Share,
         "basis": basis,
         "old": old,

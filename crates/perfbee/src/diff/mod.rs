@@ -157,7 +157,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             }
             text::write(&diff, &args, &sides, out)
         }
-        Format::Json => json::write(&diff, &args, &sides[1][0].table, out),
+        Format::Json => json::write(&diff, &args, &sides[1][0].selection, out),
         Format::Svg => {
             let title = paths.each_ref().map(|side| names(side)).join(" → ");
             export::svg::write_difference(&sides, &diff.judge, &title, &diff.notices, out)

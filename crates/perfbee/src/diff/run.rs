@@ -18,11 +18,11 @@ pub fn read(path: &Path, args: &Args) -> Result<Run> {
     args.selection.views.prepare(&mut profile);
     let (replay, mut profile) = input::profile(replay, profile).with_context(|| name.clone())?;
     let recording = replay.recording();
-    let table = args.selection.apply(&recording, &mut profile).with_context(|| name.clone())?;
-    if let Some(notice) = programs::helpers_uncounted(&recording, &table.events) {
+    let selection = args.selection.apply(&recording, &mut profile).with_context(|| name.clone())?;
+    if let Some(notice) = programs::helpers_uncounted(&recording, &selection.events) {
         recording.about.add_notice(notice);
     }
-    Ok(Run::new(replay, profile, table))
+    Ok(Run::new(replay, profile, selection))
 }
 
 /// Fails if the two measure different things. Warns if they measure one thing differently.
@@ -36,12 +36,13 @@ pub fn check_comparable(
         && (ours.kind, ours.config as u32) == (theirs.kind, theirs.config as u32))
         || (ours.is_clock() && theirs.is_clock());
     ensure!(
-        run.table.view == other.table.view && (run.table.name == other.table.name || is_same_event),
+        run.selection.view == other.selection.view
+            && (run.selection.name == other.selection.name || is_same_event),
         "{} measures {} and {} measures {}; choose what both have, with --view or -e",
         name.display(),
-        run.table.name,
+        run.selection.name,
         other_name.display(),
-        other.table.name
+        other.selection.name
     );
     let differences = [
         (
@@ -61,7 +62,11 @@ pub fn check_comparable(
 }
 
 fn attr(run: &Run) -> Attr {
-    run.table.events.first().map(|&event| run.recording().events()[event].attr).unwrap_or_default()
+    run.selection
+        .events
+        .first()
+        .map(|&event| run.recording().events()[event].attr)
+        .unwrap_or_default()
 }
 
 /// A notice that not all recordings have starts with the names of those that do.

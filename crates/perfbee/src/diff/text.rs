@@ -16,7 +16,7 @@ pub fn write(
     for (side, (label, paths)) in ["Old", "New"].into_iter().zip(args.paths()).enumerate() {
         for (index, (path, run)) in paths.into_iter().zip(&sides[side]).enumerate() {
             let (path, total) = (names(&[path]), diff.totals[side].get(index));
-            let cost = export::total(&run.table, total.period);
+            let cost = export::total(&run.selection, total.period);
             writeln!(out, "# {label}: {}, {} samples, {cost}", printable(&path), total.samples)?;
         }
     }

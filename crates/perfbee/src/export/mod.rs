@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(long)]
     compact: bool,
     #[command(flatten)]
-    selection: selection::Args,
+    choice: selection::Args,
     #[command(flatten)]
     input: input::Args,
 }
@@ -117,7 +117,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let (mut replay, filter) = args.input.open()?;
     let (mut profile, mut timeline) = (Profile::new(filter), Timeline::default());
-    args.selection.views.prepare(&mut profile);
+    args.choice.views.prepare(&mut profile);
     if matches!(format, Format::Folded | Format::Svg) {
         replay.merge_unmapped();
     }
@@ -131,34 +131,35 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })?;
     let recording = &replay.recording();
     input::require_match(&mut profile.filter, recording)?;
-    let mut table = || args.selection.apply(recording, &mut profile);
+    let mut selection = || args.choice.apply(recording, &mut profile);
     match format {
         Format::Html => {
-            let page = page(&args.selection, recording, &profile, options)?;
+            let page = page(&args.choice, recording, &profile, options)?;
             destination.write(|out| page.write(recording, out))
         }
         Format::Folded => {
-            let table = table()?;
+            let selection = selection()?;
             destination
-                .write(|out| export::folded::write(recording, &profile, &table, options, out))
+                .write(|out| export::folded::write(recording, &profile, &selection, options, out))
         }
         Format::Svg => {
-            let table = table()?;
-            destination.write(|out| export::svg::write(recording, &profile, &table, options, out))
+            let selection = selection()?;
+            destination
+                .write(|out| export::svg::write(recording, &profile, &selection, options, out))
         }
         Format::Pprof => {
-            let table = table()?;
+            let selection = selection()?;
             let write =
                 if args.compact { export::pprof::write_compact } else { export::pprof::write };
-            destination.write(|out| write(recording, &profile, &table, None, options, out))
+            destination.write(|out| write(recording, &profile, &selection, None, options, out))
         }
         Format::Firefox => {
-            let table = table()?;
+            let selection = selection()?;
             destination.write(|out| {
                 if path.extension().is_some_and(|extension| extension == "gz") {
-                    gzip(out, |out| timeline.write(recording, &profile, &table, options, out))
+                    gzip(out, |out| timeline.write(recording, &profile, &selection, options, out))
                 } else {
-                    timeline.write(recording, &profile, &table, options, out)
+                    timeline.write(recording, &profile, &selection, options, out)
                 }
             })
         }
@@ -172,15 +173,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 /// A page holds every view and every event, and opens with the one that was asked for.
 fn page(
-    selection: &selection::Args,
+    choice: &selection::Args,
     recording: &Recording,
     profile: &Profile,
     options: Options,
 ) -> Result<Page> {
-    let first_view = selection.view(recording);
+    let first_view = choice.view(recording);
     let first_event =
-        first_view.is_none().then(|| selection.event_table(recording, profile)).transpose()?;
-    let (mut page, mut events) = (Page::new(options), selection.sampled_events(recording, profile));
+        first_view.is_none().then(|| choice.event_selection(recording, profile)).transpose()?;
+    let (mut page, mut events) = (Page::new(options), choice.sampled_events(recording, profile));
     for view in [View::Cpu, View::OffCpu, View::Wall] {
         let is_first = first_view == Some(view);
         if !is_first && !recording.has_waits() {
@@ -188,19 +189,19 @@ fn page(
         }
         // A view rescales the profile's rows.
         let mut profile = profile.clone();
-        let table = match view.apply(recording, &mut profile) {
-            Ok(table) => table,
+        let selection = match view.apply(recording, &mut profile) {
+            Ok(selection) => selection,
             Err(error) if is_first => return Err(error.into()),
             Err(_) => continue,
         };
         if is_first {
-            selection::require_cost(&profile, &table)?;
+            selection::require_cost(&profile, &selection)?;
         }
-        page.add(recording, &profile, &table, is_first);
-        events.retain(|event| first_view.is_none() || !table.events.contains(&event.events[0]));
+        page.add(recording, &profile, &selection, is_first);
+        events.retain(|event| first_view.is_none() || !selection.events.contains(&event.events[0]));
     }
-    for table in &events {
-        page.add(recording, profile, table, first_event.as_ref() == Some(table));
+    for selection in &events {
+        page.add(recording, profile, selection, first_event.as_ref() == Some(selection));
     }
     Ok(page)
 }

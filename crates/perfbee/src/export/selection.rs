@@ -1,6 +1,7 @@
 //! The flags that choose the one table that a graph or a comparison is made of.
 
-use analysis::waits::{Table, View};
+use analysis::Selection;
+use analysis::waits::View;
 use analysis::{Notice, NoticeCode, Profile, Recording, split_event};
 use anyhow::{Context, Result, bail};
 
@@ -24,81 +25,86 @@ impl Args {
     }
 
     /// Call this once, after the last sample. The table has a cost.
-    pub fn apply(&self, recording: &Recording, profile: &mut Profile) -> Result<Table> {
+    pub fn apply(&self, recording: &Recording, profile: &mut Profile) -> Result<Selection> {
         let Some(view) = self.view(recording) else {
-            let table = self.event_table(recording, profile)?;
+            let selection = self.event_selection(recording, profile)?;
             let mut others = self.sampled_events(recording, profile);
-            others.retain(|other| *other != table);
+            others.retain(|other| *other != selection);
             if self.event.is_none() && !others.is_empty() {
-                let text = format!("this is {} alone; -e chooses {}", table.name, names(&others));
+                let text =
+                    format!("this is {} alone; -e chooses {}", selection.name, names(&others));
                 recording.about.add_notice(Notice::note(NoticeCode::OtherEvents, text));
             }
-            return Ok(table);
+            return Ok(selection);
         };
-        let table = view.apply(recording, profile)?;
-        require_cost(profile, &table)?;
-        Ok(table)
+        let selection = view.apply(recording, profile)?;
+        require_cost(profile, &selection)?;
+        Ok(selection)
     }
 
-    pub fn event_table(&self, recording: &Recording, profile: &Profile) -> Result<Table> {
-        let tables = self.events(recording, profile);
-        let table = match &self.event {
-            Some(name) => find(&tables, values::text::trim(name)).with_context(|| {
-                let tables = Table::for_each_event(recording, profile);
-                format!("the recording has no event {name}; it has {}", names(&tables))
+    pub fn event_selection(&self, recording: &Recording, profile: &Profile) -> Result<Selection> {
+        let selections = self.events(recording, profile);
+        let selection = match &self.event {
+            Some(name) => find(&selections, values::text::trim(name)).with_context(|| {
+                let selections = Selection::for_each_event(recording, profile);
+                format!("the recording has no event {name}; it has {}", names(&selections))
             })?,
-            None => (tables.iter().find(|table| has_cost(profile, table)))
-                .or_else(|| tables.iter().max_by_key(|table| table.total.samples))
+            None => (selections.iter().find(|selection| has_cost(profile, selection)))
+                .or_else(|| selections.iter().max_by_key(|selection| selection.total.samples))
                 .context("the recording has no events")?,
         };
-        require_cost(profile, table)?;
-        Ok(table.clone())
+        require_cost(profile, selection)?;
+        Ok(selection.clone())
     }
 
-    pub fn sampled_events(&self, recording: &Recording, profile: &Profile) -> Vec<Table> {
-        let mut tables = self.events(recording, profile);
-        tables.retain(|table| has_cost(profile, table));
-        tables
+    pub fn sampled_events(&self, recording: &Recording, profile: &Profile) -> Vec<Selection> {
+        let mut selections = self.events(recording, profile);
+        selections.retain(|selection| has_cost(profile, selection));
+        selections
     }
 
     /// The kinds of core are apart if `-e` names one.
-    fn events(&self, recording: &Recording, profile: &Profile) -> Vec<Table> {
-        let tables = self.views.events(recording, profile);
+    fn events(&self, recording: &Recording, profile: &Profile) -> Vec<Selection> {
+        let selections = self.views.events(recording, profile);
         match &self.event {
-            Some(name) if find(&tables, name).is_none() => Table::for_each_part(recording, profile),
-            _ => tables,
+            Some(name) if find(&selections, name).is_none() => {
+                Selection::for_each_part(recording, profile)
+            }
+            _ => selections,
         }
     }
 }
 
-fn find<'a>(tables: &'a [Table], name: &str) -> Option<&'a Table> {
-    let exact = tables.iter().find(|table| table.name == name);
-    exact.or_else(|| tables.iter().find(|table| split_event::answers_to(&table.name, name)))
+fn find<'a>(selections: &'a [Selection], name: &str) -> Option<&'a Selection> {
+    let exact = selections.iter().find(|selection| selection.name == name);
+    exact.or_else(|| {
+        selections.iter().find(|selection| split_event::answers_to(&selection.name, name))
+    })
 }
 
-fn has_cost(profile: &Profile, table: &Table) -> bool {
-    profile.rows.iter().any(|row| row.period > 0 && table.has(row))
+fn has_cost(profile: &Profile, selection: &Selection) -> bool {
+    profile.rows.iter().any(|row| row.period > 0 && selection.has(row))
 }
 
-pub fn require_cost(profile: &Profile, table: &Table) -> Result<()> {
-    if has_cost(profile, table) {
+pub fn require_cost(profile: &Profile, selection: &Selection) -> Result<()> {
+    if has_cost(profile, selection) {
         Ok(())
-    } else if table.total.period > 0
+    } else if selection.total.period > 0
         || !profile.filter.times.0.is_empty()
         || !profile.filter.cpus.is_empty()
     {
         bail!(
             "no sample of {} passes the filters; `perfbee report` shows what there is",
-            table.name
+            selection.name
         )
     } else {
         bail!(
             "the recording has no samples of {}; record for longer, or with a higher -F",
-            table.name
+            selection.name
         )
     }
 }
 
-fn names(tables: &[Table]) -> String {
-    tables.iter().map(|table| &*table.name).collect::<Vec<_>>().join(", ")
+fn names(selections: &[Selection]) -> String {
+    selections.iter().map(|selection| &*selection.name).collect::<Vec<_>>().join(", ")
 }

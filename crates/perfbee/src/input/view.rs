@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use analysis::waits::{Table, View};
+use analysis::Selection;
+use analysis::waits::View;
 use analysis::{Profile, Recording};
 use anyhow::Result;
 
@@ -62,15 +63,15 @@ impl Args {
         matches!(self.view, Some(Choice::Events))
     }
 
-    pub fn events(&self, recording: &Recording, profile: &Profile) -> Vec<Table> {
+    pub fn events(&self, recording: &Recording, profile: &Profile) -> Vec<Selection> {
         match self.keeps_parts() {
-            true => Table::for_each_part(recording, profile),
-            false => Table::for_each_event(recording, profile),
+            true => Selection::for_each_part(recording, profile),
+            false => Selection::for_each_event(recording, profile),
         }
     }
 
     /// Call this once, after the last sample.
-    pub fn apply(&self, recording: &Recording, profile: &mut Profile) -> Result<Vec<Table>> {
+    pub fn apply(&self, recording: &Recording, profile: &mut Profile) -> Result<Vec<Selection>> {
         Ok(match self.view(recording) {
             Some(view) => vec![view.apply(recording, profile)?],
             None => self.events(recording, profile),

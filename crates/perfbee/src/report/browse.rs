@@ -61,8 +61,8 @@ pub fn run(args: Args, layout: Layout, replay: Replay, mut profile: Profile) -> 
 fn sheet(args: &Args, layout: &Layout, scope: &mut Scope<'_>) -> Sheet {
     let (recording, profile) = (scope.recording, scope.profile);
     let mut section =
-        super::sum::section(Table::default(), layout, recording, profile, &scope.table);
-    let events = &scope.table.events;
+        super::sum::section(Table::default(), layout, recording, profile, &scope.selection);
+    let events = &scope.selection.events;
     // Under a zoom, most programs would seem to have no samples.
     let notices = match scope.is_zoomed {
         true => Vec::new(),

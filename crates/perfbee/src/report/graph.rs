@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use super::Args;
 use super::callers::Branch;
-use super::section::{Entry, Section, percent};
+use super::section::{Entry, Section};
 use crate::values::quantity;
 
 const MARGIN: &str = "            ";
@@ -134,7 +134,7 @@ impl Style {
         let push = |pending: &mut Vec<Pending>, paths: &[_], indent: &str, above: Total| {
             let base = if self.shape == Shape::Fractal { above } else { section.total };
             let branches =
-                section.callers.branches(paths, |it| percent(it, base) >= self.threshold);
+                section.callers.branches(paths, |it| it.percent_of(base) >= self.threshold);
             for (index, branch) in branches.into_iter().rev().enumerate() {
                 pending.push(Pending {
                     branch,
@@ -172,7 +172,7 @@ impl Style {
 
     fn value(&self, total: Total, of: Total) -> String {
         match self.value {
-            Value::Percent => format!("{:.2}%", percent(total, of)),
+            Value::Percent => format!("{:.2}%", total.percent_of(of)),
             Value::Period => total.period.to_string(),
             Value::Count => total.samples.to_string(),
         }

@@ -10,7 +10,7 @@ mod keys;
 mod layout;
 mod numbered;
 mod places;
-pub mod programs;
+mod programs;
 mod section;
 mod sum;
 mod table;
@@ -25,7 +25,6 @@ use anyhow::{Context, Result, bail};
 pub use header::write_header;
 use keys::Key;
 use layout::Layout;
-pub use section::percent;
 
 use crate::values::list;
 use crate::{browser, input, output};

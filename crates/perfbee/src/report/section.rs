@@ -46,14 +46,6 @@ pub struct Example {
 
 impl Section {
     pub fn percent(&self, part: Total) -> f64 {
-        percent(part, self.total)
-    }
-}
-
-/// Some events give their samples no period.
-pub fn percent(part: Total, of: Total) -> f64 {
-    match of.period {
-        0 => 100.0 * part.samples as f64 / of.samples.max(1) as f64,
-        period => 100.0 * part.period as f64 / period as f64,
+        part.percent_of(self.total)
     }
 }

@@ -130,7 +130,7 @@ pub fn section(
     layout: &Layout,
     recording: &Recording,
     profile: &Profile,
-    shown: &analysis::waits::Table,
+    shown: &analysis::Selection,
 ) -> Section {
     let rows = || profile.rows.iter().filter(|row| shown.has(row));
     table.add_rows(layout, recording, profile, rows());

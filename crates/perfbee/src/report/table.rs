@@ -12,7 +12,7 @@ use super::keys::{self, Key};
 use super::layout::Layout;
 use super::numbered::Numbered;
 use super::places::Places;
-use super::section::{Entry, Example, Section, percent};
+use super::section::{Entry, Example, Section};
 use super::wall::Waited;
 
 /// Rows are summed this many at a time, so that their misses of the processor's cache overlap.
@@ -265,7 +265,7 @@ impl Table {
             let mut shown = Vec::new();
             for row in rows {
                 self.visit(layout, recording, profile, row, |number, sum, frame| {
-                    shown.extend((percent(sum.whole, total) >= least).then_some((number, frame)));
+                    shown.extend((sum.whole.percent_of(total) >= least).then_some((number, frame)));
                 });
                 if !shown.is_empty() {
                     let stack = callers.add(layout, style, recording, profile, row);
@@ -280,7 +280,8 @@ impl Table {
         name_processes(layout, recording, &mut groups);
         // These make room for the entries.
         drop((self.numbers, self.later_numbers));
-        let is_shown = |(_, sum): &(usize, &Sum)| percent(sum.whole, total) >= layout.percent_limit;
+        let is_shown =
+            |(_, sum): &(usize, &Sum)| sum.whole.percent_of(total) >= layout.percent_limit;
         // Equal rows stay in the order that they were first sampled in.
         let rank = |(number, sum): (usize, &Sum)| {
             (Reverse((sum.whole.period, sum.whole.samples)), sum.own.period, number)

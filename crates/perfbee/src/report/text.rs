@@ -182,7 +182,7 @@ pub fn columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
     let own = if layout.children { "Self" } else { "Overhead" };
     columns.push(Column::new(own, true, section, |entry| {
         let is_unseen = entry.program.as_ref().is_some_and(|it| it.not_sampled.is_some());
-        if is_unseen { programs::NOT_SAMPLED.into() } else { share(entry.own) }
+        if is_unseen { crate::program_facts::NOT_SAMPLED.into() } else { share(entry.own) }
     }));
     if section.is_time {
         columns.extend(time_columns(args, layout, section));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use analysis::waits::Table;
+use analysis::Selection;
 use analysis::{Notice, Profile, Replay};
 use anyhow::Result;
 use capture::record::{CallGraph, Options, Source};
@@ -113,14 +113,14 @@ impl Feed {
 
     fn snapshot_of(&mut self, profile: Profile, seconds: f64) -> Snapshot {
         let recording = &self.replay.recording();
-        let mut tables = Table::for_each_event(recording, &profile);
+        let mut selections = Selection::for_each_event(recording, &profile);
         // The first is the user's own. Those that are made up have a tab of their own, or no samples.
         let is_made_up = |event: usize| {
             let attr = &recording.events()[event].attr;
             event > 0 && attr.kind == kind::SOFTWARE && attr.config >= software::DUMMY
         };
-        tables.retain(|table| !is_made_up(table.events[0]));
-        Snapshot::new(recording, profile, tables, Some(seconds))
+        selections.retain(|selection| !is_made_up(selection.events[0]));
+        Snapshot::new(recording, profile, selections, Some(seconds))
     }
 
     /// Stops the recorder. The exit code is the command's, if that ended by itself.

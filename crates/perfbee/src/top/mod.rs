@@ -170,12 +170,12 @@ fn write_snapshot(
     let (recording, mut notices) = (&feed.replay.recording(), Vec::new());
     writeln!(out, "# perfbee top: {:.1} s", snapshot.seconds.unwrap_or_default())?;
     for &tab in tabs {
-        for table in 0..if tab == Tab::Waits { 1 } else { snapshot.tables.len() } {
-            let focus = Focus { table, waits: tab == Tab::Waits, zooms: Vec::new() };
-            let (sheet, table) = snapshot.look(recording, &focus, |scope| {
-                (Place::Tab(tab).sheet(scope, false), scope.table.clone())
+        for selection in 0..if tab == Tab::Waits { 1 } else { snapshot.selections.len() } {
+            let focus = Focus { selection, waits: tab == Tab::Waits, zooms: Vec::new() };
+            let (sheet, selection) = snapshot.look(recording, &focus, |scope| {
+                (Place::Tab(tab).sheet(scope, false), scope.selection.clone())
             });
-            let (samples, name) = (table.total.samples, printable(&table.name));
+            let (samples, name) = (selection.total.samples, printable(&selection.name));
             writeln!(out, "\n# {}: {samples} samples of {name}", tab.title())?;
             sheet.write(out, args.entries.map_or(DEFAULT_ENTRIES, usize::from))?;
             notices.extend(sheet.notices);

@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use analysis::waits::{self, Table, View};
-use analysis::{Event, Profile, Recording, Replay, Sample, Total};
+use analysis::Selection;
+use analysis::waits::{self, View};
+use analysis::{Event, Profile, Recording, Replay, Sample};
 use perfdata::Reader;
 
 use super::edges::{EDGE_EVENT, Stamped};
@@ -101,19 +102,14 @@ impl Window {
     ) -> anyhow::Result<Vec<u8>> {
         let all = recording.events();
         let events: Vec<_> = (0..all.len()).filter(|&event| self.takes(&all[event])).collect();
-        let mut total = Total::default();
-        for sum in events.iter().map(|&event| self.profile.total(event)) {
-            total.add(sum.samples, sum.period);
-        }
-        let (name, view) = (self.view.name().into(), Some(self.view));
-        let table = Table { name, events, total, is_time: true, view };
+        let selection = Selection::of_view(self.view, events, &self.profile);
         let mut pprof = Vec::new();
         let span = Some((self.start, end));
         let write = match detail {
             Detail::Compact => export::pprof::write_compact,
             Detail::Full => export::pprof::write,
         };
-        write(recording, &self.profile, &table, span, frames, &mut pprof)?;
+        write(recording, &self.profile, &selection, span, frames, &mut pprof)?;
         Ok(pprof)
     }
 }

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-pub(crate) struct Numbering<T> {
+pub struct Numbering<T> {
     pub values: Vec<T>,
     indexes: FxHashMap<T, u32>,
 }

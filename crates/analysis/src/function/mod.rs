@@ -1,0 +1,11 @@
+//! What a function is, and which frames stand for a location. Every view asks here, so that all
+//! give one figure for one function.
+
+mod identity;
+mod policy;
+
+mod numbers;
+
+pub use identity::Function;
+pub use numbers::{FunctionId, Functions};
+pub use policy::FramePolicy;
