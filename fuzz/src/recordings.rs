@@ -1,17 +1,17 @@
 //! What is inside a recording.
 
 use std::cell::RefCell;
-use std::io::{Cursor, Read};
+use std::io::Cursor;
 
 use analysis::annotate::Costs;
 use analysis::programs::{Grouping, summarize};
 use analysis::tracepoint::Format;
 use analysis::{Filter, Options, Profile, Replay};
-use perfdata::attr::{field, flag, kind};
 use perfdata::btf::Btf;
 use perfdata::extension::{BpfProgram, BpfRecord};
-use perfdata::record::{BpfEvent, Ksymbol, misc};
-use perfdata::{Attr, Event, Extension, Features, Reader, RecordBuf, Sample, SampleId, Writer};
+use perfdata::record::{BpfEvent, Ksymbol};
+use perfdata::{Extension, Features, Reader};
+use synthetic::Synthetic;
 
 /// What precedes an extension in a recording: its tag, and a blank sample id.
 const TAG: &[u8] = b"perfbee\x01";
@@ -44,56 +44,35 @@ pub fn recording(data: &[u8]) {
 /// Each extension that follows a tag, in a recording with samples in the programs that they
 /// describe. No length around them need be right, so that more mutations get through.
 pub fn extension(data: &[u8]) {
-    let event = event();
-    let mut records = RecordBuf::new(&event);
+    let mut file = empty();
     for (at, _) in data.windows(TAG.len()).enumerate().filter(|(_, bytes)| *bytes == TAG) {
         let packed = data.get(at + TAG.len() + BLANK_LEN..).unwrap_or_default();
         let Ok(extension) = rmp_serde::from_slice::<Extension>(packed) else { continue };
-        records.extension(&extension);
+        file.records.extension(&extension);
         if let Extension::Bpf(BpfRecord::Program(program)) = &extension {
-            run(program, &event.attr, &mut records);
+            run(program, &mut file);
         }
     }
-    recording(&written(event, &records));
+    recording(&file.as_pipe());
 }
 
-fn run(program: &BpfProgram, attr: &Attr, records: &mut RecordBuf) {
+fn empty() -> Synthetic {
+    Synthetic::by_perf(Features { arch: Some("x86_64".into()), ..Features::default() })
+}
+
+fn run(program: &BpfProgram, file: &mut Synthetic) {
     for function in &program.functions {
         let (address, len) = (function.address, function.len);
         let symbol =
             Ksymbol { address, len, kind: Ksymbol::BPF, unregister: false, name: b"bpf_prog_" };
-        records.ksymbol(&symbol, SampleId::default());
+        file.records.ksymbol(&symbol, file.now());
     }
-    records.bpf_event(
-        &BpfEvent { unload: false, id: program.id, tag: program.tag },
-        SampleId::default(),
-    );
+    file.records
+        .bpf_event(&BpfEvent { unload: false, id: program.id, tag: program.tag }, file.now());
     let starts = program.functions.iter().map(|function| function.address);
     for ip in starts.chain(program.lines.iter().map(|line| line.address)) {
-        records.sample(attr, misc::KERNEL, &Sample { id: 1, ip, time: 1, ..Sample::default() });
+        file.sample_at(&[ip]);
     }
-}
-
-fn event() -> Event {
-    let sample_type = field::IDENTIFIER | field::IP | field::TID | field::TIME;
-    let attr = Attr {
-        kind: kind::SOFTWARE,
-        sample_period: 1,
-        sample_type,
-        flags: flag::SAMPLE_ID_ALL,
-        ..Attr::default()
-    };
-    Event { name: "cpu-clock".into(), attr, ids: vec![1] }
-}
-
-fn written(event: Event, records: &RecordBuf) -> Vec<u8> {
-    let features = Features { arch: Some("x86_64".into()), ..Features::default() };
-    let (mut file, mut bytes) = (tempfile::tempfile().unwrap(), Vec::new());
-    let mut writer = Writer::pipe(file.try_clone().unwrap(), vec![event], &features).unwrap();
-    writer.write(records.as_bytes()).unwrap();
-    writer.finish(&features).unwrap();
-    std::io::Seek::rewind(&mut file).and_then(|()| file.read_to_end(&mut bytes)).unwrap();
-    bytes
 }
 
 pub fn btf(data: &[u8]) {
@@ -109,7 +88,7 @@ pub fn btf(data: &[u8]) {
 /// The text of a `format` file, a NUL, and a payload.
 pub fn tracepoint(data: &[u8]) {
     thread_local! {
-        static EMPTY: RefCell<Replay> = replay(&written(event(), &RecordBuf::new(&event()))).unwrap().into();
+        static EMPTY: RefCell<Replay> = replay(&empty().as_pipe()).unwrap().into();
     }
     let (text, payload) =
         data.split_at(data.iter().position(|byte| *byte == 0).unwrap_or(data.len()));
