@@ -5,8 +5,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, lchown, symlink};
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use rustix::process::Signal;
+use synthetic::Synthetic;
 
-use crate::export::synthetic::Synthetic;
 use crate::support::{Running, Scratch, perfbee_path, run, succeed, wait_until};
 
 const OTHER: u32 = 65534;
@@ -14,10 +14,9 @@ const EXPORT: [&str; 4] = ["export", "--format", "folded", "-o"];
 
 /// `theirs` is the other user's folder, `shared` is like /tmp, and `secret` is root's file.
 fn folders() -> Scratch {
-    let scratch = Scratch::new();
-    let mut file = Synthetic::new(&scratch.path("perf.data"));
-    file.sample(1, &[0], 1000);
-    file.finish();
+    let mut file = Synthetic::new();
+    file.numbered_sample(1, &[0], 1000);
+    let scratch = Scratch::with(&file);
     fs::write(scratch.path("secret"), "secret").unwrap();
     for (name, owner, mode) in [("theirs", OTHER, 0o755), ("shared", 0, 0o1777)] {
         fs::create_dir(scratch.path(name)).unwrap();
@@ -129,9 +128,9 @@ fn a_write_that_is_cut_short_leaves_the_earlier_file_alone() {
     let ran = run(limited.args(EXPORT).arg("theirs/out"));
     assert!(ran.code == Some(1) && ran.stderr.contains("File too large"), "{ran:?}");
 
-    let mut file = Synthetic::new(&scratch.path("perf.data"));
-    (0..20_000).for_each(|n| file.sample(1, &[n, n / 2, n / 3, n / 5], 1));
-    file.finish();
+    let mut file = Synthetic::new();
+    (0..20_000).for_each(|n| _ = file.numbered_sample(1, &[n, n / 2, n / 3, n / 5], 1));
+    file.save(scratch.path("perf.data"));
     let mut export = Running::start(scratch.perfbee(&EXPORT).arg("theirs/out"));
     let descriptors = format!("/proc/{}/fd", export.pid());
     wait_until("it writes", || {

@@ -2,6 +2,9 @@
 //! same tests as the host.
 
 #[macro_use]
+#[path = "../common/mod.rs"]
+mod common;
+#[macro_use]
 mod support;
 
 mod annotate;
@@ -9,8 +12,8 @@ mod bpf;
 mod destinations;
 mod diff;
 mod export;
+mod guides;
 mod machines;
-mod manual;
 mod offcpu;
 mod packages;
 mod reading;

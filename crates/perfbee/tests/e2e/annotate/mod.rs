@@ -2,16 +2,14 @@
 
 mod copies;
 mod debian;
-mod dispatch;
 mod lines;
-mod made_up;
 mod maps;
-mod names;
 mod tail_calls;
 
 use serde_json::Value;
 
 use crate::bpf::process::{Recorder, record_flags};
+use crate::common::json::*;
 use crate::support::{Scratch, workload};
 
 /// Milliseconds of CPU time that no test waits for.
@@ -29,43 +27,6 @@ pub fn record_program(scratch: &Scratch, object: &str, samples: usize) {
 /// Records a command to its end, and returns what it printed.
 pub fn record(scratch: &Scratch, args: &[&str]) -> String {
     scratch.ok(&[&record_flags()[..], args].concat()).stdout
-}
-
-/// What `annotate --json` says of the first event, and its notices.
-fn annotations(scratch: &Scratch, args: &[&str]) -> (Vec<Value>, Vec<Value>) {
-    let json = scratch.ok(&[&["annotate", "--json"], args].concat()).json();
-    (list(&json["events"][0]["annotations"]), list(&json["notices"]))
-}
-
-/// The same for `report --json --sort KEYS`.
-fn rows(scratch: &Scratch, keys: &str, args: &[&str]) -> (Vec<Value>, Vec<Value>) {
-    let json = scratch.ok(&[&["report", "--json", "--sort", keys], args].concat()).json();
-    (list(&json["events"][0]["rows"]), list(&json["notices"]))
-}
-
-#[track_caller]
-fn list(value: &Value) -> Vec<Value> {
-    value.as_array().unwrap_or_else(|| panic!("{value} is no list")).clone()
-}
-
-/// The members of the list `field` of each value.
-fn all(values: &[Value], field: &str) -> Vec<Value> {
-    values.iter().flat_map(|value| list(&value[field])).collect()
-}
-
-fn lines(annotations: &[Value]) -> Vec<Value> {
-    all(&all(annotations, "functions"), "lines")
-}
-
-#[track_caller]
-fn with<'a>(values: &'a [Value], field: &str, wanted: impl Into<Value>) -> &'a Value {
-    let wanted = wanted.into();
-    let found = values.iter().find(|value| value[field] == wanted);
-    found.unwrap_or_else(|| panic!("no {field} is {wanted} in {}", Value::from(values)))
-}
-
-fn samples<'a>(values: impl IntoIterator<Item = &'a Value>) -> u64 {
-    values.into_iter().map(|value| value["samples"].as_u64().unwrap()).sum()
 }
 
 /// Allows four standard errors, and `slack` points for what the construction leaves open.

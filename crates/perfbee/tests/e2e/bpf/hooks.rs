@@ -4,12 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use perfdata::record::Ksymbol;
-use perfdata::{Sample, SampleId};
-
 use super::process::{Recorder, Talker, record_flags};
 use super::recorded::{Recorded, assert_hot_line, hits};
-use crate::reading::crafted::Crafted;
 use crate::support::{Scratch, guest, run, succeed, workload};
 
 const WORK: &str = "the work of a hooked program";
@@ -193,29 +189,6 @@ fn a_new_trampoline_takes_no_samples_from_the_programs_after_it() {
     target.finish();
     recorder.command.finish();
     assert_hot_line(&hits(&scratch), id, "the work of one_line");
-}
-
-/// perf stores the kernel's records as they come.
-#[test]
-fn a_trampoline_that_claims_a_page_is_read_as_ending_at_its_neighbours() {
-    host_only!();
-    let (mut crafted, page) = (Crafted::new(), 0xffff_ffff_c000_0000);
-    let code = [
-        (0x800, 64, "bpf_prog_0_older"),
-        (0, 4096, "bpf_trampoline_1"),
-        (0x400, 64, "bpf_prog_0_later"),
-    ];
-    for (time, (offset, len, name)) in (1..).zip(code) {
-        let (address, name) = (page + offset, name.as_bytes());
-        let symbol = Ksymbol { address, len, kind: Ksymbol::BPF, unregister: false, name };
-        crafted.records.ksymbol(&symbol, SampleId { time, ..SampleId::default() });
-    }
-    for (offset, ..) in code {
-        crafted.sample(Sample { ip: page + offset + 8, ..Sample::default() });
-    }
-    let samples = crafted.save().ok(&["script", "--json"]).json_lines();
-    let found: Vec<_> = samples.iter().map(|sample| sample["stack"][0]["symbol"].clone()).collect();
-    assert_eq!(found, code.map(|(.., name)| name));
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use serde_json::Value;
 
-use super::chromium::Chromium;
-use super::readers::{export, firefox, folded, pprof};
+use crate::common::chromium::Chromium;
+use crate::common::exports::{export, firefox, folded, pprof};
 use crate::support::{Scratch, succeed, workload};
 
 const THREAD: &[u8] = b"</script>\"';\n\xff";

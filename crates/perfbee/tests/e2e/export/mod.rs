@@ -1,13 +1,8 @@
-//! `perfbee export`. What it writes does not depend on the kernel, so the host runs it all.
+//! `perfbee export`, on recordings of real programs.
 
-mod chromium;
-mod command;
 mod formats;
 mod hostile;
 mod page;
-pub mod readers;
-pub mod synthetic;
-mod viewers;
 
 use crate::support::Scratch;
 

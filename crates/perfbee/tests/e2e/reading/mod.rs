@@ -1,10 +1,4 @@
-//! `report` and `script`, on recordings of any origin and in any state.
+//! `report` and `script`, on recordings that other tools made.
 
 mod beside_perf;
 mod corpus;
-pub mod crafted;
-mod damage;
-mod hybrid;
-mod report;
-mod script;
-mod versions;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::made_up::{self, mapping};
-use super::{Frame, SCRIPT, Shown, UNKNOWN, record_by_perf, script, shell};
+use synthetic::mapping;
+
+use super::{Frame, SCRIPT, Shown, UNKNOWN, record_by_perf, script, shell, write_samples};
 use crate::support::{Scratch, perfs, succeed, workload};
 
 /// The newest perf, which reads what the others record, and whether it is as good as 7.3. Debian's
@@ -145,9 +146,9 @@ fn all_through_the_systems_libraries() {
         };
         let start = 1 << 40;
         let addresses: Vec<_> = (start..start + len).step_by(61).collect();
-        made_up::write(
+        write_samples(
             &scratch,
-            &Default::default(),
+            Default::default(),
             &[mapping(library, start, len, offset, None)],
             &addresses,
         );

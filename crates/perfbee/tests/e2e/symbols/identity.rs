@@ -2,18 +2,10 @@
 
 use std::fs;
 
-use perfdata::extension::MachineRecord;
-use perfdata::features::BuildId;
-use perfdata::record::kind;
-use perfdata::sample::context;
-use perfdata::{Extension, RawRecord, Sample, SampleId, Words};
-
-use super::made_up::{PID, mapping};
 use super::{
     CONTAINER, SCRIPT, Shown, build_id, install, milliseconds, record, record_by_perf,
     record_until, script, shell,
 };
-use crate::reading::crafted::{Crafted, words};
 use crate::support::{Running, Scratch, perfs, succeed, wait_until, workload};
 
 /// Each with a build in which another function is at the same address.
@@ -181,26 +173,4 @@ fn a_symfs_that_is_no_folder_is_refused() {
             .refused(&["script", "--symfs", "perf.data"])
             .contains("--symfs perf.data: it is not a folder")
     );
-}
-
-#[test]
-fn a_build_id_that_comes_after_the_samples_is_checked_too() {
-    host_only!();
-    let (mut crafted, path) = (Crafted::new(), workload("spin"));
-    crafted.records.mmap(&mapping(&path, 0x10000, 0x10000, 0, None), SampleId::default());
-    let chain = words(&[context::USER, 0x11100]);
-    // More than the reader hands over at once.
-    for _ in 0..50_000 {
-        crafted.sample(Sample {
-            pid: PID,
-            tid: PID,
-            callchain: Words::new(&chain),
-            ..Sample::default()
-        });
-        crafted.records.raw(RawRecord { kind: kind::FINISHED_ROUND, misc: 0, body: &[] });
-    }
-    let entry = BuildId { id: vec![7; 20], path: path.clone().into_bytes(), ..BuildId::default() };
-    crafted.records.extension(&Extension::Machine(MachineRecord::BuildId(entry)));
-    let shown = script(&crafted.save(), &["--symfs", "/"]);
-    shown.assert_says(&["warning", "came only after its samples", &path]);
 }

@@ -2,8 +2,10 @@
 
 use std::fs;
 
-use super::made_up::{self, another_machine, bytes_of, mapping};
-use super::{FEWEST_SAMPLES, UNKNOWN, build_id, script, shell, source_stacks};
+use perfdata::Features;
+use synthetic::mapping;
+
+use super::{FEWEST_SAMPLES, UNKNOWN, build_id, script, shell, source_stacks, write_samples};
 use crate::support::{Scratch, perfs, succeed};
 
 /// Where the made-up kernel was linked, and where it ran.
@@ -14,6 +16,15 @@ const VMLINUX: &str = "
 void _text(void) {}
 __attribute__((aligned(256))) void schedule(void) {}
 __attribute__((aligned(256))) void do_exit(void) {}";
+
+fn another_machine() -> Features {
+    let (hostname, os_release) = (Some("another machine".into()), Some("5.0.0".into()));
+    Features { hostname, os_release, ..Features::default() }
+}
+
+fn bytes_of(hex: &str) -> Vec<u8> {
+    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+}
 
 /// Builds `vmlinux` and `other`, and a recording of the first in `schedule` and `do_exit`.
 fn made_up_kernel() -> Scratch {
@@ -29,7 +40,7 @@ fn made_up_kernel() -> Scratch {
     );
     let id = bytes_of(&build_id(&scratch, "built/vmlinux"));
     let kernel = mapping("[kernel.kallsyms]_text", LOADED, 0x1000, LOADED, Some(&id));
-    made_up::write(&scratch, &another_machine(), &[kernel], &[LOADED + 0x101, LOADED + 0x201]);
+    write_samples(&scratch, another_machine(), &[kernel], &[LOADED + 0x101, LOADED + 0x201]);
     scratch
 }
 
@@ -151,7 +162,7 @@ fn a_module_is_named_from_the_recording_or_kallsyms_or_its_file() {
     let start = u64::from_str_radix(start.trim().trim_start_matches("0x"), 16).unwrap();
     let module = mapping("/modules/overlay.ko", start, 1 << 20, 0, None);
     let addresses: Vec<_> = own.iter().map(|(address, _)| *address).collect();
-    made_up::write(&scratch, &another_machine(), &[module], &addresses);
+    write_samples(&scratch, another_machine(), &[module], &addresses);
     let bare = script(&scratch, &[]);
     bare.assert_unnamed("overlay.ko");
     bare.assert_says(&["warning", "the module overlay"]);

@@ -8,7 +8,6 @@ mod identity;
 mod jit;
 mod kernel;
 mod languages;
-mod made_up;
 mod paths;
 mod stripped;
 mod toolchains;
@@ -18,11 +17,16 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use perfdata::Features;
+use perfdata::record::Mmap;
 use serde_json::Value;
+use synthetic::Synthetic;
 
 use crate::support::{Ran, Running, Scratch, guest, succeed, wait_until, workload};
 
 const UNKNOWN: &str = "[unknown]";
+/// No process has it.
+const PID: u32 = 4_200_000;
 const FEWEST_SAMPLES: usize = 5;
 const CALLERS_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../workloads/c/callers.c");
 const SCRIPT: [&str; 4] = ["script", "--no-inline", "-F", "ip,sym,symoff,dso"];
@@ -230,4 +234,13 @@ fn assert_has_inlined_frames(json: Ran) {
         .count();
     // A sample may fall on the function's return, which is outside the loop.
     assert!(right >= FEWEST_SAMPLES && right * 2 > in_burn, "{stacks:?}");
+}
+
+/// Writes a `perf.data` with a sample at each address, as perf would.
+fn write_samples(scratch: &Scratch, features: Features, mappings: &[Mmap<'_>], addresses: &[u64]) {
+    let mut file = Synthetic::by_perf(features);
+    file.without_stacks().thread(PID, PID, "made-up");
+    mappings.iter().for_each(|mapping| _ = file.mmap(*mapping));
+    addresses.iter().for_each(|address| _ = file.sample_at(&[*address]));
+    file.save(scratch.path("perf.data"));
 }

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::thread;
 
 use rustix::fs::OFlags;
+use synthetic::mapping;
 
-use super::made_up::{self, PID, mapping};
 use super::stripped::record_stripped;
-use super::{UNKNOWN, script, shell};
+use super::{PID, UNKNOWN, script, shell, write_samples};
 use crate::support::Scratch;
 
 const ID: [u8; 20] = [0xab; 20];
@@ -53,7 +53,7 @@ fn a_fifo_or_a_device_is_not_opened() {
         .collect();
     let kernel = 0xffff_ffff_8100_0000;
     mappings.push(mapping("[kernel.kallsyms]_text", kernel, 4096, kernel, Some(&ID)));
-    made_up::write(&scratch, &Default::default(), &mappings, &[&starts[..], &[kernel]].concat());
+    write_samples(&scratch, Default::default(), &mappings, &[&starts[..], &[kernel]].concat());
 
     let cached = format!(".debug/.build-id/ab/{}", "ab".repeat(19));
     let fifos = [

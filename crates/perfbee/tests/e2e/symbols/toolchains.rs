@@ -5,9 +5,9 @@ use std::fs;
 use std::ops::Range;
 
 use perfdata::Features;
+use synthetic::mapping;
 
-use super::made_up::{self, mapping};
-use super::{UNKNOWN, script, shell, source_stacks};
+use super::{UNKNOWN, script, shell, source_stacks, write_samples};
 use crate::support::Scratch;
 
 #[path = "../../../../capture/find_clang.rs"]
@@ -54,7 +54,7 @@ fn sample(scratch: &Scratch, file: &str, addresses: impl Iterator<Item = u64>) {
     let mapping = mapping(path.to_str().unwrap(), BASE + start, len, offset, None);
     let addresses: Vec<_> = addresses.map(|address| BASE + address).collect();
     let features = Features { arch: Some(std::env::consts::ARCH.into()), ..Features::default() };
-    made_up::write(scratch, &features, &[mapping], &addresses);
+    write_samples(scratch, features, &[mapping], &addresses);
 }
 
 /// The distinct frames of the samples, as in `inner a.c:2 < outer a.c:3`.

@@ -1,32 +1,26 @@
 //! `report`, on a recording whose every figure is known.
 
 use serde_json::json;
+use synthetic::Synthetic;
 
-use super::crafted::Crafted;
-use crate::support::Scratch;
+use crate::common::Scratch;
+use crate::example;
 
 /// The rows of a report on the example, with commas between their columns.
 fn rows(flags: &str) -> Vec<String> {
     let line = format!("report --stdio -q -t , -g none {flags}");
-    let ran = Crafted::example().save().ok(&line.split_whitespace().collect::<Vec<_>>());
+    let ran = example().ok(&line.split_whitespace().collect::<Vec<_>>());
     ran.stdout.lines().filter(|row| !row.is_empty()).map(str::to_owned).collect()
 }
 
 fn graph(flags: &str) -> String {
     let line = format!("report -q --sort symbol {flags}");
-    Crafted::example()
-        .save()
-        .ok(&line.split_whitespace().collect::<Vec<_>>())
-        .stdout
-        .trim_end()
-        .into()
+    example().ok(&line.split_whitespace().collect::<Vec<_>>()).stdout.trim_end().into()
 }
 
 #[test]
 fn the_layout_is_perfs() {
-    host_only!();
-    let ran =
-        Crafted::example().save().ok(&["report", "--stdio", "--no-children", "-g", "none", "-n"]);
+    let ran = example().ok(&["report", "--stdio", "--no-children", "-g", "none", "-n"]);
     let expected = "\
 #
 # Total Lost Samples: 0
@@ -47,7 +41,6 @@ fn the_layout_is_perfs() {
 
 #[test]
 fn callers_are_charged_once_for_each_stack() {
-    host_only!();
     let expected = [
         "100.00%,0.00%,[k] main",
         "70.00%,70.00%,[k] hash",
@@ -62,7 +55,6 @@ fn callers_are_charged_once_for_each_stack() {
 
 #[test]
 fn tasks_and_cpus_make_rows() {
-    host_only!();
     assert_eq!(rows("--no-children --sort pid"), ["80.00%,10:server", "20.00%,20:client"]);
     let by_thread = ["70.00%,11:worker,001", "20.00%,20:client,000", "10.00%,10:server,000"];
     assert_eq!(rows("--no-children --sort tid,cpu"), by_thread);
@@ -70,20 +62,18 @@ fn tasks_and_cpus_make_rows() {
 
 #[test]
 fn filters_keep_shares_of_the_whole() {
-    host_only!();
     let flat = |flags| rows(&format!("--no-children --sort sym {flags}"));
     assert_eq!(flat("--comms client,server"), ["20.00%,[k] walk", "10.00%,[k] lookup"]);
     assert_eq!(flat("--symbols lookup"), ["10.00%,[k] lookup"]);
     assert_eq!(flat("-S lookup --percentage relative"), ["100.00%,[k] lookup"]);
     assert_eq!(flat("--dsos [kernel.kallsyms]").len(), 3);
     assert!(flat("--dsos libc.so.6").is_empty());
-    assert!(Crafted::example().save().ok(&["report", "-c", "none"]).stderr.contains("no row"));
+    assert!(example().ok(&["report", "-c", "none"]).stderr.contains("no row"));
     assert_eq!(flat("--time 66,85"), ["50.00%,[k] lookup", "25.00%,[k] hash", "25.00%,[k] walk"]);
 }
 
 #[test]
 fn a_filter_leaves_out_what_it_would_make_wrong() {
-    host_only!();
     let scratch = super::versions::format_1();
     assert!(scratch.refused(&["report", "--time", "0%-100%"]).contains("give seconds"));
     assert!(scratch.ok(&["report"]).stdout.contains("Unaccounted"));
@@ -94,7 +84,6 @@ fn a_filter_leaves_out_what_it_would_make_wrong() {
 
 #[test]
 fn call_graphs_have_each_shape() {
-    host_only!();
     let from_main = "   100.00%     0.00%  [k] main
             |
             ---main
@@ -126,29 +115,26 @@ fn call_graphs_have_each_shape() {
 
 #[test]
 fn json_has_the_same_figures() {
-    host_only!();
-    let report =
-        Crafted::example().save().ok(&["report", "--json", "--header", "-s", "symbol"]).json();
+    let report = example().ok(&["report", "--json", "--header", "-s", "symbol"]).json();
     let lookup = json!({
         "symbol": "lookup", "samples": 10, "period": 10_000, "percent": 10.0,
         "children_samples": 60, "children_period": 60_000, "children_percent": 60.0,
     });
     assert_eq!(report["events"][0]["rows"][2], lookup);
     assert_eq!(report["events"][0]["samples"], 100);
-    assert_eq!(report["header"]["hostname"], "crafted");
+    assert_eq!(report["header"]["hostname"], "synthetic");
 }
 
 #[test]
 fn many_stacks_sum_the_same_in_parts() {
-    host_only!();
-    let mut crafted = Crafted::new();
+    let mut file = Synthetic::new();
     let names: Vec<_> = (0..100).map(|number| format!("f{number}")).collect();
     for (leaf, caller) in
         names.iter().flat_map(|leaf| names.iter().map(move |caller| (leaf, caller)))
     {
-        crafted.samples(1, (1, 1), &[leaf, caller]);
+        file.samples(1, &[leaf, caller]);
     }
-    let report = crafted.save().ok(&["report", "--json", "-s", "symbol"]).json();
+    let report = Scratch::with(&file).ok(&["report", "--json", "-s", "symbol"]).json();
     let rows = report["events"][0]["rows"].as_array().unwrap();
     assert_eq!(rows.len(), 100);
     assert!(rows.iter().all(|row| row["samples"] == 100 && row["children_samples"] == 199));
@@ -156,23 +142,21 @@ fn many_stacks_sum_the_same_in_parts() {
 
 #[test]
 fn stats_and_header_describe_the_file() {
-    host_only!();
-    let scratch = Crafted::example().save();
+    let scratch = example();
     let stats = scratch.ok(&["report", "--stats"]).stdout;
     assert!(
         stats.contains("   COMM events:          3")
             && stats.contains(" SAMPLE events:        100"),
         "{stats}"
     );
-    assert!(scratch.ok(&["report", "--header-only"]).stdout.contains("# hostname : crafted\n"));
+    assert!(scratch.ok(&["report", "--header-only"]).stdout.contains("# hostname : synthetic\n"));
 }
 
 #[test]
 fn a_loss_is_told_in_every_format() {
-    host_only!();
-    let mut crafted = Crafted::example();
-    crafted.records.lost(1, 25, Default::default());
-    let scratch = crafted.save();
+    let mut file = Synthetic::example();
+    file.lose(25);
+    let scratch = Scratch::with(&file);
     let warning = "25 records (20.0%) were lost";
     for args in [&["report"][..], &["report", "--json"], &["report", "-t", ","]] {
         let ran = scratch.ok(args);
@@ -183,9 +167,8 @@ fn a_loss_is_told_in_every_format() {
 
 #[test]
 fn bad_input_gets_one_line_that_names_it() {
-    host_only!();
     assert!(Scratch::new().refused(&["report"]).contains("perfbee record"));
-    let scratch = Crafted::example().save();
+    let scratch = example();
     std::fs::write(scratch.path("notes.txt"), "no recording, only a few words").unwrap();
     for (line, named) in [
         ("report -i notes.txt", "not a perf.data file"),

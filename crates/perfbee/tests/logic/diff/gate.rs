@@ -1,12 +1,11 @@
 //! `--fail-above` fails for what became more costly, and for nothing else.
 
-use perfdata::extension::BpfStats;
+use perfdata::extension::{BpfRecord, BpfStats};
+use synthetic::{MILLISECOND, Program, Synthetic, XDP};
 
-use super::{with_verdict, write};
-use crate::export::synthetic::Synthetic;
-use crate::support::{Scratch, run};
-
-const MILLISECOND: u64 = 1_000_000;
+use super::write;
+use crate::common::json::with_verdict;
+use crate::common::{Scratch, run};
 
 /// The code and text of the gate's notice, which the exit code must agree with.
 #[track_caller]
@@ -37,20 +36,19 @@ fn says(scratch: &Scratch, arguments: &str, start: &str) {
 /// Function `n` runs for `milliseconds[n]`, and is sampled once in each.
 fn spend(file: &mut Synthetic, tid: u32, milliseconds: &[u64]) {
     for (function, &count) in (0..).zip(milliseconds) {
-        (0..count).for_each(|_| file.sample(tid, &[function], MILLISECOND));
+        (0..count).for_each(|_| _ = file.numbered_sample(tid, &[function], MILLISECOND));
     }
 }
 
 fn attached(scratch: &Scratch, name: &str, flags: &str, seconds: u64, milliseconds: &[u64]) {
-    let mut file = Synthetic::new(&scratch.path(name));
-    file.attach(&format!("perfbee record {flags}"), seconds * 1000 * MILLISECOND);
+    let mut file = Synthetic::new();
+    file.recorded_by(&format!("perfbee record {flags}"), seconds * 1000 * MILLISECOND);
     spend(&mut file, 1, milliseconds);
-    file.finish();
+    file.save(scratch.path(name));
 }
 
 #[test]
 fn a_speed_up_passes_and_its_reverse_fails() {
-    host_only!();
     let scratch = Scratch::new();
     write(&scratch, "slow", &[2400, 400]);
     write(&scratch, "fast", &[600, 400]);
@@ -62,20 +60,18 @@ fn a_speed_up_passes_and_its_reverse_fails() {
 
 #[test]
 fn the_only_function_can_regress_but_not_by_a_higher_frequency() {
-    host_only!();
     let scratch = Scratch::new();
     write(&scratch, "old", &[1000]);
     write(&scratch, "slower", &[2000]);
-    let mut file = Synthetic::new(&scratch.path("finer"));
-    (0..4000).for_each(|_| file.sample(1, &[0], 250));
-    file.finish();
+    let mut file = Synthetic::new();
+    (0..4000).for_each(|_| _ = file.numbered_sample(1, &[0], 250));
+    file.save(scratch.path("finer"));
     assert_eq!(gate(&scratch, "old finer"), "");
     says(&scratch, "finer slower", "regression: function_0 grew by 100.00%");
 }
 
 #[test]
 fn several_recordings_prove_what_one_cannot_unless_they_disagree() {
-    host_only!();
     let scratch = Scratch::new();
     let counts = [950, 1000, 1050, 1250, 1300, 1350, 700, 1900];
     for (name, count) in "abcdefgh".chars().zip(counts) {
@@ -92,7 +88,6 @@ fn several_recordings_prove_what_one_cannot_unless_they_disagree() {
 
 #[test]
 fn a_longer_look_at_a_process_is_no_regression_but_a_longer_job_is() {
-    host_only!();
     let scratch = Scratch::new();
     attached(&scratch, "old", "-p 1 -- sleep 4", 4, &[500, 500]);
     attached(&scratch, "longer", "-p 1", 12, &[1500, 1500]);
@@ -108,7 +103,6 @@ fn a_longer_look_at_a_process_is_no_regression_but_a_longer_job_is() {
 
 #[test]
 fn in_a_fixed_time_what_takes_up_the_slack_did_not_regress() {
-    host_only!();
     let scratch = Scratch::new();
     attached(&scratch, "slow", "-p 1", 3, &[2400, 300, 300]);
     attached(&scratch, "fast", "-p 1", 3, &[1200, 900, 900]);
@@ -118,15 +112,14 @@ fn in_a_fixed_time_what_takes_up_the_slack_did_not_regress() {
 
 #[test]
 fn an_idle_cpu_costs_nothing() {
-    host_only!();
     let scratch = Scratch::new();
     for (name, busy) in [("slow", 2400), ("fast", 600)] {
-        let mut file = Synthetic::new(&scratch.path(name));
-        file.attach("perfbee record -a", 3000 * MILLISECOND);
-        file.name_next("default_idle");
-        spend(&mut file, 0, &[3000 - busy]);
+        let mut file = Synthetic::new();
+        file.recorded_by("perfbee record -a", 3000 * MILLISECOND);
+        file.period = MILLISECOND;
+        file.switch_to(0, 0).samples(3000 - busy, &["default_idle"]);
         spend(&mut file, 1, &[0, busy]);
-        file.finish();
+        file.save(scratch.path(name));
     }
     assert_eq!(gate(&scratch, "slow fast"), "");
     says(&scratch, "fast slow", "regression: function_1 grew by 300.00%");
@@ -134,19 +127,20 @@ fn an_idle_cpu_costs_nothing() {
 
 #[test]
 fn a_counted_bpf_program_is_judged_by_its_time_per_run() {
-    host_only!();
     let scratch = Scratch::new();
     // A run of the program takes `each` microseconds, half of them in a helper, and its caller
     // takes one more. The kernel's account has `counted` of the runs.
     let write = |name: &str, runs: u64, each: u64, counted: u64| {
-        let mut file = Synthetic::new(&scratch.path(name));
+        let mut file = Synthetic::new();
         let (nanoseconds, partial) = (counted * each * 1000, counted < runs);
-        let stats = BpfStats { runs: counted, nanoseconds, partial, ..BpfStats::default() };
-        file.load_next("filter", stats);
-        for (stack, each) in [(&[0, 2][..], each / 2), (&[1, 0, 2], each / 2), (&[2], 1)] {
-            (0..runs * each / 1000).for_each(|_| file.sample(1, stack, MILLISECOND));
-        }
-        file.finish();
+        let stats =
+            BpfStats { program: 1, runs: counted, nanoseconds, partial, ..BpfStats::default() };
+        file.load(&Program::new(1, XDP, "filter")).bpf(BpfRecord::Stats(vec![stats]));
+        file.period = MILLISECOND;
+        file.samples(runs * each / 2000, &["filter", "caller"]);
+        file.samples(runs * each / 2000, &["helper", "filter", "caller"]);
+        file.samples(runs / 1000, &["caller"]);
+        file.save(scratch.path(name));
     };
     write("old", 200_000, 4, 200_000);
     write("busier", 800_000, 4, 800_000);

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use super::checkout;
-use crate::support::{Scratch, succeed};
+use crate::common::markdown::checkout;
+use crate::common::{Scratch, succeed};
 
 /// The commands that `perfbee --help` lists.
 fn commands(scratch: &Scratch) -> Vec<String> {
@@ -21,7 +21,6 @@ fn commands(scratch: &Scratch) -> Vec<String> {
 
 #[test]
 fn every_help_has_a_summary_and_an_example() {
-    host_only!();
     let scratch = Scratch::new();
     for command in commands(&scratch) {
         let help = scratch.ok(&[&command, "--help"]).stdout;
@@ -33,7 +32,6 @@ fn every_help_has_a_summary_and_an_example() {
 
 #[test]
 fn every_flag_is_in_its_reference_page() {
-    host_only!();
     let scratch = Scratch::new();
     let mut missing = Vec::new();
     for command in commands(&scratch) {
@@ -59,7 +57,6 @@ fn every_flag_is_in_its_reference_page() {
 
 #[test]
 fn every_command_has_a_man_page_and_completes() {
-    host_only!();
     let scratch = Scratch::new();
     scratch.ok(&["manual", "share"]);
     for command in commands(&scratch) {
@@ -74,6 +71,5 @@ fn every_command_has_a_man_page_and_completes() {
 
 #[test]
 fn an_unwritable_manual_folder_is_refused() {
-    host_only!();
     assert!(Scratch::new().refused(&["manual", "/dev/null/share"]).contains("/dev/null/share"));
 }

@@ -4,24 +4,22 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use serde_json::Value;
+use synthetic::{Binary, Synthetic};
 
-use super::chromium::Chromium;
-use super::readers::{export, report, weight};
-use super::record;
-use super::synthetic::Synthetic;
-use crate::support::{Running, Scratch, succeed, wait_until, which, workload};
+use crate::common::chromium::Chromium;
+use crate::common::exports::{export, report, weight};
+use crate::common::{Running, Scratch, succeed, wait_until, which};
 
 #[test]
 fn speedscope_shows_the_shares_of_folded_stacks_and_of_pprof() {
-    host_only!();
     let Some(command) = which("speedscope") else { skip!("needs-viewer") };
     let package = command.canonicalize().unwrap().ancestors().nth(2).unwrap().to_owned();
     let (scratch, mut browser) = (Scratch::new(), Chromium::start());
-    let mut file = Synthetic::new(&scratch.path("perf.data"));
-    (0..3).for_each(|_| file.sample(1, &[1, 0], 1000));
-    file.sample(1, &[2, 0], 1000);
+    let mut file = Synthetic::new();
+    (0..3).for_each(|_| _ = file.numbered_sample(1, &[1, 0], 1000));
+    file.numbered_sample(1, &[2, 0], 1000);
     file.lose(7);
-    file.finish();
+    file.save(scratch.path("perf.data"));
 
     for name in ["out.folded", "out.pb.gz"] {
         // This is how its own command hands it a file.
@@ -48,9 +46,10 @@ fn speedscope_shows_the_shares_of_folded_stacks_and_of_pprof() {
 
 #[test]
 fn samply_loads_the_firefox_profile_and_serves_it() {
-    host_only!();
     let Some(samply) = which("samply") else { skip!("needs-viewer") };
-    let scratch = record(&[], &[&workload("spin"), "100"]);
+    let (scratch, mut file) = (Scratch::new(), Synthetic::example());
+    file.map(&Binary::write(scratch.path("app"), &["main:3", "work:9"]));
+    file.samples(5, &["work", "main"]).save(scratch.path("perf.data"));
     let mut load = scratch.command(samply);
     load.args(["load", "--no-open", "--address", "127.0.0.1"]);
     load.arg(export(&scratch, "out.json.gz", &[]));

@@ -1,18 +1,14 @@
-//! The manual says what the program does: guides run, links lead somewhere, flags are described.
+//! The pages of the manual.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-mod guides;
-mod help;
-mod links;
-
-fn checkout() -> PathBuf {
+pub fn checkout() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
 }
 
 /// The Markdown files under `folder`, at any depth.
-fn pages(folder: &Path) -> Vec<PathBuf> {
+pub fn pages(folder: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();
@@ -27,7 +23,7 @@ fn pages(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// A page's lines, each with the language of the fenced block that it is in, if any.
-fn lines(page: &Path) -> Vec<(Option<String>, String)> {
+pub fn lines(page: &Path) -> Vec<(Option<String>, String)> {
     let mut fence = None;
     let mut lines = Vec::new();
     for line in fs::read_to_string(page).unwrap().lines() {

@@ -1,87 +1,23 @@
-//! `perfbee diff`. What it finds does not depend on the kernel, so the host runs it all.
+//! `perfbee diff`.
 
 mod gate;
 
-use serde_json::Value;
+use synthetic::Synthetic;
 
-use crate::export::lines_with;
-use crate::export::synthetic::Synthetic;
-use crate::support::{Scratch, run, workload};
-
-fn record(scratch: &Scratch, file: &str, object: &str) {
-    scratch.ok(&[
-        "record",
-        "-e",
-        "cpu-clock",
-        "-g",
-        "-o",
-        file,
-        "--",
-        &workload("bpf_run"),
-        object,
-        "800",
-    ]);
-}
-
-fn with_verdict<'a>(diff: &'a Value, list: &str, verdict: &str) -> Vec<&'a Value> {
-    diff[list].as_array().unwrap().iter().filter(|row| row["verdict"] == verdict).collect()
-}
+use crate::common::json::with_verdict;
+use crate::common::{Scratch, run};
 
 /// Function `n` gets `counts[n]` samples.
 fn write(scratch: &Scratch, name: &str, counts: &[u64]) {
-    let mut file = Synthetic::new(&scratch.path(name));
+    let mut file = Synthetic::new();
     for (function, &count) in (0..).zip(counts) {
-        (0..count).for_each(|_| file.sample(1, &[function], 1000));
+        (0..count).for_each(|_| _ = file.numbered_sample(1, &[function], 1000));
     }
-    file.finish();
-}
-
-#[test]
-fn it_names_the_one_slower_bpf_line_and_nothing_between_equal_runs() {
-    host_only!();
-    let scratch = Scratch::new();
-    record(&scratch, "old", "three_lines");
-    record(&scratch, "again", "three_lines");
-    record(&scratch, "new", "three_lines_slower");
-
-    scratch.ok(&["diff", "old", "again", "--fail-above", "10"]);
-    // The kernel's own work does change, with what the other tests load and attach.
-    let own = [
-        "-S",
-        "first_sub_function_of_three,second_sub_function_of_three,three_lines_tail_call_target",
-    ];
-    let same =
-        scratch.ok(&[&["diff", "old", "again", "--fail-above", "0"], &own[..]].concat()).stdout;
-    assert!(
-        same.ends_with("Nothing changed beyond noise.\n") && same.contains("SECOND_COST"),
-        "{same}"
-    );
-
-    let diff = scratch.ok(&[&["diff", "old", "new", "--json"], &own[..]].concat()).json();
-    let [line] = with_verdict(&diff, "lines", "grew")[..] else { panic!("{diff:#}") };
-    let numbers =
-        [&line["old"]["line"], &line["new"]["line"]].map(|number| number.as_u64().unwrap());
-    assert_eq!(numbers[..], lines_with("three_lines.bpf.c", "BURN(value, SECOND_COST)"));
-    assert_eq!(line["new"]["text"], "BURN(value, SECOND_COST);");
-    assert_eq!(line["prog"], "three_lines_entry_point");
-    let [function] = with_verdict(&diff, "functions", "grew")[..] else { panic!("{diff:#}") };
-    assert_eq!(function["symbol"], "second_sub_function_of_three");
-
-    let gate = run(&mut scratch.perfbee(&["diff", "old", "new", "--fail-above", "5"]));
-    assert_eq!(gate.code, Some(3), "{gate:#?}");
-    let place = format!("three_lines.bpf.c:{} (was {})", numbers[1], numbers[0]);
-    assert!(
-        gate.stdout.lines().any(|row| row.contains("grew") && row.contains(&place)),
-        "{gate:#?}"
-    );
-    scratch.ok(&["diff", "old", "new", "--fail-above", "70"]);
-    // Each runs for a fixed time, so the lines that did not change take more of it this way.
-    scratch.ok(&["diff", "new", "old", "--fail-above", "10"]);
+    file.save(scratch.path(name));
 }
 
 #[test]
 fn a_growth_within_noise_passes_the_gate_with_a_warning() {
-    host_only!();
     let scratch = Scratch::new();
     write(&scratch, "perf.data.old", &[30, 70]);
     write(&scratch, "perf.data", &[40, 60]);
@@ -94,7 +30,6 @@ fn a_growth_within_noise_passes_the_gate_with_a_warning() {
 
 #[test]
 fn an_even_slowdown_is_noted_and_fails_the_gate() {
-    host_only!();
     let scratch = Scratch::new();
     write(&scratch, "old", &[1000, 3000]);
     write(&scratch, "new", &[2000, 6000]);
@@ -110,7 +45,6 @@ fn an_even_slowdown_is_noted_and_fails_the_gate() {
 
 #[test]
 fn the_flame_graph_shows_what_came_and_what_went() {
-    host_only!();
     let scratch = Scratch::new();
     write(&scratch, "old", &[1000, 1000, 0]);
     write(&scratch, "new", &[1000, 0, 1000]);
@@ -129,14 +63,13 @@ fn the_flame_graph_shows_what_came_and_what_went() {
 
 #[test]
 fn what_cannot_be_compared_is_refused() {
-    host_only!();
     const PAGE_FAULTS: u64 = 2;
     let scratch = Scratch::new();
     write(&scratch, "clock", &[10]);
     write(&scratch, "empty", &[]);
-    let mut faults = Synthetic::of_event(&scratch.path("faults"), "page-faults", PAGE_FAULTS);
-    faults.sample(1, &[0], 1);
-    faults.finish();
+    let mut faults = Synthetic::new();
+    (faults.events[0].name, faults.events[0].attr.config) = ("page-faults".into(), PAGE_FAULTS);
+    faults.numbered_sample(1, &[0], 1).save(scratch.path("faults"));
     for (arguments, cause) in [
         (&[][..], "perf.data.old"),
         (&["clock"], "NEW"),

@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{checkout, lines, pages};
+use crate::common::markdown::{checkout, lines, pages};
 use crate::support::{Running, Scratch, perfbee_path, wait_until};
 
 /// The process group of a guide, with whatever it left in the background.

@@ -5,7 +5,8 @@ use std::fs::File;
 use flate2::read::GzDecoder;
 use serde_json::Value;
 
-use crate::support::{Scratch, succeed};
+use super::chromium::Chromium;
+use super::{Scratch, succeed};
 
 pub fn export(scratch: &Scratch, file: &str, flags: &[&str]) -> std::path::PathBuf {
     scratch.ok(&[&["export", "-o", file], flags].concat());
@@ -71,4 +72,30 @@ pub fn report(scratch: &Scratch, flags: &[&str]) -> (u64, u64) {
     let rows = report["events"][0]["rows"].as_array().unwrap();
     let sum = |field: &str| rows.iter().map(|row| row[field].as_u64().unwrap()).sum();
     (sum("samples"), sum("period"))
+}
+
+/// Checks every format against the report. Returns the sum of the Firefox weights, and their type.
+#[track_caller]
+pub fn check_totals(scratch: &Scratch, browser: &mut Chromium, flags: &[&str]) -> (f64, Value) {
+    let (_, period) = report(scratch, flags);
+    assert!(period > 0, "{flags:?}");
+    assert_eq!(
+        folded(scratch, flags).iter().map(|(_, cost)| cost).sum::<u64>(),
+        period,
+        "{flags:?}"
+    );
+
+    let top = pprof(scratch, flags, &["-top", "-unit=ns"]);
+    assert!(top.contains(&format!(" of {period}ns total")), "{flags:?}: {period}: {top}");
+
+    browser.open(&export(scratch, "out.html", flags));
+    assert_eq!(browser.eval("opened.then(page => page.costs.total)"), period, "{flags:?}");
+
+    browser.open(&export(scratch, "out.svg", flags));
+    let (scale, unit) = if period >= 1_000_000_000 { (1e9, "s") } else { (1e6, "ms") };
+    let expected = format!("all ({:.2} {unit}, 100.00%)", period as f64 / scale);
+    assert_eq!(browser.text("#frames title"), expected, "{flags:?}");
+
+    let (threads, _) = firefox(scratch, flags);
+    (threads.iter().map(weight).sum(), threads[0]["samples"]["weightType"].clone())
 }

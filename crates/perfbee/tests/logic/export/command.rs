@@ -2,22 +2,20 @@
 
 use std::fs;
 
-use super::readers::folded;
-use super::record;
-use super::synthetic::Synthetic;
-use crate::support::{Scratch, succeed, workload};
+use perfdata::attr::kind;
+use synthetic::Synthetic;
+
+use crate::common::exports::folded;
+use crate::common::{Scratch, succeed};
 
 fn one_sample() -> Scratch {
-    let scratch = Scratch::new();
-    let mut file = Synthetic::new(&scratch.path("perf.data"));
-    file.sample(1, &[0], 1000);
-    file.finish();
-    scratch
+    let mut file = Synthetic::new();
+    file.numbered_sample(1, &[0], 1000);
+    Scratch::with(&file)
 }
 
 #[test]
 fn the_format_follows_the_extension_unless_it_is_given() {
-    host_only!();
     let scratch = one_sample();
     let gzip = b"\x1f\x8b".as_slice();
     for (flags, file, start) in [
@@ -39,7 +37,6 @@ fn the_format_follows_the_extension_unless_it_is_given() {
 
 #[test]
 fn bad_requests_are_refused_and_leave_every_file_as_it_was() {
-    host_only!();
     let scratch = one_sample();
     fs::write(scratch.path("kept.html"), "kept").unwrap();
     let recording = fs::read(scratch.path("perf.data")).unwrap();
@@ -65,8 +62,9 @@ fn bad_requests_are_refused_and_leave_every_file_as_it_was() {
 
 #[test]
 fn a_second_event_is_named_and_can_be_chosen() {
-    host_only!();
-    let scratch = record(&["-e", "page-faults/period=1/"], &[&workload("spin"), "50"]);
+    let mut file = Synthetic::example();
+    file.event = file.add_event("page-faults/period=1/", kind::SOFTWARE, 2);
+    let scratch = Scratch::with(file.samples(7, &["insert", "main"]));
     let report = scratch.ok(&["report", "--json"]).json();
     let faults = report["events"][1]["event"].as_str().unwrap();
     let note = scratch.ok(&["export", "--format", "folded"]).stderr;

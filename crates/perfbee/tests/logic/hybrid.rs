@@ -1,53 +1,41 @@
 //! Recordings of a CPU with two kinds of core, where one event has a part for each.
 
 use perfdata::attr::{flag, kind};
-use perfdata::extension::{BpfFunction, BpfProgram, BpfRecord, BpfStats};
-use perfdata::record::{BpfEvent, Ksymbol, misc};
-use perfdata::sample::context;
-use perfdata::{Attr, Event, Extension, Sample, SampleId, Words};
+use perfdata::extension::{BpfRecord, BpfStats};
 use serde_json::Value;
+use synthetic::{PERIOD, Program, Synthetic, XDP};
 
-use super::crafted::{Crafted, PERIOD, words};
-use crate::export::readers::{export, firefox, folded, weight};
-use crate::support::Scratch;
+use crate::common::Scratch;
+use crate::common::exports::{export, firefox, folded, weight};
+use crate::example;
 
 const ATOM: u64 = 10 << 32;
 const CORE: u64 = 4 << 32;
 const PARTS: [(&str, u64); 2] = [("cpu_atom/cycles/", ATOM), ("cpu_core/cycles/", CORE)];
 
-/// Each event is its name and config, and their ids count from 1.
-fn hybrid(events: &[(&str, u64)]) -> Crafted {
-    let mut crafted = Crafted::new();
-    let model = Attr { kind: kind::HARDWARE, ..crafted.events[0].attr };
-    let event = |(&(name, config), id): (&(&str, u64), u64)| Event {
-        name: name.into(),
-        attr: Attr { config, ..model },
-        ids: vec![id],
-    };
-    crafted.events = events.iter().zip(1..).map(event).collect();
-    crafted
+/// Each event is its name and config.
+fn hybrid(events: &[(&str, u64)]) -> Synthetic {
+    let mut file = Synthetic::new();
+    events[1..].iter().for_each(|&(name, config)| _ = file.add_event(name, kind::HARDWARE, config));
+    let first = &mut file.events[0];
+    (first.name, first.attr.kind, first.attr.config) =
+        (events[0].0.into(), kind::HARDWARE, events[0].1);
+    file
 }
 
 /// The first event has 10 samples in `small` and 5 in `both`. The last has 70 in `big` and 15 in
 /// `both`.
 fn recording(events: &[(&str, u64)]) -> Scratch {
-    let mut crafted = hybrid(events);
-    crafted.thread(10, 10, b"app");
-    let (last, mut time) = (events.len() as u64, 0);
-    for (id, function, count) in
-        [(1, "small", 10), (last, "big", 70), (1, "both", 5), (last, "both", 15)]
+    let mut file = hybrid(events);
+    file.thread(10, 10, b"app");
+    let last = events.len() - 1;
+    for (event, function, count) in
+        [(0, "small", 10), (last, "big", 70), (0, "both", 5), (last, "both", 15)]
     {
-        let ip = crafted.address(function);
-        let chain = words(&[context::KERNEL, ip]);
-        for _ in 0..count {
-            time += 1000;
-            let (callchain, period) = (Words::new(&chain), PERIOD);
-            let sample =
-                Sample { id, ip, pid: 10, tid: 10, time, period, callchain, ..Sample::default() };
-            crafted.records.sample(&crafted.events[0].attr, misc::KERNEL, &sample);
-        }
+        file.event = event;
+        file.samples(count, &[function]);
     }
-    crafted.save()
+    Scratch::with(&file)
 }
 
 /// Each table as its name, and each row's `key` and samples.
@@ -77,7 +65,7 @@ fn a_report_has_one_table_and_can_show_the_split() {
             ["cpu_atom/cycles/ small=10 both=5", "cpu_core/cycles/ big=70 both=15"]
         );
     }
-    let refusal = Crafted::example().save().refused(&["report", "--sort", "pmu"]);
+    let refusal = example().refused(&["report", "--sort", "pmu"]);
     assert!(refusal.contains("kinds of core"), "{refusal}");
 }
 
@@ -101,15 +89,11 @@ fn an_export_has_every_part_unless_one_is_named() {
 
 #[test]
 fn the_kernels_timing_of_a_program_is_set_beside_every_part() {
-    let mut crafted = hybrid(&PARTS);
-    let attr = crafted.events[0].attr;
-    for event in &mut crafted.events {
+    let mut file = hybrid(&PARTS);
+    for event in &mut file.events {
         // A sample each millisecond.
         event.attr.set(flag::FREQ, true);
     }
-    let (address, len, at) = (0xffff_ffff_c000_0000, 256, SampleId::default());
-    let functions = vec![BpfFunction { address, len, ..BpfFunction::default() }];
-    let program = BpfProgram { id: 7, name: "filter".into(), functions, ..BpfProgram::default() };
     let stats = BpfStats {
         program: 7,
         until: 1_000_000_000,
@@ -117,17 +101,11 @@ fn the_kernels_timing_of_a_program_is_set_beside_every_part() {
         nanoseconds: 100_000_000,
         ..BpfStats::default()
     };
-    crafted.records.extension(&Extension::Bpf(BpfRecord::Program(Box::new(program))));
-    let name = b"bpf_prog_0000000000000000_filter";
-    crafted.records.ksymbol(&Ksymbol { address, len, kind: 1, unregister: false, name }, at);
-    crafted.records.bpf_event(&BpfEvent { id: 7, unload: false, tag: [0; 8] }, at);
     // All on the second kind of core.
-    for time in 1..=100 {
-        let sample = Sample { id: 2, ip: address + 8, time, period: PERIOD, ..Sample::default() };
-        crafted.records.sample(&attr, misc::KERNEL, &sample);
-    }
-    crafted.records.extension(&Extension::Bpf(BpfRecord::Stats(vec![stats])));
-    let report = crafted.save().ok(&["report", "--json", "--sort", "prog"]).json();
+    file.event = 1;
+    file.load(&Program::new(7, XDP, "filter")).samples(100, &["filter"]);
+    file.bpf(BpfRecord::Stats(vec![stats]));
+    let report = Scratch::with(&file).ok(&["report", "--json", "--sort", "prog"]).json();
     let row = &report["events"][0]["rows"][0];
     assert_eq!(row["kernel"]["sampled_ns"], 100_000_000, "{report:#}");
 }

@@ -4,11 +4,11 @@ use std::fs::File;
 
 use serde_json::{Value, json};
 
-use crate::support::Scratch;
+use crate::common::Scratch;
 
 /// Made in the 7.x guest by `record -N -F 199 -g --off-cpu --wakers --bpf-stats --all-cgroups --
 /// sh -c 'sleep 0.1; bpf_run three_lines 300'`, with the build folder's name replaced.
-const FORMAT_1: &[u8] = include_bytes!("../../fixtures/format-1.data.gz");
+const FORMAT_1: &[u8] = include_bytes!("../fixtures/format-1.data.gz");
 
 pub fn format_1() -> Scratch {
     let scratch = Scratch::new();
@@ -19,7 +19,6 @@ pub fn format_1() -> Scratch {
 
 #[test]
 fn format_1_opens_whole() {
-    host_only!();
     let scratch = format_1();
     // With no user binaries to find, everything comes from the file.
     let report = |flags: &str| -> Value {

@@ -1,29 +1,27 @@
 //! Programs whose names agree in the 15 characters that the kernel keeps.
 
-use perfdata::Features;
-use perfdata::extension::{BpfMap, BpfProgram, BpfRecord, BpfTailCall};
+use perfdata::extension::{BpfMap, BpfRecord, BpfTailCall};
+use synthetic::{Program, Synthetic, XDP};
 
-use super::made_up::XDP;
-use super::*;
-use crate::reading::crafted::Crafted;
+use crate::common::Scratch;
+use crate::common::json::{annotations, list, rows, samples, with};
 
 const V4: &str = "classify_incomi#4444444444444444";
 const V6: &str = "classify_incomi#6666666666666666";
 
 /// Two copies of one program, another with the same name, and one that has its name to itself.
 fn colliding(second_tag: u8) -> Scratch {
-    let mut crafted = Crafted::new();
+    let mut file = Synthetic::new();
     let programs = [
         ("classify_incomi", 0x44, 30),
         ("classify_incomi", 0x44, 20),
         ("classify_incomi", second_tag, 40),
         ("classify_outgoi", 0x77, 10),
     ];
-    for (id, (name, tag, _)) in (1..).zip(programs) {
-        crafted.program(id, XDP, name, tag);
+    for (id, (name, tag, count)) in (1..).zip(programs) {
+        file.load(&Program::new(id, XDP, name).with_tag(tag)).samples(count, &[name]);
     }
-    (1..).zip(programs).for_each(|(id, (.., samples))| crafted.program_samples(samples, id));
-    crafted.save_with(Features { arch: Some("x86_64".into()), ..Features::default() })
+    Scratch::with(&file)
 }
 
 #[test]
@@ -58,20 +56,21 @@ fn diff_finds_the_edited_one_of_them_again() {
 
 #[test]
 fn maps_with_one_cut_name_are_told_apart_by_their_ids() {
-    let mut crafted = Crafted::new();
-    crafted.program(9, XDP, "target", 9);
+    let mut file = Synthetic::new();
+    file.load(&Program::new(9, XDP, "target"));
     // Two copies of a program with two tables each.
     for (id, map_ids) in [(1, [11, 12]), (2, [21, 22])] {
         for (slot, map) in (0..).zip(map_ids) {
             let name = "stages_of_incom".into();
-            crafted.bpf(BpfRecord::Map(BpfMap { id: map, kind: 3, name, ..Default::default() }));
-            crafted.bpf(BpfRecord::TailCall(BpfTailCall { map, slot, program: 9, time: 1 }));
+            file.bpf(BpfRecord::Map(BpfMap { id: map, kind: 3, name, ..Default::default() }));
+            file.bpf(BpfRecord::TailCall(BpfTailCall { map, slot, program: 9, time: 1 }));
         }
-        let (name, map_ids) = ("entry".into(), map_ids.into());
-        crafted.load(BpfProgram { id, kind: XDP, name, map_ids, ..Default::default() });
+        let mut entry = Program::new(id, XDP, "entry");
+        entry.map_ids = map_ids.into();
+        file.load(&entry);
     }
-    crafted.program_samples(1, 1);
-    let (programs, _) = rows(&crafted.save(), "prog", &[]);
+    file.samples(1, &["1!entry"]);
+    let (programs, _) = rows(&Scratch::with(&file), "prog", &[]);
     let calls = list(&with(&programs, "prog", "entry")["tail_calls"]);
     let tables: Vec<_> = calls.iter().map(|call| &call["table"]).collect();
     assert_eq!(tables, ["stages_of_incom#11", "stages_of_incom#12"]);

@@ -1,11 +1,10 @@
 //! The kernel's work to reach a tracing program.
 
 use perfdata::attr::kind;
-use perfdata::{Attr, Event};
+use synthetic::{KPROBE, Program, Synthetic, TRACEPOINT, TRACING};
 
-use super::made_up::{KPROBE, TRACEPOINT, TRACING};
-use super::*;
-use crate::reading::crafted::Crafted;
+use crate::common::Scratch;
+use crate::common::json::{rows, samples, with};
 
 /// Each program is its type, name and place, and has a sample. Returns the `--sort prog` row of
 /// each stack, without `[dispatch]`, or `-` for `[not BPF]`; and whether the report has doubts.
@@ -14,21 +13,17 @@ fn verdicts(
     perf_events: &[&str],
     stacks: &[&str],
 ) -> (Vec<String>, bool) {
-    let mut crafted = Crafted::new();
+    let mut file = Synthetic::new();
     for (id, &(kind, name, place)) in (1..).zip(programs) {
-        crafted.program(id, kind, name, id as u8);
-        crafted.attach(id, place);
+        file.load(&Program::new(id, kind, name)).attach(id, place);
     }
-    for (id, name) in (2..).zip(perf_events) {
-        let attr = Attr { kind: kind::TRACEPOINT, ..crafted.events[0].attr };
-        crafted.events.push(Event { name: name.to_string(), attr, ids: vec![id] });
-    }
-    let busy = (1..).zip(programs).filter(|(_, program)| program.1 != "idle");
-    busy.for_each(|(id, _)| crafted.program_samples(1, id));
+    perf_events.iter().for_each(|name| _ = file.add_event(name, kind::TRACEPOINT, 0));
+    let busy = programs.iter().filter(|program| program.1 != "idle");
+    busy.for_each(|(_, name, _)| _ = file.switch_to(0, 0).samples(1, &[name]));
     for (tid, stack) in (1..).zip(stacks) {
-        crafted.samples(1, (tid, tid), &stack.split(' ').collect::<Vec<_>>());
+        file.switch_to(tid, tid).samples(1, &stack.split(' ').collect::<Vec<_>>());
     }
-    let (rows, notices) = rows(&crafted.save(), "tid,prog", &[]);
+    let (rows, notices) = rows(&Scratch::with(&file), "tid,prog", &[]);
     let verdict = |tid| match with(&rows, "tid", tid)["prog"].as_str() {
         Some(name) => name.strip_prefix("[dispatch] ").unwrap().to_owned(),
         None => "-".to_owned(),
@@ -134,13 +129,12 @@ fn the_work_for_other_tracers_is_charged_to_no_program() {
 
 #[test]
 fn dispatch_joins_its_hook_and_leaves_the_program_alone() {
-    let mut crafted = Crafted::new();
-    crafted.program(1, TRACEPOINT, "count_reads", 1);
-    crafted.attach(1, READ);
-    crafted.program_samples(20, 1);
-    crafted.samples(30, (1, 1), &["perf_syscall_enter", "do_syscall_64"]);
-    crafted.samples(50, (1, 1), &["vfs_read", "do_syscall_64"]);
-    let scratch = crafted.save();
+    let mut file = Synthetic::new();
+    file.load(&Program::new(1, TRACEPOINT, "count_reads")).attach(1, READ);
+    file.samples(20, &["count_reads"]);
+    file.samples(30, &["perf_syscall_enter", "do_syscall_64"]);
+    file.samples(50, &["vfs_read", "do_syscall_64"]);
+    let scratch = Scratch::with(&file);
 
     let name = format!("[dispatch] {READ}");
     let (programs, _) = rows(&scratch, "prog", &[]);
@@ -153,14 +147,13 @@ fn dispatch_joins_its_hook_and_leaves_the_program_alone() {
 
 #[test]
 fn without_stacks_a_trap_counts_only_in_a_thread_that_hits_uprobes() {
-    let mut crafted = Crafted::new();
-    crafted.program(1, KPROBE, "probe", 1);
-    crafted.attach(1, "uprobe:/bin/sh");
+    let mut file = Synthetic::new();
+    file.load(&Program::new(1, KPROBE, "probe")).attach(1, "uprobe:/bin/sh");
     for (tid, sure) in [(1, 10), (2, 0), (3, 1)] {
-        crafted.samples(sure, (tid, tid), &["handler_chain"]);
-        crafted.samples(200, (tid, tid), &["exit_to_user_mode_loop"]);
+        file.switch_to(tid, tid).samples(sure, &["handler_chain"]);
+        file.samples(200, &["exit_to_user_mode_loop"]);
     }
-    let (mut rows, _) = rows(&crafted.save(), "tid,prog", &[]);
+    let (mut rows, _) = rows(&Scratch::with(&file), "tid,prog", &[]);
     rows.retain(|row| row["prog"] == "[dispatch] uprobe:/bin/sh");
     assert_eq!((samples([with(&rows, "tid", 1)]), samples(&rows)), (210, 211));
 }

@@ -3,13 +3,13 @@
 use std::fs;
 use std::io::Write;
 
-use perfdata::attr::{field, read_format};
-use perfdata::record::{kind, misc};
+use perfdata::attr::{self, field, read_format};
+use perfdata::record::kind;
 use perfdata::sample::context;
 use perfdata::{Event, RawRecord, Sample, Words, Writer, limits};
+use synthetic::{Synthetic, words};
 
-use super::crafted::{Crafted, words};
-use crate::support::{Ran, Scratch, perfbee_path, run};
+use crate::common::{Ran, Scratch, perfbee_path, run};
 
 fn read(scratch: &Scratch, bytes: &[u8], command: &str) -> Ran {
     fs::write(scratch.path("perf.data"), bytes).unwrap();
@@ -21,8 +21,7 @@ fn read(scratch: &Scratch, bytes: &[u8], command: &str) -> Ran {
 
 /// The example's bytes, and where each of its samples starts and ends.
 fn example() -> (Scratch, Vec<u8>, Vec<(usize, usize)>) {
-    let scratch = Crafted::example().save();
-    let bytes = fs::read(scratch.path("perf.data")).unwrap();
+    let (scratch, bytes) = (Scratch::new(), Synthetic::example().as_file());
     let mut end = u64::from_le_bytes(bytes[40..48].try_into().unwrap()) as usize;
     let mut samples = Vec::new();
     for record in RawRecord::all(&bytes[end..]) {
@@ -35,7 +34,6 @@ fn example() -> (Scratch, Vec<u8>, Vec<(usize, usize)>) {
 
 #[test]
 fn a_cut_file_gives_every_whole_sample_and_a_warning() {
-    host_only!();
     let (scratch, bytes, samples) = example();
     for size in (0..bytes.len()).step_by(211).chain([samples[0].1, samples[99].1, bytes.len() - 1])
     {
@@ -49,7 +47,6 @@ fn a_cut_file_gives_every_whole_sample_and_a_warning() {
 
 #[test]
 fn damage_in_the_middle_names_its_offset() {
-    host_only!();
     let (scratch, bytes, samples) = example();
     let start = samples[40].0;
     let (no_size, endless_stack) = (start + 6..start + 8, start + 56..start + 64);
@@ -64,7 +61,6 @@ fn damage_in_the_middle_names_its_offset() {
 
 #[test]
 fn no_length_in_the_header_is_trusted() {
-    host_only!();
     let (scratch, bytes, samples) = example();
     let features = samples[99].1.next_multiple_of(8)..bytes.len() - 8;
     for at in (8..104).chain(features).step_by(8) {
@@ -77,59 +73,48 @@ fn no_length_in_the_header_is_trusted() {
 
 #[test]
 fn a_compression_bomb_is_refused_at_the_limit() {
-    host_only!();
     // A zstd frame of blocks that each repeat one byte 128 KB times: 2 GB in all.
     let mut frame = vec![0x28, 0xb5, 0x2f, 0xfd, 0, 0x58];
     (0..16_000).for_each(|_| frame.write_all(&[0x02, 0x00, 0x10, 0x09]).unwrap());
-    let mut crafted = Crafted::example();
-    crafted.records.raw(RawRecord { kind: kind::COMPRESSED, misc: 0, body: &frame });
-    let scratch = crafted.save();
-    let ran = read(&scratch, &fs::read(scratch.path("perf.data")).unwrap(), "script -F tid");
+    let mut file = Synthetic::example();
+    file.raw(kind::COMPRESSED, &frame);
+    let ran = read(&Scratch::new(), &file.as_file(), "script -F tid");
     assert!(ran.stderr.contains("limit of 128 MB"), "{}", ran.stderr);
 }
 
 #[test]
 fn a_record_from_before_the_sorting_window_is_kept_with_a_warning() {
-    host_only!();
-    let mut crafted = Crafted::new();
+    let mut file = Synthetic::new();
     let count = limits::SORT_WINDOW_BYTES / 64_000 * 9 / 8;
-    crafted.samples(count as u64, (1, 1), &["deep"; 8000]);
-    let late = Sample { id: 1, time: 1, ..Sample::default() };
-    crafted.records.sample(&crafted.events[0].attr, misc::KERNEL, &late);
-    let stats = crafted.save().ok(&["report", "--stats", "--json"]).json();
+    file.samples(count as u64, &["deep"; 8000]);
+    file.write_sample(0, Sample { time: 1, ..Sample::default() });
+    let stats = Scratch::with(&file).ok(&["report", "--stats", "--json"]).json();
     assert_eq!(stats["events"][0]["samples"], count + 1);
     assert_eq!(stats["notices"][0]["code"], "out-of-order", "{stats}");
 }
 
 #[test]
 fn more_events_than_the_limit_are_refused() {
-    host_only!();
-    let mut crafted = Crafted::example();
-    let unused = Event { ids: Vec::new(), ..crafted.events[0].clone() };
-    crafted.events.resize(limits::EVENTS + 1, unused);
-    let scratch = crafted.save();
-    let ran = read(&scratch, &fs::read(scratch.path("perf.data")).unwrap(), "report");
+    let mut file = Synthetic::example();
+    let unused = Event { ids: Vec::new(), ..file.events[0].clone() };
+    file.events.resize(limits::EVENTS + 1, unused);
+    let ran = read(&Scratch::new(), &file.as_file(), "report");
     assert!(ran.code == Some(1) && ran.stderr.contains("more events or ids"), "{ran:#?}");
 }
 
 #[test]
 fn many_events_among_many_locations_need_little_memory() {
-    host_only!();
     const LOCATIONS: u64 = 100_000;
-    let mut crafted = Crafted::new();
-    (0..LOCATIONS).for_each(|ip| crafted.sample(Sample { ip, ..Sample::default() }));
-    let ip = crafted.address("last");
-    let chain = words(&[context::KERNEL, ip, crafted.address("caller")]);
-    for id in 2..2000 {
-        let event = Event { ids: vec![id], ..crafted.events[0].clone() };
-        let sample =
-            Sample { id, ip, period: id, callchain: Words::new(&chain), ..Sample::default() };
-        let time = u64::MAX >> 8;
-        crafted.records.sample(&event.attr, misc::KERNEL, &Sample { time, ..sample });
-        crafted.events.push(event);
+    let mut file = Synthetic::new();
+    for address in 0..LOCATIONS {
+        let sample = Sample { ip: 1 << 63 | address, ..file.next_sample() };
+        file.write_sample(0, sample);
     }
-    let scratch = crafted.save();
-    let bytes = fs::read(scratch.path("perf.data")).unwrap();
+    for period in 2..2000 {
+        (file.event, file.period) = (file.add_event("cpu-clock", attr::kind::SOFTWARE, 0), period);
+        file.samples(1, &["last", "caller"]);
+    }
+    let (scratch, bytes) = (Scratch::new(), file.as_file());
     for (flags, rows) in [("--no-children -g none", 1), ("-g none", 2), ("-g flat", 2)] {
         let report =
             read(&scratch, &bytes, &format!("report --json --percent-limit 1 {flags}")).json();
@@ -142,54 +127,49 @@ fn many_events_among_many_locations_need_little_memory() {
 
 #[test]
 fn samples_that_wait_for_user_frames_have_a_limit() {
-    host_only!();
-    let mut crafted = Crafted::new();
-    let leader = &mut crafted.events[0];
+    let mut file = Synthetic::new();
+    let leader = &mut file.events[0];
     leader.attr.sample_type |= field::READ;
     leader.attr.read_format = read_format::GROUP | read_format::ID;
     leader.ids = (1..=2000).collect();
     // Each member of the group is a sample with a copy of the stack: 1.3 GB in all.
-    let ip = crafted.address("deep");
+    let ip = file.address("deep");
     let chain =
         words(&[&[context::KERNEL][..], &[ip; 4000], &[context::USER_DEFERRED, 7]].concat());
     for value in 1..=10 {
         let members = (1..=2000).flat_map(|id| [value, id]);
         let read = words(&[2000].into_iter().chain(members).collect::<Vec<_>>());
         let (read, callchain) = (Words::new(&read), Words::new(&chain));
-        crafted.sample(Sample { ip, read, callchain, ..Sample::default() });
+        let sample = Sample { ip, read, callchain, ..file.next_sample() };
+        file.write_sample(0, sample);
     }
-    let scratch = crafted.save();
-    let bytes = fs::read(scratch.path("perf.data")).unwrap();
-    let ran = read(&scratch, &bytes, "script --max-stack 1 -F period");
+    let ran = read(&Scratch::new(), &file.as_file(), "script --max-stack 1 -F period");
     assert_eq!(ran.stdout.lines().count(), 20_000);
     assert!(ran.stderr.contains("(100.0%) lack their user frames"), "{}", ran.stderr);
 }
 
 #[test]
 fn periods_that_cannot_be_added_up_have_a_warning() {
-    host_only!();
-    let mut crafted = Crafted::example();
-    let huge = Sample { id: 1, period: 1 << 63, ..Sample::default() };
-    (0..2).for_each(|_| crafted.records.sample(&crafted.events[0].attr, misc::KERNEL, &huge));
-    let report = crafted.save().ok(&["report", "--json"]).json();
+    let mut file = Synthetic::example();
+    file.period = 1 << 63;
+    file.samples(2, &["huge"]);
+    let report = Scratch::with(&file).ok(&["report", "--json"]).json();
     assert_eq!(report["notices"][0]["code"], "periods-overflow", "{}", report["notices"]);
 }
 
 #[test]
 fn the_deepest_stack_that_fits_a_record_is_shown() {
-    host_only!();
-    let mut crafted = Crafted::new();
-    crafted.samples(1, (1, 1), &["again"; 8000]);
-    assert_eq!(crafted.save().ok(&["report", "-q"]).stdout.matches("again").count(), 8001);
+    let mut file = Synthetic::new();
+    file.samples(1, &["again"; 8000]);
+    assert_eq!(Scratch::with(&file).ok(&["report", "-q"]).stdout.matches("again").count(), 8001);
 }
 
 #[test]
 fn unknown_records_are_skipped_and_counted() {
-    host_only!();
-    let mut crafted = Crafted::example();
-    crafted.records.raw(RawRecord { kind: 999, misc: 0, body: &words(&[1, 2]) });
-    crafted.samples(1, (1, 1), &["after"]);
-    let stats = crafted.save().ok(&["report", "--stats", "--json"]).json();
+    let mut file = Synthetic::example();
+    file.raw(999, &words(&[1, 2]));
+    file.samples(1, &["after"]);
+    let stats = Scratch::with(&file).ok(&["report", "--stats", "--json"]).json();
     assert_eq!(
         (&stats["records"]["UNKNOWN_999"], &stats["events"][0]["samples"]),
         (&1.into(), &101.into())
@@ -199,18 +179,13 @@ fn unknown_records_are_skipped_and_counted() {
 
 #[test]
 fn hardware_traces_and_unknown_features_are_skipped_with_a_note() {
-    host_only!();
-    let mut crafted = Crafted::example();
-    crafted.records.raw(RawRecord { kind: kind::FEATURE, misc: 0, body: &words(&[100, 1]) });
+    let mut file = Synthetic::example();
+    file.raw(kind::FEATURE, &words(&[100, 1]));
     // The trace follows its record, and here it looks like another.
-    crafted.records.raw(RawRecord {
-        kind: kind::AUXTRACE,
-        misc: 0,
-        body: &words(&[24, 0, 0, 0, 0]),
-    });
-    crafted.records.raw(RawRecord { kind: 999, misc: 0, body: &words(&[1, 2]) });
-    crafted.samples(1, (1, 1), &["after"]);
-    let stats = crafted.save().ok(&["report", "--stats", "--json"]).json();
+    file.raw(kind::AUXTRACE, &words(&[24, 0, 0, 0, 0]));
+    file.raw(999, &words(&[1, 2]));
+    file.samples(1, &["after"]);
+    let stats = Scratch::with(&file).ok(&["report", "--stats", "--json"]).json();
     assert_eq!(stats["events"][0]["samples"], 101);
     let notices = stats["notices"].as_array().unwrap();
     let codes: Vec<_> = notices.iter().map(|notice| &notice["code"]).collect();
@@ -220,18 +195,16 @@ fn hardware_traces_and_unknown_features_are_skipped_with_a_note() {
 
 #[test]
 fn a_big_endian_file_is_refused_by_name() {
-    host_only!();
     let ran = read(&Scratch::new(), b"2ELIFREP\0\0\0\0\0\0\0\x68", "report");
     assert!(ran.code == Some(1) && ran.stderr.contains("big-endian"), "{ran:#?}");
 }
 
 #[test]
 fn a_pipe_that_ends_early_is_noticed() {
-    host_only!();
-    let (crafted, scratch) = (Crafted::example(), Scratch::new());
+    let (file, scratch) = (Synthetic::example(), Scratch::new());
     let pipe = fs::File::create(scratch.path("piped")).unwrap();
-    let mut writer = Writer::pipe(pipe, crafted.events, &Default::default()).unwrap();
-    writer.write(crafted.records.as_bytes()).unwrap();
+    let mut writer = Writer::pipe(pipe, file.events, &Default::default()).unwrap();
+    writer.write(file.records.as_bytes()).unwrap();
     let mut shell = scratch.command("sh");
     let ran = run(shell.args(["-c", "cat piped | \"$0\" script -F tid -i -"]).arg(perfbee_path()));
     assert_eq!(ran.stdout.lines().count(), 100);

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{checkout, lines, pages};
+use crate::common::markdown::{checkout, lines, pages};
 
 fn prose(page: &Path) -> impl Iterator<Item = String> {
     lines(page).into_iter().filter(|(fence, _)| fence.is_none()).map(|(_, line)| line)
@@ -34,7 +34,6 @@ fn has_heading(page: &Path, anchor: &str) -> bool {
 
 #[test]
 fn every_link_leads_somewhere() {
-    host_only!();
     let mut broken = Vec::new();
     for page in pages(&checkout().join("docs")).into_iter().chain([checkout().join("README.md")]) {
         for (file, heading) in links(&page) {
@@ -48,7 +47,6 @@ fn every_link_leads_somewhere() {
 
 #[test]
 fn every_page_can_be_reached_from_the_readme() {
-    host_only!();
     let mut unreached = pages(&checkout().join("docs"));
     let mut to_read = vec![checkout().join("README.md")];
     while let Some(page) = to_read.pop() {

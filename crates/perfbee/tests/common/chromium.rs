@@ -6,7 +6,7 @@ use std::process::{ChildStdin, ChildStdout, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::support::{Running, Scratch, wait_until, which};
+use super::{Running, Scratch, wait_until, which};
 
 const FLAGS: [&str; 10] = [
     "--headless",

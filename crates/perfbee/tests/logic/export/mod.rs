@@ -1,0 +1,6 @@
+//! `perfbee export`.
+
+mod command;
+mod formats;
+mod page;
+mod viewers;

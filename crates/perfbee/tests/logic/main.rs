@@ -1,0 +1,26 @@
+//! Tests of the binary on synthetic recordings. They need no root and nothing of the kernel, so
+//! only the host runs them.
+
+#[macro_use]
+#[path = "../common/mod.rs"]
+mod common;
+
+mod bpf;
+mod damage;
+mod diff;
+mod export;
+mod hybrid;
+mod manual;
+mod report;
+mod script;
+mod symbols;
+mod values;
+mod versions;
+mod waits;
+
+use common::Scratch;
+use synthetic::Synthetic;
+
+fn example() -> Scratch {
+    Scratch::with(&Synthetic::example())
+}
