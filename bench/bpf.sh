@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What catching BPF programs costs, and how many brief ones each mode misses.
+# What capturing BPF programs costs, and how many brief ones each mode misses.
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 

@@ -1,12 +1,14 @@
 //! Which file was mapped. The recorder writes down the answer and keeps a copy; the reader checks
 //! the files that it finds against it.
 
+pub mod address_space;
 mod build_id;
 pub mod cache;
 mod content;
 mod debug_files;
 mod folder;
 mod identity;
+pub mod kallsyms;
 mod outline;
 mod source;
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Copies each new BPF program to user space while its loader is still inside the kernel, so that
 // the program cannot be gone first. A copy is a run of pieces from PART_BEGIN to PART_END.
-#include "base.h"
+#include "kernel_types.h"
 
 #define KERNEL_TYPE __attribute__((preserve_access_index))
 
@@ -50,35 +50,6 @@ struct bpf_prog_aux {
 	void *func_info;
 	void *linfo;
 	void **jited_linfo;
-} KERNEL_TYPE;
-
-struct qstr {
-	const unsigned char *name;
-} KERNEL_TYPE;
-
-struct dentry {
-	struct qstr d_name;
-} KERNEL_TYPE;
-
-struct path {
-	struct dentry *dentry;
-} KERNEL_TYPE;
-
-struct file {
-	struct path f_path;
-	void *private_data;
-} KERNEL_TYPE;
-
-struct fdtable {
-	struct file **fd;
-} KERNEL_TYPE;
-
-struct files_struct {
-	struct fdtable *fdt;
-} KERNEL_TYPE;
-
-struct task_struct {
-	struct files_struct *files;
 } KERNEL_TYPE;
 
 struct pt_regs {

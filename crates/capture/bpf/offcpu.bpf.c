@@ -23,7 +23,7 @@ const volatile bool by_interrupt = false;
 enum pass pass;
 struct losses losses;
 struct totals_message totals_draft;
-struct parked_stack parked_draft;
+struct open_wait_stack open_wait_draft;
 // These bring their types into the skeleton.
 const struct stack_message *unused_message;
 const enum message_kind *unused_kind;
@@ -63,7 +63,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
 	__uint(key_size, 4);
 	__uint(value_size, 4);
-} doorbells SEC(".maps");
+} irq_events SEC(".maps");
 
 static __always_inline struct cpu *this_cpu(void)
 {
@@ -294,7 +294,7 @@ static __always_inline void switch_in(void *ctx, struct cpu *cpu, struct thread 
 	message->has_registers = !(thread->flags & WAIT_NEW) && read_registers(task, message->registers);
 	cpu->resuming = (u64)task;
 	if (by_interrupt &&
-	    bpf_perf_event_output(ctx, &doorbells, BPF_F_CURRENT_CPU, &message->kind, 4))
+	    bpf_perf_event_output(ctx, &irq_events, BPF_F_CURRENT_CPU, &message->kind, 4))
 		__sync_fetch_and_add(&losses.failed_interrupts, 1);
 }
 
@@ -441,7 +441,7 @@ int BPF_PROG(perfbee_waking, struct task_struct *task)
 	message->cookie = ++cpu->cookies << 16 | message->cpu;
 	identify(current_task(), &message->who);
 	message->has_registers = message->who.tid && read_registers(current_task(), message->registers);
-	message->is_stranger = message->has_registers && !followed(current_task()) &&
+	message->is_outsider = message->has_registers && !followed(current_task()) &&
 			       is_in_system_call(current_task());
 	thread->waker_cookie = message->cookie;
 	if (!send_with_stacks(ctx, message))
@@ -535,11 +535,11 @@ int perfbee_tasks(struct bpf_iter__task *ctx)
 	bpf_seq_write(ctx->meta->seq, &totals_draft, sizeof(totals_draft));
 	if (pass != PASS_STACKS || totals_draft.thread.state == RUNNING)
 		return 0;
-	bytes = bpf_get_task_stack(task, parked_draft.frames, FRAME_BYTES, 0);
-	parked_draft.kernel_bytes = bytes < 0 ? 0 : bytes;
-	parked_draft.has_registers = read_registers(task, parked_draft.registers);
+	bytes = bpf_get_task_stack(task, open_wait_draft.frames, FRAME_BYTES, 0);
+	open_wait_draft.kernel_bytes = bytes < 0 ? 0 : bytes;
+	open_wait_draft.has_registers = read_registers(task, open_wait_draft.registers);
 	if (thread->state == RUNNING || thread->total[RUNNING] != totals_draft.thread.total[RUNNING])
-		parked_draft.kernel_bytes = parked_draft.has_registers = 0;
-	bpf_seq_write(ctx->meta->seq, &parked_draft, sizeof(parked_draft));
+		open_wait_draft.kernel_bytes = open_wait_draft.has_registers = 0;
+	bpf_seq_write(ctx->meta->seq, &open_wait_draft, sizeof(open_wait_draft));
 	return 0;
 }

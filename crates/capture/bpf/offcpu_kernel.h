@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // What the off-CPU programs read from the scheduler's structures, on every kernel since 5.10.
 #pragma once
-#include "task_types.h"
+#include "kernel_types.h"
 
 // These index arrays.
 enum thread_state { BLOCKED, RUNNABLE, RUNNING };

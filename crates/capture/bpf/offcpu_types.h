@@ -89,7 +89,7 @@ struct stack_message {
 	struct identity holder;
 	u16 held_by;
 	// The waker made a system call, and is not among the followed threads.
-	u16 is_stranger;
+	u16 is_outsider;
 	u32 flags;
 	u32 kernel_bytes;
 	u32 user_bytes;
@@ -108,7 +108,7 @@ struct totals_message {
 };
 
 // From PASS_STACKS, for a thread that is off the CPU: follows its totals.
-struct parked_stack {
+struct open_wait_stack {
 	u32 kernel_bytes;
 	u32 has_registers;
 	u64 registers[33];

@@ -5,7 +5,7 @@
 
 #include "counters.h"
 #include "hub.h"
-#include "task_types.h"
+#include "kernel_types.h"
 
 _Static_assert(HUB_EVENTS == MAX_EVENTS, "the hub describes every counter");
 

@@ -1,22 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Lists the open perf events that are on a tracepoint or a probe, and carry no BPF program.
-#include "base.h"
+#include "kernel_types.h"
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct qstr {
-	const unsigned char *name;
-};
-struct dentry {
-	struct dentry *d_parent;
-	struct qstr d_name;
-};
-struct path {
-	struct dentry *dentry;
-};
-struct file {
-	struct path f_path;
-	void *private_data;
-};
 struct tracepoint {
 	const char *name;
 };
@@ -33,10 +19,6 @@ struct bpf_prog;
 struct perf_event {
 	struct bpf_prog *prog;
 	struct trace_event_call *tp_event;
-};
-struct seq_file;
-struct bpf_iter_meta {
-	struct seq_file *seq;
 };
 struct bpf_iter__task_file {
 	struct bpf_iter_meta *meta;

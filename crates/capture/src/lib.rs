@@ -1,17 +1,20 @@
 //! Everything that talks to the kernel: events, rings, counters and BPF.
+//!
+//! A module uses only those in the groups before its own.
 
 #![allow(unsafe_code)]
 
-pub mod bpf;
-pub mod cgroup;
-pub mod counters;
-pub mod cpus;
+pub mod sys;
+
 pub mod event;
-pub mod memory;
-mod netlink;
-pub mod offcpu;
-mod plain;
-pub mod probe;
-pub mod record;
 pub mod target;
-mod uevents;
+
+pub mod source;
+
+pub mod bpf;
+pub mod counters;
+pub mod offcpu;
+
+pub mod record;
+
+pub mod doctor;

@@ -2,7 +2,6 @@
 //!
 //! Nothing here trusts a length found in a file. [`limits`] states the bounds.
 
-pub mod address_space;
 pub mod attr;
 pub mod btf;
 mod bytes;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use perfdata::address_space::{self, AddressSpace};
+use binary::address_space::{self, AddressSpace};
 use symbols::ImageId;
 
 use crate::Module;

@@ -4,7 +4,8 @@ use std::fs;
 
 use perfdata::SampleId;
 
-use crate::cgroup::Hierarchy;
+use crate::sys::cgroup::Hierarchy;
+use crate::sys::procfs;
 use crate::target::{self, Scope};
 
 #[derive(Clone)]
@@ -19,7 +20,7 @@ impl Loaders {
     pub fn new(scope: &Scope, inherit: bool) -> Self {
         let has_cgroups = matches!(scope, Scope::Machine { cgroups, .. } if !cgroups.is_empty());
         let hierarchy = has_cgroups.then(Hierarchy::find).and_then(Result::ok);
-        Self { scope: scope.clone(), inherit, proc_is_ours: target::proc_is_ours(), hierarchy }
+        Self { scope: scope.clone(), inherit, proc_is_ours: procfs::proc_is_ours(), hierarchy }
     }
 
     pub fn has_load(&self, load: SampleId) -> bool {

@@ -13,7 +13,7 @@ use perfdata::record::BpfEvent;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::tail_slots::constant_slots;
-use crate::record::Activity;
+use crate::source::Activity;
 
 /// A program's last samples, and its loader's fork, can be read a round after its unload.
 const LINGER_ROUNDS: u64 = 3;
@@ -22,7 +22,7 @@ const MOST_IDLE_OBJECTS: usize = 4096;
 
 /// What the kernel has said of programs since the last time.
 #[derive(Default)]
-pub struct News {
+pub struct Changes {
     pub records: Vec<BpfRecord>,
     /// Loads and unloads.
     pub events: Vec<(BpfEvent, SampleId)>,
@@ -76,10 +76,10 @@ struct Object {
 }
 
 impl Selection {
-    /// Returns what is to be written. `activity` must be no newer than `news`.
-    pub fn select(&mut self, news: News, activity: &Activity) -> Vec<BpfRecord> {
+    /// Returns what is to be written. `activity` must be no newer than `changes`.
+    pub fn select(&mut self, changes: Changes, activity: &Activity) -> Vec<BpfRecord> {
         self.follow_threads(activity);
-        for (event, when) in news.events {
+        for (event, when) in changes.events {
             let round = self.round;
             let program = self.program(event.id);
             if event.unload {
@@ -90,7 +90,7 @@ impl Selection {
             }
         }
         let (mut new, mut others) = (Vec::new(), Vec::new());
-        for record in news.records {
+        for record in changes.records {
             match record {
                 BpfRecord::Btf(btf) => {
                     self.objects.entry(btf.id).or_default().data = Some(btf.data);
@@ -108,7 +108,7 @@ impl Selection {
                 other => others.push(other),
             }
         }
-        for id in news.of_target {
+        for id in changes.of_target {
             self.program(id).reason = Some(Reason::Target);
         }
         self.find_reasons(activity);
@@ -253,12 +253,12 @@ mod tests {
     const LOADER: u32 = 70;
 
     /// Its line is "line ID", in a BTF that it shares with the others.
-    fn load(news: &mut News, id: u32, address: u64, time: u64) {
+    fn load(changes: &mut Changes, id: u32, address: u64, time: u64) {
         let strings = b"\0line 1\0line 2\0line 3\0";
         let header = [0x1_eb9f, 24, 0, 0, 0, strings.len() as u32].map(u32::to_le_bytes);
         let data = [header.as_flattened(), strings].concat();
-        news.records.push(BpfRecord::Btf(BpfBtf { id: 9, data }));
-        news.records.push(BpfRecord::Program(Box::new(BpfProgram {
+        changes.records.push(BpfRecord::Btf(BpfBtf { id: 9, data }));
+        changes.records.push(BpfRecord::Program(Box::new(BpfProgram {
             id,
             btf_id: 9,
             code: vec![0xc3],
@@ -266,12 +266,12 @@ mod tests {
             lines: vec![BpfLine { text: 7 * id - 6, ..Default::default() }],
             ..Default::default()
         })));
-        announce(news, id, false, time);
+        announce(changes, id, false, time);
     }
 
-    fn announce(news: &mut News, id: u32, unload: bool, time: u64) {
+    fn announce(changes: &mut Changes, id: u32, unload: bool, time: u64) {
         let when = SampleId { tid: LOADER, time, ..Default::default() };
-        news.events.push((BpfEvent { unload, id, tag: [0; 8] }, when));
+        changes.events.push((BpfEvent { unload, id, tag: [0; 8] }, when));
     }
 
     /// The programs that are written with their code, and those whose text is.
@@ -296,34 +296,34 @@ mod tests {
 
     #[test]
     fn a_sample_frees_only_the_program_that_was_at_its_address_then() {
-        let (mut selection, mut news) = (Selection::default(), News::default());
-        load(&mut news, 1, 0x100, 10);
-        announce(&mut news, 1, true, 20);
-        load(&mut news, 2, 0x100, 30);
-        load(&mut news, 3, 0x110, 30);
-        let outlines = selection.select(news, &Activity::default());
+        let (mut selection, mut changes) = (Selection::default(), Changes::default());
+        load(&mut changes, 1, 0x100, 10);
+        announce(&mut changes, 1, true, 20);
+        load(&mut changes, 2, 0x100, 30);
+        load(&mut changes, 3, 0x110, 30);
+        let outlines = selection.select(changes, &Activity::default());
         assert_eq!((outlines.len(), written(&outlines)), (3, (vec![], vec![])));
         selection.finish_round();
-        let late = selection.select(News::default(), &sample(0x10f, 15));
+        let late = selection.select(Changes::default(), &sample(0x10f, 15));
         assert_eq!(written(&late), (vec![1], vec![1]));
 
         (0..=LINGER_ROUNDS).for_each(|_| selection.finish_round());
         assert_eq!(selection.programs.len(), 2);
         // The new BTF replaces the old, so it has the first program's text too.
-        let later = selection.select(News::default(), &sample(0x110, 40));
+        let later = selection.select(Changes::default(), &sample(0x110, 40));
         assert_eq!(written(&later), (vec![3], vec![1, 3]));
         assert!(!selection.wants_copies);
     }
 
     #[test]
     fn a_loader_is_the_targets_from_its_fork_to_its_exit() {
-        let (mut selection, mut news) = (Selection::default(), News::default());
-        load(&mut news, 1, 0x100, 10);
-        load(&mut news, 2, 0x200, 30);
-        load(&mut news, 3, 0x300, 50);
-        selection.select(news, &Activity::default());
+        let (mut selection, mut changes) = (Selection::default(), Changes::default());
+        load(&mut changes, 1, 0x100, 10);
+        load(&mut changes, 2, 0x200, 30);
+        load(&mut changes, 3, 0x300, 50);
+        selection.select(changes, &Activity::default());
         let (forks, exits) = (vec![(LOADER, 20)], vec![(LOADER, 40)]);
         let activity = Activity { forks, exits, ..Default::default() };
-        assert_eq!(written(&selection.select(News::default(), &activity)).0, [2]);
+        assert_eq!(written(&selection.select(Changes::default(), &activity)).0, [2]);
     }
 }

@@ -7,14 +7,15 @@ use perfdata::extension::{BpfRecord, BpfTotals, Notice, NoticeCode};
 use perfdata::{Extension, Features};
 use rustc_hash::FxHashMap;
 
-use super::catch::{Catcher, Feeds, Mode, Shortfalls};
 use super::loaders::Loaders;
-use super::programs::StatsGuard;
-use super::selection::{News, Selection};
-use super::survey::{Message, Survey};
+use super::poll::{Message, Poller};
+use super::selection::{Changes, Selection};
+use super::track::{Coverage, Inputs, Mode, Tracker};
 use super::watcher::Watcher;
-use super::{Error, calls, load, notices, sys};
-use crate::record::{Activity, Options, Sink, Source, SourceError};
+use super::{calls, notices};
+use crate::source::{Activity, Options, Sink, Source, SourceError};
+use crate::sys::programs::StatsGuard;
+use crate::sys::{Cause, bpf};
 use crate::target::Scope;
 
 /// What is kept for perf's header features, which only `perf annotate` needs.
@@ -25,12 +26,12 @@ pub struct BpfSource {
     live: bool,
     inherit: bool,
     /// Until the start.
-    feeds: Option<Result<Feeds, Error>>,
+    inputs: Option<Result<Inputs, Cause>>,
     stats_wanted: Arc<AtomicBool>,
     stats: Option<StatsGuard>,
     watcher: Option<Watcher>,
-    survey: Option<Survey>,
-    surveys_seldom: bool,
+    poller: Option<Poller>,
+    polls_seldom: bool,
     /// `None` if the target is the whole machine, all of whose programs are saved.
     selection: Option<(Selection, Loaders)>,
     /// The codes of the notices that have been written.
@@ -42,26 +43,26 @@ pub struct BpfSource {
 
 impl BpfSource {
     /// Fails if what was asked for by name cannot be had. Whatever else is lacking becomes a notice.
-    pub fn new(mode: Mode, with_stats: bool, options: &Options) -> Result<Self, Error> {
-        load::set_up();
-        let refuse = |flag: &str, error: Error| error.context(&format!("cannot use {flag}"));
+    pub fn new(mode: Mode, with_stats: bool, options: &Options) -> Result<Self, Cause> {
+        bpf::set_up();
+        let refuse = |flag: &str, error: Cause| error.context(&format!("cannot use {flag}"));
         let stats = with_stats.then(StatsGuard::enable).transpose();
         let stats = stats.map_err(|error| refuse("--bpf-stats", error))?;
-        let feeds = match Feeds::open(mode, options.clockid) {
+        let inputs = match Inputs::open(mode, options.clockid) {
             Err(error) if mode == Mode::Exact => return Err(refuse("--bpf-capture exact", error)),
             Err(error) if with_stats => return Err(refuse("--bpf-stats", error)),
-            feeds => Some(feeds),
+            inputs => Some(inputs),
         };
         Ok(Self {
             clockid: options.clockid,
             live: options.live,
             inherit: options.inherit,
-            feeds,
+            inputs,
             stats_wanted: Arc::new(AtomicBool::new(with_stats)),
             stats,
             watcher: None,
-            survey: None,
-            surveys_seldom: false,
+            poller: None,
+            polls_seldom: false,
             told: Vec::new(),
             selection: None,
             feature_bytes: 0,
@@ -71,8 +72,8 @@ impl BpfSource {
 
     /// For a reader that shows no tail-call tables, and attachments only in a warning. Polling
     /// them costs more than a slow sampler does.
-    pub fn surveying_seldom(self) -> Self {
-        Self { surveys_seldom: true, ..self }
+    pub fn polling_seldom(self) -> Self {
+        Self { polls_seldom: true, ..self }
     }
 
     /// Turns run-time statistics on or off from the next round. A refusal turns it off again, with
@@ -91,8 +92,8 @@ impl BpfSource {
             self.tell([Notice::note(NoticeCode::BpfStatsUnavailable, error.to_string())], sink);
             None
         });
-        if let Some(survey) = &self.survey {
-            let _ = survey.mailbox().send(Message::Stats(self.stats.is_some()));
+        if let Some(poller) = &self.poller {
+            let _ = poller.mailbox().send(Message::Stats(self.stats.is_some()));
         }
     }
 
@@ -102,30 +103,30 @@ impl BpfSource {
         activity: &Activity,
         sink: &mut Sink,
         features: &mut Features,
-    ) -> Option<Shortfalls> {
-        let (mut news, mut shortfalls) = (News::default(), None);
-        // The lock is short, since loads must be caught while the records are encoded.
-        if let Some(mut catcher) = self.watcher.as_ref().map(Watcher::catch_up) {
-            (news, shortfalls) = (catcher.hand_over(sink), Some(catcher.shortfalls()));
+    ) -> Option<Coverage> {
+        let (mut changes, mut coverage) = (Changes::default(), None);
+        // The lock is short, since loads must be read while the records are encoded.
+        if let Some(mut tracker) = self.watcher.as_ref().map(Watcher::update) {
+            (changes, coverage) = (tracker.hand_over(sink), Some(tracker.coverage()));
         }
-        news.records.extend(self.survey.iter().flat_map(Survey::take));
-        let records = self.select(news, activity);
+        changes.records.extend(self.poller.iter().flat_map(Poller::take));
+        let records = self.select(changes, activity);
         sink.kernel_addresses.extend(records.iter().flat_map(calls::targets));
         self.write(records, sink, features);
-        self.tell(shortfalls.iter().flat_map(notices::so_far), sink);
-        shortfalls
+        self.tell(coverage.iter().flat_map(notices::so_far), sink);
+        coverage
     }
 
-    fn select(&mut self, mut news: News, activity: &Activity) -> Vec<BpfRecord> {
-        let Some((selection, loaders)) = &mut self.selection else { return news.records };
+    fn select(&mut self, mut changes: Changes, activity: &Activity) -> Vec<BpfRecord> {
+        let Some((selection, loaders)) = &mut self.selection else { return changes.records };
         // Of an older program's loader, all that can be known is that it still holds the program.
-        news.of_target.extend(news.records.iter().filter_map(|record| match record {
+        changes.of_target.extend(changes.records.iter().filter_map(|record| match record {
             BpfRecord::Loader(it) if it.inferred && loaders.has_process(it.pid) => Some(it.program),
             _ => None,
         }));
-        let records = selection.select(news, activity);
+        let records = selection.select(changes, activity);
         if std::mem::take(&mut selection.wants_copies) {
-            self.watcher.iter().for_each(|watcher| watcher.catch_up().want_copies());
+            self.watcher.iter().for_each(|watcher| watcher.update().want_copies());
         }
         records
     }
@@ -172,10 +173,10 @@ impl BpfSource {
 
 impl Source for BpfSource {
     fn start(&mut self, scope: &Scope, sink: &mut Sink) -> Result<(), SourceError> {
-        let feeds = match self.feeds.take() {
-            Some(Ok(feeds)) => feeds,
+        let inputs = match self.inputs.take() {
+            Some(Ok(inputs)) => inputs,
             refused => {
-                self.tell(refused.and_then(|feeds| notices::unwatched(&feeds.err()?)), sink);
+                self.tell(refused.and_then(|inputs| notices::unwatched(&inputs.err()?)), sink);
                 return Ok(());
             }
         };
@@ -185,12 +186,12 @@ impl Source for BpfSource {
         self.selection =
             (!scope.is_whole_machine()).then(|| (Selection::default(), loaders.clone()));
         let repeats = self.live || self.selection.is_some();
-        let catcher = Catcher::start(feeds, self.clockid, repeats, loaders, records);
-        if sys::may_open_by_id() {
-            let (with_stats, seldom) = (self.stats.is_some(), self.surveys_seldom);
-            self.survey = Some(Survey::spawn(self.clockid, self.live, with_stats, seldom)?);
+        let tracker = Tracker::start(inputs, self.clockid, repeats, loaders, records);
+        if bpf::may_open_by_id() {
+            let (with_stats, seldom) = (self.stats.is_some(), self.polls_seldom);
+            self.poller = Some(Poller::spawn(self.clockid, self.live, with_stats, seldom)?);
         }
-        self.watcher = Some(Watcher::spawn(catcher, self.survey.as_ref().map(Survey::mailbox))?);
+        self.watcher = Some(Watcher::spawn(tracker, self.poller.as_ref().map(Poller::mailbox))?);
         self.drain(sink)
     }
 
@@ -205,20 +206,20 @@ impl Source for BpfSource {
     }
 
     fn finish(&mut self, sink: &mut Sink, features: &mut Features) -> Result<(), SourceError> {
-        self.survey.iter_mut().for_each(Survey::finish);
+        self.poller.iter_mut().for_each(Poller::finish);
         self.stats = None;
-        let Some(shortfalls) = self.hand_over(&Activity::default(), sink, features) else {
+        let Some(coverage) = self.hand_over(&Activity::default(), sink, features) else {
             return Ok(());
         };
         self.watcher = None;
         let totals = BpfTotals {
-            programs: shortfalls.programs,
-            missed: shortfalls.missed,
-            overflows: shortfalls.overflows,
-            lost_records: shortfalls.lost_records,
+            programs: coverage.programs,
+            missed: coverage.missed,
+            overflows: coverage.overflows,
+            lost_records: coverage.lost_records,
         };
         self.write(vec![BpfRecord::Totals(totals)], sink, features);
-        self.tell(notices::missed(&shortfalls), sink);
+        self.tell(notices::missed(&coverage), sink);
         Ok(())
     }
 }

@@ -10,10 +10,10 @@ use std::thread::{self, JoinHandle};
 
 use rustix::event::{EventfdFlags, epoll, eventfd};
 
-use super::catch::Catcher;
-use super::survey::Message;
-use super::sys;
-use crate::uevents::Uevents;
+use super::poll::Message;
+use super::track::Tracker;
+use crate::sys::hotplug::Uevents;
+use crate::sys::{bpf, cpus};
 
 pub struct Watcher {
     shared: Arc<Shared>,
@@ -21,52 +21,52 @@ pub struct Watcher {
 }
 
 struct Shared {
-    catcher: Mutex<Catcher>,
-    survey: Option<Sender<Message>>,
+    tracker: Mutex<Tracker>,
+    poller: Option<Sender<Message>>,
     uevents: Option<Uevents>,
     stop: AtomicBool,
     wake: OwnedFd,
 }
 
 impl Watcher {
-    pub fn spawn(catcher: Catcher, survey: Option<Sender<Message>>) -> io::Result<Self> {
-        let epoll = catcher.epoll();
+    pub fn spawn(tracker: Tracker, poller: Option<Sender<Message>>) -> io::Result<Self> {
+        let epoll = tracker.epoll();
         let wake = eventfd(0, EventfdFlags::CLOEXEC)?;
         let uevents = Uevents::listen();
         for fd in uevents.iter().map(AsFd::as_fd).chain([wake.as_fd()]) {
-            sys::wake_on(epoll.as_fd(), fd)?;
+            bpf::wake_on(epoll.as_fd(), fd)?;
         }
-        let (catcher, stop) = (Mutex::new(catcher), AtomicBool::new(false));
-        let shared = Arc::new(Shared { catcher, survey, uevents, stop, wake });
+        let (tracker, stop) = (Mutex::new(tracker), AtomicBool::new(false));
+        let shared = Arc::new(Shared { tracker, poller, uevents, stop, wake });
         let theirs = Arc::clone(&shared);
         let thread = thread::Builder::new().name("perfbee-bpf".into()).spawn(move || {
             hurry();
             while !theirs.stop.load(Ordering::Relaxed) {
-                drop(theirs.catch_up(|| None));
+                drop(theirs.update(|| None));
                 let _ = epoll::wait(&*epoll, &mut [MaybeUninit::uninit(); 64], None);
             }
         })?;
         Ok(Self { shared, thread: Some(thread) })
     }
 
-    /// The catcher, once it has handled everything stamped until now.
-    pub fn catch_up(&self) -> MutexGuard<'_, Catcher> {
-        self.shared.catch_up(|| crate::cpus::online().ok())
+    /// The tracker, once it has handled everything stamped until now.
+    pub fn update(&self) -> MutexGuard<'_, Tracker> {
+        self.shared.update(|| cpus::online().ok())
     }
 }
 
 impl Shared {
     /// `online` is asked under the lock, so that it is no older than the rings.
-    fn catch_up(&self, online: fn() -> Option<Vec<u32>>) -> MutexGuard<'_, Catcher> {
-        let mut catcher = self.catcher.lock().unwrap_or_else(PoisonError::into_inner);
+    fn update(&self, online: fn() -> Option<Vec<u32>>) -> MutexGuard<'_, Tracker> {
+        let mut tracker = self.tracker.lock().unwrap_or_else(PoisonError::into_inner);
         let new = self.uevents.as_ref().map(Uevents::onlined_cpus).unwrap_or_default();
-        catcher.follow_cpus(&new, online().as_deref());
-        for (program, loader) in catcher.catch_up() {
-            if let Some(survey) = &self.survey {
-                let _ = survey.send(Message::Loaded { program, loader });
+        tracker.follow_cpus(&new, online().as_deref());
+        for (program, loader) in tracker.update() {
+            if let Some(poller) = &self.poller {
+                let _ = poller.send(Message::Loaded { program, loader });
             }
         }
-        catcher
+        tracker
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Counters, Error, Own, Request, Shared, programs};
 use crate::event::{self, Spec};
-use crate::probe::{Capabilities, Cause, Finding};
+use crate::sys::{Capabilities, Cause, Finding};
 use crate::target::Scope;
 
 /// Tries each feature of this module, for `doctor`. It leaves nothing behind.
@@ -44,7 +44,6 @@ fn programs() -> Finding {
 fn cause(error: Error) -> Cause {
     match error {
         Error::Event { cause, .. } | Error::Refused(cause) => cause,
-        Error::Bpf(error) => error.into(),
         other => Cause::without_fix(other.to_string()),
     }
 }

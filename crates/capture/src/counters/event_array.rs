@@ -9,9 +9,9 @@ use perfdata::Attr;
 use perfdata::attr::flag;
 
 use super::Error;
-use crate::cpus;
-use crate::event::{self, Cores, PerfEvent, Spec, Watch, is_unsupported};
-use crate::probe::Cause;
+use crate::event::{self, Cores, Spec};
+use crate::sys::perf_event::is_unsupported;
+use crate::sys::{Cause, PerfEvent, Watch, cpus};
 
 pub const MAX_EVENTS: usize = 32;
 

@@ -8,15 +8,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use perfdata::attr::{kind, software};
 use perfdata::extension::{Notice, NoticeCode};
 
-use super::counting;
-use crate::cpus;
-use crate::event::{PerfEvent, Spec, Watch};
-use crate::uevents::Uevents;
+use crate::event::Spec;
+use crate::sys::cpus;
+use crate::sys::hotplug::{Heartbeat, Uevents};
 
 pub struct Hotplug {
     announcements: Option<Uevents>,
-    /// A clock on each CPU, which freezes with the other events.
-    clocks: BTreeMap<u32, PerfEvent>,
+    heartbeats: BTreeMap<u32, Heartbeat>,
     online: Vec<u32>,
 }
 
@@ -31,8 +29,11 @@ pub fn clock() -> Spec {
 
 impl Hotplug {
     pub fn watch() -> io::Result<Self> {
-        let mut this =
-            Self { announcements: Uevents::listen(), clocks: BTreeMap::new(), online: Vec::new() };
+        let mut this = Self {
+            announcements: Uevents::listen(),
+            heartbeats: BTreeMap::new(),
+            online: Vec::new(),
+        };
         this.returned(true)?;
         Ok(this)
     }
@@ -53,17 +54,13 @@ impl Hotplug {
             return Ok(Vec::new());
         }
         self.online = online;
-        self.clocks.retain(|_, clock| {
-            let time = || clock.read().map_or(0, |count| count.value);
-            let before = time();
-            time() > before
-        });
+        self.heartbeats.retain(|_, heartbeat| heartbeat.is_alive());
         let mut returned = Vec::new();
         for &cpu in &self.online {
-            if !self.clocks.contains_key(&cpu)
-                && let Ok(clock) = PerfEvent::open(&counting(&clock()), Watch::Cpu(cpu), None)
+            if !self.heartbeats.contains_key(&cpu)
+                && let Ok(heartbeat) = Heartbeat::open(cpu, libc::CLOCK_MONOTONIC)
             {
-                self.clocks.insert(cpu, clock);
+                self.heartbeats.insert(cpu, heartbeat);
                 returned.push(cpu);
             }
         }

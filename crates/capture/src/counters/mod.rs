@@ -6,8 +6,8 @@ mod event_array;
 mod hotplug;
 mod own;
 mod programs;
+mod reading;
 mod shared;
-mod tally;
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -20,19 +20,19 @@ use perfdata::Attr;
 use perfdata::attr::{flag, read_format};
 use perfdata::extension::{Notice, NoticeCode};
 pub use programs::{Programs, Selection};
+pub use reading::{Basis, Method, Place, Reading, Subject, Value};
 pub use shared::Shared;
-pub use tally::{Basis, Method, Place, Subject, Tally, Value};
 
 use crate::event::Spec;
-use crate::probe::{Cause, perf_open_failure};
+use crate::sys::explain::perf_open_failure;
+use crate::sys::{Cause, cgroup};
 use crate::target::Scope;
-use crate::{bpf, cgroup};
 
 /// The longest that [`Counters::tend`] should have to wait.
 pub const TEND_EVERY: Duration = Duration::from_millis(250);
 
 pub trait Counters: Send {
-    /// What [`Tally::event`] is an index into.
+    /// What [`Reading::event`] is an index into.
     fn events(&self) -> &[Spec];
 
     /// Counts from now on, or from its `exec` for a command.
@@ -45,7 +45,7 @@ pub trait Counters: Send {
     fn tend(&mut self) -> Result<(), Error>;
 
     /// What was counted since the start, or since the last call.
-    fn take(&mut self) -> Result<Vec<Tally>, Error>;
+    fn take(&mut self) -> Result<Vec<Reading>, Error>;
 
     /// What the user must be told, each thing once.
     fn notices(&mut self) -> Vec<Notice>;
@@ -120,8 +120,6 @@ pub enum Error {
     #[error(transparent)]
     Refused(#[from] Cause),
     #[error(transparent)]
-    Bpf(#[from] bpf::Error),
-    #[error(transparent)]
     Cgroup(#[from] cgroup::Error),
     #[error("cannot read the counters: {0}")]
     Read(#[from] io::Error),
@@ -129,7 +127,7 @@ pub enum Error {
 
 impl From<libbpf_rs::Error> for Error {
     fn from(error: libbpf_rs::Error) -> Self {
-        Self::Bpf(error.into())
+        Self::Refused(error.into())
     }
 }
 

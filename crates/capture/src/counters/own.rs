@@ -1,6 +1,6 @@
 //! Counters of our own: one for each event on each thread, or on each CPU and cgroup.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -10,11 +10,12 @@ use perfdata::extension::{Notice, NoticeCode};
 use rustix::fs::{AtFlags, statat};
 
 use super::hotplug::{self, Hotplug};
-use super::tally::{Idle, Sheet};
-use super::{Counters, Error, Notices, Place, Request, Split, Tally, counting};
-use crate::cgroup::Hierarchy;
-use crate::event::{self, Cores, Count, PerfEvent, Share, Spec, Watch, is_unsupported};
-use crate::probe::Cause;
+use super::reading::{Aggregator, Idle};
+use super::{Counters, Error, Notices, Place, Reading, Request, Split, counting};
+use crate::event::{self, Cores, Share, Spec};
+use crate::sys::cgroup::Hierarchy;
+use crate::sys::perf_event::is_unsupported;
+use crate::sys::{Cause, Count, PerfEvent, Watch, limits, procfs};
 use crate::target::{self, InDoubt, Scope, Unopened};
 
 pub struct Own {
@@ -49,7 +50,7 @@ impl Own {
             Scope::Threads(tids) => own.open_threads(tids)?,
             Scope::Processes(pids) => own.open_processes(pids)?,
             Scope::Machine { .. } if request.split == Split::ByThread => {
-                own.open_threads(&threads_of(&target::processes()?))?;
+                own.open_threads(&threads_of(&procfs::processes()?))?;
             }
             Scope::Machine { .. } => own.open_machine()?,
         }
@@ -68,7 +69,7 @@ impl Own {
             Error::Refused,
             |tids, is_descendant| {
                 count += tids.len() * self.request.specs.len() * Cores::of_machine().most_shares();
-                target::allow_events(count);
+                limits::allow_events(count);
                 if is_descendant && is_forbidden(tids) {
                     return Err(Unopened::Forbidden);
                 }
@@ -90,7 +91,8 @@ impl Own {
         let events: Vec<usize> = (0..self.request.specs.len()).collect();
         let has_groups = self.request.specs.iter().any(|spec| spec.joins_group);
         for &tid in tids {
-            let thread = (self.request.split == Split::ByThread).then(|| (tid, comm(tid)));
+            let thread = (self.request.split == Split::ByThread)
+                .then(|| (tid, procfs::printable_comm(tid).unwrap_or_default()));
             let place = Place { thread, ..Place::default() };
             let (watch, first) = (Watch::Thread { tid, cpu: None }, self.counters.len());
             match self.open_events(&events, watch, &place) {
@@ -300,8 +302,8 @@ impl Counters for Own {
         self.follow_hotplug(false)
     }
 
-    fn take(&mut self) -> Result<Vec<Tally>, Error> {
-        let mut sheet = Sheet::default();
+    fn take(&mut self) -> Result<Vec<Reading>, Error> {
+        let mut aggregator = Aggregator::default();
         for Counter { event, place, open, last, .. } in &mut self.counters {
             let shares = open.iter().map(PerfEvent::read).collect::<io::Result<Vec<_>>>()?;
             let now = shares.into_iter().reduce(Count::with_share);
@@ -311,10 +313,10 @@ impl Counters for Own {
                     .warn(NoticeCode::CounterLost, format!("{name} lost its hardware counter"));
             }
             let since = now.map(|now| now.since(std::mem::replace(last, now)));
-            sheet.add(place.clone(), *event, since);
+            aggregator.add(place.clone(), *event, since);
         }
         self.follow_hotplug(true)?;
-        Ok(sheet.finish(Idle::NotCounted))
+        Ok(aggregator.finish(Idle::NotCounted))
     }
 
     fn notices(&mut self) -> Vec<Notice> {
@@ -324,7 +326,7 @@ impl Counters for Own {
 
 fn threads_of(pids: &[u32]) -> Vec<u32> {
     let mut threads: Vec<u32> =
-        pids.iter().flat_map(|&pid| target::threads_of(pid).unwrap_or_default()).collect();
+        pids.iter().flat_map(|&pid| procfs::threads_of(pid).unwrap_or_default()).collect();
     threads.sort_unstable();
     threads
 }
@@ -337,9 +339,4 @@ fn is_forbidden(tids: &[u32]) -> bool {
         let opened = PerfEvent::open(&attr, Watch::Thread { tid, cpu: None }, None);
         opened.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
     })
-}
-
-fn comm(tid: u32) -> String {
-    let line = fs::read(format!("/proc/{tid}/comm")).unwrap_or_default();
-    perfdata::text::from_bytes(line.strip_suffix(b"\n").unwrap_or(&line)).into_owned()
 }

@@ -11,9 +11,10 @@ use std::sync::OnceLock;
 use perfdata::Attr;
 use perfdata::attr::{flag, kind};
 
+use super::Spec;
 use super::pmu::{self, Pmu};
-use super::{PerfEvent, Spec, Watch, is_unsupported};
-use crate::cpus;
+use crate::sys::perf_event::is_unsupported;
+use crate::sys::{PerfEvent, Watch, cpus};
 
 /// Opens an event on this thread, on one CPU or on any, and gives the kernel's answer.
 pub(super) type Kernel<'a> = &'a dyn Fn(&Attr, Option<u32>) -> io::Result<()>;

@@ -4,17 +4,16 @@ mod cores;
 mod generic;
 #[cfg(test)]
 mod machines;
-mod open;
 mod parse;
 mod pmu;
 mod tracefs;
 
+use crate::sys::explain;
 use perfdata::Attr;
 use perfdata::attr::flag;
 use perfdata::tracing::Tracepoint;
 
 pub use cores::{Cores, Share, for_cpu};
-pub use open::{Count, PerfEvent, Watch, is_unsupported};
 pub use parse::{parse, parse_lists};
 pub use tracefs::tracing_data;
 
@@ -26,7 +25,7 @@ pub enum Error {
     Unknown(String),
     #[error("bad event `{event}`: {problem}")]
     Bad { event: String, problem: String },
-    #[error("cannot look up tracepoints: {}", crate::probe::tracefs_failure(.0))]
+    #[error("cannot look up tracepoints: {}", explain::tracefs_failure(.0))]
     Tracefs(std::io::Error),
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use perfdata::attr::{flag, kind};
 
 use super::{Error, Spec, bad, generic, glob};
-use crate::cpus;
+use crate::sys::cpus;
 
 pub const SYSFS: &str = "/sys/bus/event_source/devices";
 

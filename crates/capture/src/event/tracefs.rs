@@ -10,6 +10,7 @@ use rustix::fs::{CWD, Dir, Mode, OFlags, openat};
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
 
 use super::{Error, Spec, glob};
+use crate::sys::settings;
 
 const MOUNTS: [&str; 2] = ["/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"];
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
@@ -28,7 +29,7 @@ impl Tracefs {
         }
         // A kernel that booted locked down holds no mount of its own, and Linux 7.3 crashes when
         // the last one ends.
-        if crate::probe::lockdown().as_deref() == Some("confidentiality") {
+        if settings::lockdown().as_deref() == Some("confidentiality") {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let context = mount::fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;

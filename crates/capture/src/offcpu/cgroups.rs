@@ -12,14 +12,10 @@ use self::skeleton::types::{
 };
 use self::skeleton::{CgroupWaitsSkel, CgroupWaitsSkelBuilder};
 use super::tasks;
-use crate::bpf::{Error, load};
-use crate::plain::Plain;
+use crate::sys::{Cause, Plain, cpus, load};
 use crate::target::Scope;
 
-#[allow(clippy::undocumented_unsafe_blocks)]
-mod skeleton {
-    include!(concat!(env!("OUT_DIR"), "/cgroup_waits.skel.rs"));
-}
+crate::sys::include_skeleton!(skeleton, "cgroup_waits");
 
 // SAFETY: it holds only integers.
 unsafe impl Plain for OpenWait {}
@@ -70,11 +66,11 @@ pub struct CgroupWaits {
 }
 
 impl CgroupWaits {
-    pub fn start(scope: &Scope, inherit: bool) -> Result<Self, Error> {
+    pub fn start(scope: &Scope, inherit: bool) -> Result<Self, Cause> {
         Self::try_start(scope, inherit).map_err(|error| error.context("cannot count waits"))
     }
 
-    fn try_start(scope: &Scope, inherit: bool) -> Result<Self, Error> {
+    fn try_start(scope: &Scope, inherit: bool) -> Result<Self, Cause> {
         load::prepare()?;
         let (follow, ids) = tasks::targets(scope)?;
         let (follow, targets, chosen) = match Follow(follow.0) {
@@ -85,7 +81,7 @@ impl CgroupWaits {
         // The skeleton borrows a place for one pointer.
         let place = Box::leak(Box::new(MaybeUninit::uninit()));
         let mut open = CgroupWaitsSkelBuilder::default().open(place)?;
-        let shards = (crate::cpus::possible()?.len() as u32).min(SHARDS);
+        let shards = (cpus::possible()?.len() as u32).min(SHARDS);
         open.maps.shards.set_max_entries(MOST_CGROUPS * shards)?;
         open.maps.waiters.set_max_entries(tasks::table_size())?;
         open.maps.targets.set_max_entries(tasks::table_size())?;
@@ -101,7 +97,7 @@ impl CgroupWaits {
     }
 
     /// What has accrued since the last call. It visits every task of the machine.
-    pub fn take(&mut self) -> Result<Accrued, Error> {
+    pub fn take(&mut self) -> Result<Accrued, Cause> {
         // In this order, a sleep that ends in between is counted late, and never twice.
         let mut totals = self.finished_waits()?;
         let output = tasks::visit(self.skeleton.links.perfbee_cg_iter.as_ref())?;
@@ -131,7 +127,7 @@ impl CgroupWaits {
         Ok(Accrued { cgroups, missed: missed - std::mem::replace(&mut self.told_missed, missed) })
     }
 
-    fn finished_waits(&self) -> Result<FxHashMap<u64, CgroupWaited>, Error> {
+    fn finished_waits(&self) -> Result<FxHashMap<u64, CgroupWaited>, Cause> {
         let mut totals: FxHashMap<u64, CgroupWaited> = FxHashMap::default();
         let shards = self.skeleton.maps.shards.lookup_batch(256, MapFlags::ANY, MapFlags::ANY)?;
         for (key, value) in shards {

@@ -9,16 +9,15 @@ use perfdata::sample::ABSENT;
 use perfdata::{Extension, RecordBuf, SampleId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ledger::Ledger;
 use super::messages::{
-    self, BLOCKED, ParkedStack, RUNNABLE, RUNNING, StackMessage, Stacks, Totals,
+    self, BLOCKED, OpenWaitStack, RUNNABLE, RUNNING, StackMessage, Stacks, Totals,
 };
 use super::programs::{Programs, stack_limit};
 use super::samples::{Samples, Wait, runnable_flags};
-use super::{Settings, parked};
-use crate::bpf::Error;
-use crate::plain::Plain;
-use crate::record::{CallGraph, Options, Sink};
+use super::times::ThreadTimes;
+use super::{Settings, open_wait};
+use crate::source::{CallGraph, Options, Sink};
+use crate::sys::{Cause, Plain};
 use crate::target::Scope;
 
 const TOTALS_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,7 +27,7 @@ const LAST_PASSES: usize = 8;
 pub struct Follower {
     programs: Programs,
     samples: Samples,
-    ledger: Ledger,
+    times: ThreadTimes,
     threshold: u64,
     call_graph: CallGraph,
     next_totals: Instant,
@@ -37,7 +36,7 @@ pub struct Follower {
     /// The threads that the last pass has accounted for. Their waits from this `ran` on are left out.
     closed: FxHashMap<(u64, u64), u64>,
     /// The wakers outside the target whose mappings were asked for. `None` if all are recorded.
-    strangers: Option<FxHashSet<(u32, [u8; 16])>>,
+    outsiders: Option<FxHashSet<(u32, [u8; 16])>>,
     unreadable_stacks: u64,
     told_of_full_table: bool,
     latest: u64,
@@ -49,7 +48,7 @@ impl Follower {
         options: &Options,
         scope: &Scope,
         sink: &mut Sink,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, Cause> {
         let mut programs = Programs::load(settings, options)?;
         programs.follow(scope, options.inherit)?;
         let threshold = settings.threshold.as_nanos() as u64;
@@ -57,13 +56,13 @@ impl Follower {
         Ok(Self {
             programs,
             samples: Samples::new(options, settings.wakers),
-            ledger: Ledger::default(),
+            times: ThreadTimes::default(),
             threshold,
             call_graph: options.call_graph,
             next_totals: Instant::now() + TOTALS_INTERVAL,
             advances: FxHashMap::default(),
             closed: FxHashMap::default(),
-            strangers: (!matches!(scope, Scope::Machine { .. })).then(FxHashSet::default),
+            outsiders: (!matches!(scope, Scope::Machine { .. })).then(FxHashSet::default),
             unreadable_stacks: 0,
             told_of_full_table: false,
             latest: 0,
@@ -71,18 +70,18 @@ impl Follower {
     }
 
     pub fn wake_fd(&self) -> BorrowedFd<'_> {
-        self.programs.wake_fd()
+        self.programs.ring.wake_fd()
     }
 
-    pub fn drain(&mut self, sink: &mut Sink) -> Result<(), Error> {
+    pub fn drain(&mut self, sink: &mut Sink) -> Result<(), Cause> {
         if Instant::now() >= self.next_totals {
             self.update_totals(&mut sink.records)?;
         }
         self.receive(sink);
-        self.programs.repair_doorbells()
+        self.programs.reopen_irq_events()
     }
 
-    pub fn cut(&mut self, sink: &mut Sink) -> Result<(), Error> {
+    pub fn cut(&mut self, sink: &mut Sink) -> Result<(), Cause> {
         for (totals, stack) in self.programs.threads_with_stacks()? {
             if let Some(stack) = stack.filter(|_| totals.is_whole()) {
                 // Only a long wait is sure to be a sample of its own when it ends.
@@ -95,7 +94,7 @@ impl Follower {
         Ok(())
     }
 
-    pub fn finish(mut self, sink: &mut Sink) -> Result<(), Error> {
+    pub fn finish(mut self, sink: &mut Sink) -> Result<(), Cause> {
         // Makes room for what comes during the passes.
         self.receive(sink);
         let mut torn = self.close_threads(&mut sink.records)?;
@@ -111,21 +110,21 @@ impl Follower {
     }
 
     fn receive(&mut self, sink: &mut Sink) {
-        let Self { programs, samples, ledger, advances, closed, strangers, latest, .. } = self;
+        let Self { programs, samples, times, advances, closed, outsiders, latest, .. } = self;
         let out = &mut sink.records;
-        programs.receive(|mut bytes| {
+        programs.ring.drain(|mut bytes| {
             if messages::is_totals(bytes) {
                 let totals = Totals::take(&mut bytes);
                 if let Some(totals) = totals.filter(|totals| !closed.contains_key(&totals.key())) {
                     *latest = totals.time.max(*latest);
-                    ledger.close(&totals, samples, out);
+                    times.close(&totals, samples, out);
                 }
             } else if let Some(mut message) = StackMessage::take(&mut bytes) {
                 if message.is_waker() {
                     let (pid, comm) = (message.who.pid, message.who.comm);
-                    let is_stranger = message.is_stranger != 0;
-                    if is_stranger
-                        && strangers.as_mut().is_some_and(|known| known.insert((pid, comm)))
+                    let is_outsider = message.is_outsider != 0;
+                    if is_outsider
+                        && outsiders.as_mut().is_some_and(|known| known.insert((pid, comm)))
                     {
                         sink.other_processes.push(pid);
                     }
@@ -142,7 +141,7 @@ impl Follower {
             }
         });
         samples.name_cgroups(out);
-        ledger.flush(out);
+        times.flush(out);
         if programs.losses().unfollowed_threads > 0 && !self.told_of_full_table {
             self.told_of_full_table = true;
             let text = "the table of threads was full, so some threads' waits are missing; record \
@@ -155,11 +154,11 @@ impl Follower {
     }
 
     /// Keeps the totals current, for a recording that is never closed.
-    fn update_totals(&mut self, out: &mut RecordBuf) -> Result<(), Error> {
+    fn update_totals(&mut self, out: &mut RecordBuf) -> Result<(), Cause> {
         let began = Instant::now();
         for totals in self.programs.threads()? {
             if totals.is_whole() {
-                self.ledger.update(&totals, &mut self.samples, out);
+                self.times.update(&totals, &mut self.samples, out);
             }
         }
         // However many tasks the machine has, this takes a thousandth of a CPU.
@@ -169,7 +168,7 @@ impl Follower {
     }
 
     /// Accounts for the threads that are still there. Returns how many need another pass.
-    fn close_threads(&mut self, out: &mut RecordBuf) -> Result<u64, Error> {
+    fn close_threads(&mut self, out: &mut RecordBuf) -> Result<u64, Cause> {
         let mut torn = 0;
         for (totals, stack) in self.programs.threads_with_stacks()? {
             if self.closed.contains_key(&totals.key()) {
@@ -186,7 +185,7 @@ impl Follower {
             if let Some(stack) = stack {
                 self.write_open_wait(&totals, &stack, 0, out);
             }
-            self.ledger.close(&totals, &mut self.samples, out);
+            self.times.close(&totals, &mut self.samples, out);
         }
         Ok(torn)
     }
@@ -194,7 +193,7 @@ impl Follower {
     fn write_open_wait(
         &mut self,
         totals: &Totals,
-        stack: &ParkedStack,
+        stack: &OpenWaitStack,
         shortest: u64,
         out: &mut RecordBuf,
     ) {
@@ -227,7 +226,7 @@ impl Follower {
             if kernel.is_empty() && registers.is_none() {
                 let is_long = length >= self.threshold;
                 addr[state] = if is_long { wait_flag::LOST } else { wait_flag::REST };
-                self.ledger.lost += if is_long { length } else { 0 };
+                self.times.lost += if is_long { length } else { 0 };
             }
             self.samples
                 .wait(&Wait { length, stacks, ..totals.wait(state, length, addr[state]) }, out);
@@ -238,9 +237,10 @@ impl Follower {
         &mut self,
         totals: &Totals,
         registers: &[u64; 33],
-    ) -> Option<parked::UserStack> {
+    ) -> Option<open_wait::UserStack> {
         let follow = !matches!(self.call_graph, CallGraph::Dwarf { .. });
-        let read = parked::read(totals.thread.tid, registers, stack_limit(self.call_graph), follow);
+        let read =
+            open_wait::read(totals.thread.tid, registers, stack_limit(self.call_graph), follow);
         let is_denied =
             read.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
         self.unreadable_stacks += u64::from(is_denied);
@@ -259,12 +259,12 @@ impl Follower {
             let at = SampleId { pid: ABSENT, tid: ABSENT, time: self.latest, cpu: 0 };
             let stacks = Stacks::default();
             if period > 0 {
-                self.ledger.lost += period;
+                self.times.lost += period;
                 self.samples
                     .wait(&Wait { state, at, cgroup: 0, period, length: 0, addr, stacks }, out);
             }
         }
-        let lost = std::mem::take(&mut self.ledger.lost);
+        let lost = std::mem::take(&mut self.times.lost);
         let lost_ms = lost as f64 / 1e6;
         let wakers = losses.wakers;
         let (unsettled, unreadable) =

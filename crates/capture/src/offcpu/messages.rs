@@ -2,10 +2,10 @@
 
 use super::skeleton::types;
 pub use super::skeleton::types::{
-    identity as Identity, parked_stack as ParkedStack, stack_message as StackMessage,
+    identity as Identity, open_wait_stack as OpenWaitStack, stack_message as StackMessage,
     thread as Thread, totals_message as Totals,
 };
-use crate::plain::Plain;
+use crate::sys::Plain;
 
 pub const BLOCKED: usize = types::thread_state::BLOCKED.0 as usize;
 pub const RUNNABLE: usize = types::thread_state::RUNNABLE.0 as usize;
@@ -16,7 +16,7 @@ unsafe impl Plain for StackMessage {}
 // SAFETY: it holds only integers.
 unsafe impl Plain for Totals {}
 // SAFETY: it holds only integers.
-unsafe impl Plain for ParkedStack {}
+unsafe impl Plain for OpenWaitStack {}
 // SAFETY: it holds only integers.
 unsafe impl Plain for Thread {}
 

@@ -1,28 +1,25 @@
 //! Time that threads spend off the CPU.
 
 mod cgroups;
-mod doorbells;
 mod follower;
-mod ledger;
+mod irq_work;
 mod messages;
-mod parked;
+mod open_wait;
 mod programs;
 mod samples;
 mod source;
 mod tasks;
+mod times;
 
-#[allow(clippy::undocumented_unsafe_blocks)]
-mod skeleton {
-    include!(concat!(env!("OUT_DIR"), "/offcpu.skel.rs"));
-}
+crate::sys::include_skeleton!(skeleton, "offcpu");
 
 use std::time::Duration;
 
 pub use cgroups::{Accrued, CgroupWaited, CgroupWaits, LATENCY_BOUNDS};
 pub use source::OffCpu;
 
-use crate::probe::{Cause, Finding};
-use crate::record::Options;
+use crate::source::Options;
+use crate::sys::{Cause, Finding, btf};
 
 /// How a program gets to run in a thread that has just resumed, to take its stacks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,11 +32,7 @@ pub enum Method {
 
 impl Method {
     fn best() -> Self {
-        if crate::bpf::load::has_tracepoint("sched_exit_tp") {
-            Self::Tracepoint
-        } else {
-            Self::Interrupt
-        }
+        if btf::has_tracepoint("sched_exit_tp") { Self::Tracepoint } else { Self::Interrupt }
     }
 }
 
@@ -65,7 +58,7 @@ pub fn probe() -> Vec<Finding> {
     let attached = programs::Programs::load(&settings, &Options::default())
         .and_then(|mut programs| programs.attach());
     vec![match attached {
-        Err(error) => Finding::unavailable(FEATURE, error.into()),
+        Err(error) => Finding::unavailable(FEATURE, error),
         Ok(()) if Method::best() == Method::Tracepoint => {
             Finding::works(FEATURE, "stacks are taken as a thread resumes, from sched_exit_tp")
         }

@@ -13,8 +13,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::messages::{BLOCKED, Identity, RUNNABLE, StackMessage, Stacks, register};
 use super::programs::stack_limit;
 use super::skeleton::types::held_by as HeldBy;
-use crate::cgroup::Hierarchy;
-use crate::record::{CallGraph, Options};
+use crate::source::{CallGraph, Options};
+use crate::sys::cgroup::Hierarchy;
 
 const FIRST_ID: u64 = 0x0ffc_0000_0000_0000;
 /// Indexes of the events, after `BLOCKED` and `RUNNABLE`.

@@ -6,8 +6,8 @@ use perfdata::{Event, Features};
 
 use super::follower::Follower;
 use super::{Settings, samples};
-use crate::bpf::Error;
-use crate::record::{Options, Sink, Source, SourceError};
+use crate::source::{Options, Sink, Source, SourceError};
+use crate::sys::Cause;
 use crate::target::Scope;
 
 const CANNOT: &str = "cannot record off-CPU time";
@@ -20,9 +20,9 @@ pub struct OffCpu {
 }
 
 impl OffCpu {
-    pub fn new(settings: &Settings, options: &Options) -> Result<Self, Error> {
+    pub fn new(settings: &Settings, options: &Options) -> Result<Self, Cause> {
         if options.clockid != libc::CLOCK_MONOTONIC {
-            let error = Error::new("waits are timed by the monotonic clock", Some("-k monotonic"));
+            let error = Cause::new("waits are timed by the monotonic clock", "-k monotonic");
             return Err(error.context(CANNOT));
         }
         Ok(Self { settings: *settings, options: options.clone(), follower: None })
@@ -30,7 +30,7 @@ impl OffCpu {
 
     /// Writes the long waits that are going on as far as they have come. The rest of each follows
     /// when it ends, or at the next cut.
-    pub fn cut(&mut self, sink: &mut Sink) -> Result<(), Error> {
+    pub fn cut(&mut self, sink: &mut Sink) -> Result<(), Cause> {
         self.follower.as_mut().map_or(Ok(()), |follower| follower.cut(sink))
     }
 }

@@ -1,14 +1,14 @@
 //! What both BPF objects need to find their tasks: see `offcpu_follow.h`.
 
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use libbpf_rs::{Iter, Link, MapCore, MapFlags};
+use libbpf_rs::{Link, MapCore, MapFlags};
 
 use super::skeleton::types::follow as Follow;
-use crate::bpf::Error;
+use crate::sys::{Cause, bpf};
 use crate::target::{self, Scope};
 
 /// Room for threads beyond those that the machine has at the start.
@@ -20,7 +20,7 @@ pub fn table_size() -> u32 {
 }
 
 /// How to follow `scope`, and the ids that it names.
-pub fn targets(scope: &Scope) -> Result<(Follow, Vec<u64>), Error> {
+pub fn targets(scope: &Scope) -> Result<(Follow, Vec<u64>), Cause> {
     let widened = |ids: &[u32]| ids.iter().map(|&id| u64::from(id)).collect();
     Ok(match scope {
         Scope::Command { pid } => (Follow::FOLLOW_COMMAND, widened(&[*pid])),
@@ -28,7 +28,7 @@ pub fn targets(scope: &Scope) -> Result<(Follow, Vec<u64>), Error> {
         Scope::Threads(tids) => (Follow::FOLLOW_THREADS, widened(tids)),
         Scope::Machine { cpus: Some(_), .. } => {
             let cause = "a blocked thread is on no CPU, so -C cannot select it";
-            return Err(Error::new(cause, Some("-a in place of -C")));
+            return Err(Cause::new(cause, "-a in place of -C"));
         }
         Scope::Machine { cgroups, .. } => match cgroup_ids(cgroups)? {
             ids if ids.is_empty() => (Follow::FOLLOW_ALL, ids),
@@ -49,7 +49,7 @@ pub fn adopt(
     iterator: Option<&Link>,
     ids: &[u64],
     has_family: bool,
-) -> Result<(), Error> {
+) -> Result<(), Cause> {
     let adopt_ids = |ids: &mut dyn Iterator<Item = u64>| {
         for id in ids {
             targets.update(&id.to_ne_bytes(), &[1], MapFlags::ANY)?;
@@ -64,16 +64,6 @@ pub fn adopt(
 }
 
 /// Runs an iterator over every task, and returns what it wrote.
-pub fn visit(iterator: Option<&Link>) -> Result<Vec<u8>, Error> {
-    let mut output = Vec::new();
-    if let Some(link) = iterator {
-        let mut tasks = Iter::new(link)?;
-        // The kernel pauses a long silent run with EAGAIN.
-        while let Err(error) = tasks.read_to_end(&mut output) {
-            if error.kind() != io::ErrorKind::WouldBlock {
-                return Err(error.into());
-            }
-        }
-    }
-    Ok(output)
+pub fn visit(iterator: Option<&Link>) -> Result<Vec<u8>, Cause> {
+    Ok(iterator.map_or(Ok(Vec::new()), bpf::iterate)?)
 }

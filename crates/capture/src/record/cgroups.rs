@@ -10,11 +10,9 @@ use perfdata::{RecordBuf, SampleId};
 use rustc_hash::FxHashSet;
 
 use super::Error;
-use super::ring::quiet_attr;
-use crate::cgroup::Hierarchy;
-use crate::cpus;
-use crate::event::{PerfEvent, Watch};
-use crate::probe::Cause;
+use crate::sys::cgroup::Hierarchy;
+use crate::sys::perf_event::dummy_attr;
+use crate::sys::{Cause, PerfEvent, Watch, cpus};
 
 /// A walk may take this share of the time at most, however fast cgroups come and go.
 const WALK_SHARE: u32 = 20;
@@ -109,7 +107,7 @@ fn dormant_controller() -> Option<Cause> {
     let folder = std::fs::File::open(&child).ok()?;
     let watch = Watch::Cgroup { folder: folder.as_fd(), cpu: *cpus::online().ok()?.first()? };
     let error =
-        PerfEvent::open(&quiet_attr(flag::DISABLED, libc::CLOCK_MONOTONIC), watch, None).err()?;
+        PerfEvent::open(&dummy_attr(flag::DISABLED, libc::CLOCK_MONOTONIC), watch, None).err()?;
     (error.raw_os_error() == Some(libc::ENOENT) && child.exists()).then(|| {
         let offered = std::fs::read_to_string(hierarchy.mount().join("cgroup.controllers"));
         no_controller(hierarchy.mount(), &offered.unwrap_or_default())

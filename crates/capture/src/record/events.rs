@@ -10,13 +10,13 @@ use perfdata::extension::{Notice, NoticeCode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::plan::Plan;
-use super::ring::{self, Ring};
-use super::sentinel::Sentinel;
 use super::siblings::{self, Siblings};
-use super::{CallGraph, Error, Options};
-use crate::cpus;
-use crate::event::{self, Cores, PerfEvent, Watch};
-use crate::probe::{Cause, file_limit, has_pmu, perf_open_failure};
+use super::{Error, rings};
+use crate::event::{self, Cores};
+use crate::source::{CallGraph, Options};
+use crate::sys::explain::{file_limit, has_pmu, perf_open_failure};
+use crate::sys::hotplug::Heartbeat;
+use crate::sys::{Cause, PerfEvent, Ring, Watch, cpus, limits, procfs};
 use crate::target::{self, InDoubt, Scope, Unopened};
 
 /// A thread is missed only if this many generations of threads each start during one pass.
@@ -44,7 +44,7 @@ pub struct Events {
     descriptors: Vec<Descriptor>,
     /// For each event, the cgroups that it is opened on. With none, it sees every task.
     cgroups: Vec<Vec<File>>,
-    sentinels: FxHashMap<u32, Sentinel>,
+    heartbeats: FxHashMap<u32, Heartbeat>,
     /// Offline CPUs on which a task's events could not be opened ahead.
     unready: FxHashSet<u32>,
     /// For each event, whether the kernel has taken its attributes, which fixes them.
@@ -89,7 +89,7 @@ impl Events {
         let task = (!matches!(scope, Scope::Machine { .. })).then(std::process::id);
         let explain = |error: &io::Error| perf_open_failure(error, &plan.specs[0].attr, task);
         let (rings, ring_bytes) =
-            ring::map_all(&cpus, &online, options, explain).map_err(Error::Rings)?;
+            rings::map_all(&cpus, &online, options, explain).map_err(Error::Rings)?;
         let offline = cpus.iter().copied().filter(|cpu| !online.contains(cpu));
         let mut events = Self {
             rings,
@@ -100,7 +100,7 @@ impl Events {
             siblings: None,
             descriptors: Vec::new(),
             cgroups: open_cgroups(cgroups, &plan)?,
-            sentinels: FxHashMap::default(),
+            heartbeats: FxHashMap::default(),
             unready: offline.filter(|&cpu| plan.lacks_cpu(cpu)).collect(),
             settled: vec![false; plan.specs.len()],
             scope: scope.clone(),
@@ -142,7 +142,7 @@ impl Events {
             if wanted > siblings::MOST_EVENTS {
                 return Err(Cause::new("the process has too many threads to watch", "use -a"));
             }
-            if !target::allow_events(self.descriptors.len() + wanted) {
+            if !limits::allow_events(self.descriptors.len() + wanted) {
                 return Err(file_limit());
             }
             for tid in new {
@@ -214,7 +214,7 @@ impl Events {
         online: &[u32],
     ) -> Result<(), (u32, usize, io::Error)> {
         let wanted = tids.len() * self.rings.len() * self.plan.specs.len();
-        target::allow_events(self.index_of.len() + wanted);
+        limits::allow_events(self.index_of.len() + wanted);
         for &tid in tids {
             for ring in 0..self.rings.len() {
                 match self.open_on_thread(ring, tid) {
@@ -252,10 +252,10 @@ impl Events {
                 self.rings.len() - 1
             }
         };
-        let sentinel = Sentinel::open(cpu, self.clockid);
-        let sentinel = sentinel.map_err(|error| self.failure(0, &error, None))?;
+        let heartbeat = Heartbeat::open(cpu, self.clockid);
+        let heartbeat = heartbeat.map_err(|error| self.failure(0, &error, None))?;
         self.open_all(ring, None).map_err(|(index, error)| self.failure(index, &error, None))?;
-        self.sentinels.insert(cpu, sentinel);
+        self.heartbeats.insert(cpu, heartbeat);
         Ok(())
     }
 
@@ -347,14 +347,14 @@ impl Events {
     /// spared the interrupt that reading an event costs.
     pub fn follow_hotplug(&mut self, busy: &FxHashSet<u32>) -> Vec<Notice> {
         let mut notices = Vec::new();
-        self.sentinels.retain(|cpu, sentinel| busy.contains(cpu) || sentinel.is_alive());
+        self.heartbeats.retain(|cpu, heartbeat| busy.contains(cpu) || heartbeat.is_alive());
         for cpu in cpus::online().unwrap_or_default() {
             let text = if !matches!(self.scope, Scope::Machine { .. }) {
                 if self.rings.iter().any(|ring| ring.cpu == cpu) && !self.unready.contains(&cpu) {
                     continue;
                 }
                 format!("CPU {cpu} came online after the start, and is not sampled; record again")
-            } else if self.sentinels.contains_key(&cpu) {
+            } else if self.heartbeats.contains_key(&cpu) {
                 continue;
             } else {
                 match self.reopen(cpu) {
@@ -383,7 +383,7 @@ impl Events {
 
 /// The threads of these processes that were not `known` yet, and now are.
 fn new_threads(pids: &[u32], known: &mut FxHashSet<u32>) -> Vec<u32> {
-    let threads = pids.iter().flat_map(|&pid| target::threads_of(pid).unwrap_or_default());
+    let threads = pids.iter().flat_map(|&pid| procfs::threads_of(pid).unwrap_or_default());
     threads.filter(|&tid| known.insert(tid)).collect()
 }
 

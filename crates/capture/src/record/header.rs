@@ -6,9 +6,11 @@ use perfdata::Features;
 use perfdata::extension::Session;
 use perfdata::features::{Clock, Cpus};
 
+use super::Error;
 use super::plan::Plan;
-use super::{Error, Options, clock};
-use crate::{cpus, event, probe};
+use crate::event;
+use crate::source::Options;
+use crate::sys::{clock, cpus, settings};
 
 pub fn features(options: &Options, plan: &Plan) -> Result<Features, Error> {
     let system = rustix::system::uname();
@@ -37,7 +39,7 @@ pub fn features(options: &Options, plan: &Plan) -> Result<Features, Error> {
 
 pub fn session() -> Session {
     let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    Session { boot_id: boot_id.trim().to_owned(), privilege: probe::privilege() }
+    Session { boot_id: boot_id.trim().to_owned(), privilege: settings::privilege() }
 }
 
 /// Reads no further than the line that is wanted: /proc/cpuinfo is slow on a large machine.

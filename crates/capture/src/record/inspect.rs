@@ -12,24 +12,8 @@ use super::kernel::Kernel;
 use super::overlap::Overlap;
 use super::plan::recorded_id;
 use super::siblings::Siblings;
-use super::source::Activity;
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Tally {
-    pub samples: u64,
-    pub lost: u64,
-    pub throttles: u64,
-    /// The times of the first and the last sample.
-    pub span: Option<(u64, u64)>,
-}
-
-impl Tally {
-    pub fn count_sample(&mut self, time: u64) {
-        let (first, last) = self.span.unwrap_or((u64::MAX, 0));
-        self.span = Some((first.min(time), last.max(time)));
-        self.samples += 1;
-    }
-}
+use super::summary::SampleStats;
+use crate::source::Activity;
 
 /// Reads a sample that carries the id which its event has in the recording.
 pub fn parse_sample<'a>(raw: RawRecord<'a>, events: &[Event]) -> Option<(Sample<'a>, Attr)> {
@@ -57,7 +41,7 @@ pub struct Inspector {
     /// Tasks outside our pid namespace all appear as pid 0, so what they map belongs to nobody.
     pub hides_outsiders: bool,
     pub events: Vec<Event>,
-    pub tally: Tally,
+    pub stats: SampleStats,
     /// Records were dropped as unreadable. When two events sample one hit of a software event,
     /// kernels from 6.3 on may give the second sample the id, time and size of the first.
     pub garbled: bool,
@@ -131,7 +115,7 @@ impl Inspector {
             return;
         };
         if let Record::Lost { count, .. } = record {
-            self.tally.lost += count;
+            self.stats.lost += count;
             return out.lost(recorded_id(event), count, at);
         }
         if self.siblings.as_ref().is_some_and(|siblings| !siblings.admits(id, &record)) {
@@ -164,8 +148,8 @@ impl Inspector {
                 return;
             }
             Record::Mmap(mmap) => return self.binaries.record(&mmap, at, out),
-            Record::Throttle => self.tally.throttles += 1,
-            Record::LostSamples { count } => self.tally.lost += count,
+            Record::Throttle => self.stats.throttles += 1,
+            Record::LostSamples { count } => self.stats.lost += count,
             Record::Cgroup { id, .. } => self.cgroups.iter_mut().for_each(|all| all.announced(id)),
             _ => {}
         }
@@ -182,7 +166,7 @@ impl Inspector {
     }
 
     fn sample(&mut self, sample: &Sample<'_>, flags: u16, attr: &Attr) {
-        self.tally.count_sample(sample.time);
+        self.stats.count_sample(sample.time);
         self.binaries.sample(sample);
         for address in kernel_frames(sample, flags) {
             self.kernel.need(address);

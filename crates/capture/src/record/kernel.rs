@@ -9,16 +9,16 @@ use perfdata::record::{FileId, Ksymbol, Mmap, PROT_EXEC, PROT_READ};
 use perfdata::{Extension, RecordBuf, SampleId};
 use rustc_hash::FxHashSet;
 
-use super::kallsyms::{self, Module, Table};
-use crate::probe::hidden_kernel_addresses;
+use crate::sys::explain::hidden_kernel_addresses;
+use crate::sys::kallsyms::{self, Kallsyms, Module};
 
 const KERNEL_NAME: &str = "[kernel.kallsyms]";
 const RECENT_SLOTS: usize = 1 << 12;
 
 pub struct Kernel {
-    table: Option<Table>,
+    table: Option<Kallsyms>,
     /// Reading the table takes as long as a short recording, so it is done beside the sampling.
-    loading: Option<JoinHandle<Table>>,
+    loading: Option<JoinHandle<Kallsyms>>,
     /// A filter in front of `wanted`: most addresses come again and again.
     recent: Vec<u64>,
     wanted: FxHashSet<u64>,
@@ -107,7 +107,7 @@ impl Kernel {
 
     fn load(&mut self) {
         let thread = std::thread::Builder::new().name("perfbee-ksyms".into());
-        self.loading = thread.spawn(Table::load).ok();
+        self.loading = thread.spawn(Kallsyms::load).ok();
         if self.loading.is_none() {
             let text = "the kernel's symbols are missing: no thread could be started to read them";
             self.notices.push(Notice::warning(NoticeCode::KernelSymbolsHidden, text));
@@ -115,7 +115,7 @@ impl Kernel {
         }
     }
 
-    fn adopt(&mut self, table: Table, out: &mut RecordBuf) {
+    fn adopt(&mut self, table: Kallsyms, out: &mut RecordBuf) {
         if table.text.is_empty() {
             let text = format!("kernel functions have no names: {}", hidden_kernel_addresses());
             self.notices.push(Notice::warning(NoticeCode::KernelSymbolsHidden, text));

@@ -3,42 +3,38 @@
 mod binaries;
 mod cache;
 mod cgroups;
-mod clock;
 mod control;
+mod doctor;
 mod events;
 mod existing;
 mod header;
 mod history;
 mod inspect;
 mod jit;
-mod kallsyms;
 mod kernel;
 mod notices;
-mod options;
 mod output;
 mod overlap;
 mod plan;
-mod probe;
 mod recorder;
 mod remapped;
-pub(crate) mod ring;
+mod rings;
 mod runtime_code;
-mod sentinel;
 mod siblings;
-mod source;
+mod summary;
 
 pub use binary::cache::default_folder as default_cache;
 pub use cgroups::legacy_controller;
-pub use clock::now;
 pub use control::Control;
+pub use doctor::probe;
 pub use history::Snapshot;
-pub use options::{CallGraph, Options, Rate};
 pub use output::Output;
-pub use probe::probe;
-pub use recorder::{Recorder, Summary};
-pub use source::{Activity, Sink, Source, SourceError};
+pub use recorder::Recorder;
+pub use summary::Summary;
 
-use crate::probe::Cause;
+use crate::source::SourceError;
+pub use crate::source::{CallGraph, Options, Rate};
+use crate::sys::Cause;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

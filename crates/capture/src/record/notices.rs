@@ -2,7 +2,7 @@
 
 use perfdata::extension::{Notice, NoticeCode, Privilege};
 
-use super::inspect::Tally;
+use super::summary::SampleStats;
 
 /// What the next level of privilege would add.
 pub fn privilege(privilege: Privilege, user_only: bool) -> Option<Notice> {
@@ -30,8 +30,8 @@ pub fn garbled() -> Notice {
     Notice::warning(NoticeCode::SamplesGarbled, text)
 }
 
-pub fn losses(tally: Tally, ring_bytes: usize) -> impl Iterator<Item = Notice> {
-    let Tally { samples, lost, throttles, .. } = tally;
+pub fn losses(stats: SampleStats, ring_bytes: usize) -> impl Iterator<Item = Notice> {
+    let SampleStats { samples, lost, throttles, .. } = stats;
     let share = 100.0 * lost as f64 / (lost + samples).max(1) as f64;
     let lost_text = format!(
         "{lost} records ({share:.1}%) were lost because a buffer was full; lower -F, or pass -m {}K",

@@ -20,12 +20,12 @@ pub enum Output {
     },
 }
 
-pub(super) enum Outlet {
+pub(super) enum OutputWriter {
     Stream(Box<Writer>),
     Recent(Box<History>, SyncSender<Snapshot>),
 }
 
-impl Outlet {
+impl OutputWriter {
     pub fn open(
         output: Output,
         events: Vec<Event>,

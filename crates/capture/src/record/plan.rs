@@ -8,16 +8,17 @@ use perfdata::features::Group;
 use perfdata::{Attr, Event};
 use rustc_hash::FxHashSet;
 
-use super::{CallGraph, Error, Options, Rate};
+use super::Error;
 use crate::event::{self, Cores, Spec};
-use crate::probe::{perf_open_failure, sysctl};
+use crate::source::{CallGraph, Options, Rate};
+use crate::sys::explain::perf_open_failure;
+use crate::sys::perf_event::join_recording;
+use crate::sys::settings::sysctl;
 use crate::target::Scope;
 
 const DEFAULT_FREQUENCY: u64 = 4000;
 /// The kernel's timer fires no faster, but its samples would still claim the shorter period.
 const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
-/// Every event has these, so that every record ends alike.
-pub const COMMON_FIELDS: u64 = field::IDENTIFIER | field::TID | field::TIME | field::CPU;
 const SIDE_BAND: u64 =
     flag::MMAP | flag::MMAP2 | flag::BUILD_ID | flag::COMM | flag::COMM_EXEC | flag::TASK;
 
@@ -153,13 +154,6 @@ impl Plan {
 
 pub fn recorded_id(event: usize) -> u64 {
     event as u64 + 1
-}
-
-/// Sets what all the events that share a ring must agree on.
-pub fn join_recording(attr: &mut Attr, clockid: i32) {
-    attr.sample_type |= COMMON_FIELDS;
-    attr.set(flag::SAMPLE_ID_ALL | flag::USE_CLOCKID, true);
-    attr.clockid = clockid;
 }
 
 fn set_rate(attr: &mut Attr, rate: Rate, notices: &mut Vec<Notice>) {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use perfdata::attr::flag;
-use perfdata::extension::{MachineRecord, Notice, NoticeCode};
+use perfdata::extension::{MachineRecord, Notice, NoticeCode, NoticeSubject};
 use perfdata::{Extension, Features, RecordBuf, SampleId};
 use rustc_hash::FxHashSet;
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -13,29 +13,24 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use super::binaries::Binaries;
 use super::cgroups::Cgroups;
 use super::events::Events;
-use super::inspect::{Inspector, Tally};
+use super::inspect::Inspector;
 use super::kernel::Kernel;
-use super::output::{Outlet, Output};
+use super::output::{Output, OutputWriter};
 use super::overlap::Overlap;
 use super::plan::recorded_id;
 use super::runtime_code::RuntimeCode;
-use super::{Activity, Control, Error, Options, Sink, Source, clock, existing, header, notices};
+use super::summary::{SampleStats, Summary};
+use super::{Control, Error, existing, header, notices};
+use crate::event;
+use crate::source::{Activity, Options, Sink, Source};
+use crate::sys::{Capabilities, clock, procfs, settings};
 use crate::target::{self, Scope, Target};
-use crate::{event, probe};
 
 /// Rounds begin this short, and again after each new binary, which may be deleted soon after it ran.
 const SHORTEST_ROUND: Duration = Duration::from_millis(10);
 const HOTPLUG_CHECK: Duration = Duration::from_millis(500);
 const WRITE_AT_BYTES: usize = 1 << 20;
 const MOST_NOTICES: usize = 256;
-
-#[derive(Debug, Clone, Default)]
-pub struct Summary {
-    pub samples: u64,
-    pub bytes: u64,
-    /// Those that came at the very end.
-    pub notices: Vec<Notice>,
-}
 
 pub struct Recorder {
     options: Options,
@@ -45,7 +40,7 @@ pub struct Recorder {
     inspector: Inspector,
     runtime_code: RuntimeCode,
     features: Features,
-    outlet: Outlet,
+    writer: OutputWriter,
     /// Names and notices, which are written ahead of the records that need them.
     names: RecordBuf,
     records: RecordBuf,
@@ -67,12 +62,12 @@ impl Recorder {
         output: Output,
     ) -> Result<Self, Error> {
         let scope = target.scope().clone();
-        if !matches!(scope, Scope::Command { .. }) && !target::proc_is_ours() {
+        if !matches!(scope, Scope::Command { .. }) && !procfs::proc_is_ours() {
             return Err(target::Error::ForeignProc.into());
         }
         let sees_kernel = |spec: &event::Spec| !spec.attr.has(flag::EXCLUDE_KERNEL);
         let kernel = Kernel::new(
-            probe::Capabilities::current().perfmon
+            Capabilities::current().perfmon
                 && (options.events.is_empty() || options.events.iter().any(sees_kernel)),
         );
         let cgroups = options.all_cgroups.then(Cgroups::new).transpose()?;
@@ -83,9 +78,9 @@ impl Recorder {
         let empty = RecordBuf::new(&all[events.plan.tracking]);
         let mut features = header::features(&options, &events.plan)?;
         features.build_ids = kernel.build_ids.clone();
-        let outlet = Outlet::open(output, all.clone(), events.plan.tracking, &features);
+        let writer = OutputWriter::open(output, all.clone(), events.plan.tracking, &features);
         let mut recorder = Self {
-            outlet: outlet.map_err(Error::Write)?,
+            writer: writer.map_err(Error::Write)?,
             inspector: Inspector {
                 kernel,
                 binaries: Binaries::new(&options),
@@ -94,9 +89,9 @@ impl Recorder {
                 siblings: events.siblings.take(),
                 activity: (!scope.is_whole_machine()).then(Activity::default),
                 follows_family: options.inherit && !matches!(scope, Scope::Machine { .. }),
-                hides_outsiders: !probe::in_first_pid_namespace(),
+                hides_outsiders: !settings::in_first_pid_namespace(),
                 events: all,
-                tally: Tally::default(),
+                stats: SampleStats::default(),
                 garbled: false,
             },
             runtime_code: RuntimeCode::new(options.clockid, tracking),
@@ -144,7 +139,7 @@ impl Recorder {
             self.start_sampling()?;
         }
         self.write(false)?;
-        self.outlet.checkpoint().map_err(Error::Write)
+        self.writer.checkpoint().map_err(Error::Write)
     }
 
     fn start_sampling(&mut self) -> io::Result<()> {
@@ -169,33 +164,34 @@ impl Recorder {
             }
             Scope::Processes(pids) => pids.clone(),
             Scope::Threads(tids) => {
-                tids.iter().filter_map(|&tid| target::process_of(tid)).collect()
+                tids.iter().filter_map(|&tid| procfs::process_of(tid)).collect()
             }
             Scope::Machine { .. } => {
                 self.name_pid_zero();
-                target::processes()?
+                procfs::processes()?
             }
         };
         pids.sort_unstable();
         pids.dedup();
-        let mut unreadable = 0;
+        let mut unreadable = Vec::new();
         for pid in pids {
             let readable = existing::process(pid, &mut self.inspector.binaries, &mut self.records);
-            unreadable += u32::from(!readable);
-            let threads = target::threads_of(pid).unwrap_or_default();
+            unreadable.extend((!readable).then_some(pid));
+            let threads = procfs::threads_of(pid).unwrap_or_default();
             for some in threads.chunks(256) {
                 let others = some.iter().filter(|&&tid| tid != pid);
                 others.for_each(|&tid| existing::task(pid, tid, &mut self.records));
                 self.drain_rings()?;
             }
         }
-        if unreadable > 0 {
+        if !unreadable.is_empty() {
             let cause = match rustix::process::geteuid().is_root() {
                 true => "a security module, or the lack of CAP_SYS_PTRACE, hides their mappings",
                 false => "reading another user's mappings needs CAP_SYS_PTRACE; run as root",
             };
-            let text = format!("the code of {unreadable} processes has no names: {cause}");
-            self.notify(Notice::warning(NoticeCode::MappingsUnreadable, text));
+            let text = format!("the code of {} processes has no names: {cause}", unreadable.len());
+            let notice = Notice::warning(NoticeCode::MappingsUnreadable, text);
+            self.notify(notice.about(NoticeSubject::Processes(unreadable)));
         }
         Ok(())
     }
@@ -235,15 +231,15 @@ impl Recorder {
         tell: impl FnMut(&[Notice]),
     ) -> Result<Summary, Error> {
         let stopped = self.sample(target, control, tell).and_then(|()| self.stop());
-        let stopped = stopped.inspect_err(|_| drop(self.outlet.checkpoint()))?;
+        let stopped = stopped.inspect_err(|_| drop(self.writer.checkpoint()))?;
         self.update_features();
         let notices = self.take_notices();
-        let bytes = self.outlet.finish(&self.features, stopped).map_err(Error::Write)?;
-        Ok(Summary { samples: self.inspector.tally.samples, bytes, notices })
+        let bytes = self.writer.finish(&self.features, stopped).map_err(Error::Write)?;
+        Ok(Summary { samples: self.inspector.stats.samples, bytes, notices })
     }
 
     fn update_features(&mut self) {
-        self.features.sample_time = self.inspector.tally.span;
+        self.features.sample_time = self.inspector.stats.span;
         self.features.build_ids = self.inspector.kernel.build_ids.clone();
         self.features.build_ids.extend(self.inspector.binaries.build_ids());
     }
@@ -266,7 +262,7 @@ impl Recorder {
             self.round(wants_snapshot)?;
             if wants_snapshot {
                 self.update_features();
-                let taken = self.outlet.offer_snapshot(&self.features, self.now());
+                let taken = self.writer.offer_snapshot(&self.features, self.now());
                 control.snapshot.fetch_or(!taken, Ordering::SeqCst);
             }
             let saw_new = std::mem::take(&mut self.inspector.binaries.saw_new);
@@ -312,9 +308,9 @@ impl Recorder {
         }
         if named {
             self.marks_owed = self.marks_owed.saturating_sub(1);
-            self.outlet.finish_round(self.now()).map_err(Error::Write)?;
+            self.writer.finish_round(self.now()).map_err(Error::Write)?;
         }
-        self.outlet.checkpoint().map_err(Error::Write)
+        self.writer.checkpoint().map_err(Error::Write)
     }
 
     fn drain_rings(&mut self) -> Result<(), Error> {
@@ -366,7 +362,7 @@ impl Recorder {
 
         for part in [&mut self.names, &mut self.sink.records, &mut self.records] {
             if !part.is_empty() {
-                self.outlet.write(part.as_bytes()).map_err(Error::Write)?;
+                self.writer.write(part.as_bytes()).map_err(Error::Write)?;
                 self.marks_owed = 2;
                 part.clear();
             }
@@ -387,7 +383,7 @@ impl Recorder {
         }
         self.count_last_losses(time);
         self.write(true)?;
-        self.outlet.checkpoint().map_err(Error::Write)?;
+        self.writer.checkpoint().map_err(Error::Write)?;
 
         self.runtime_code.finish(&mut self.inspector.binaries);
         let cgroups = self.inspector.cgroups.as_ref().and_then(Cgroups::notice);
@@ -395,11 +391,11 @@ impl Recorder {
             self.notify(notice);
         }
         // Readers count these from the records, so they are only told here.
-        notices::losses(self.inspector.tally, self.events.ring_bytes)
+        notices::losses(self.inspector.stats, self.events.ring_bytes)
             .for_each(|n| self.remember(n));
         self.names.extension(&Extension::Machine(MachineRecord::Stopped { time }));
         self.write(true)?;
-        self.outlet.finish_round(self.now()).map_err(Error::Write)?;
+        self.writer.finish_round(self.now()).map_err(Error::Write)?;
         Ok(time)
     }
 
@@ -410,7 +406,7 @@ impl Recorder {
             match ring.unreported_losses(self.options.clockid) {
                 Ok(0) => {}
                 Ok(count) => {
-                    self.inspector.tally.lost += count;
+                    self.inspector.stats.lost += count;
                     self.records.lost(recorded_id(0), count, at);
                 }
                 Err(_) => self.notify(Notice::warning(

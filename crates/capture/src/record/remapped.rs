@@ -6,16 +6,17 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
+use binary::address_space::{AddressSpace, Mapping};
 use object::elf::{FileHeader64, PF_X, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, ReadCache};
 use perfdata::SampleId;
-use perfdata::address_space::{AddressSpace, Mapping};
 use perfdata::record::{FileId, Mmap, PROT_EXEC, PROT_READ, PROT_WRITE};
 use rustc_hash::FxHashMap;
 
-use super::binaries::{candidates, readable};
-use super::{clock, existing};
+use super::binaries::candidates;
+use crate::sys::{clock, procfs};
+use binary::readable;
 
 /// The unit that is the same as the file or not.
 const PAGE: u64 = 4096;
@@ -200,7 +201,7 @@ fn visit_copies(new: &AddressSpace<&OwnedMmap>, mut visit: impl FnMut(TextCopy))
     let Mmap { pid, tid, .. } = new.iter_from(0).next()?.target.mmap;
     let read = |task| fs::read(format!("/proc/{task}/maps")).ok().filter(|maps| !maps.is_empty());
     let (tid, maps) = [pid, tid].into_iter().find_map(|task| Some((task, read(task)?)))?;
-    let all = maps.split(|&byte| byte == b'\n').filter_map(existing::parse_mapping);
+    let all = procfs::mappings(&maps);
     let all: Vec<_> = all.map(|mmap| Mmap { pid, tid, ..mmap }).collect();
     let files: Vec<_> = all.iter().filter(|it| inode(it).is_some() && !it.is_anonymous()).collect();
     let around = |mapping: &Mapping<_>| {

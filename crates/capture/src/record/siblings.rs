@@ -9,9 +9,8 @@ use perfdata::extension::{Notice, NoticeCode};
 use perfdata::{Attr, Record};
 use rustc_hash::FxHashSet;
 
-use super::ring::quiet_attr;
-use crate::probe::Cause;
-use crate::target;
+use crate::sys::perf_event::dummy_attr;
+use crate::sys::{Cause, procfs};
 
 /// It takes one for each thread and CPU. More would hold up the start for seconds.
 pub const MOST_EVENTS: usize = 1 << 16;
@@ -25,7 +24,7 @@ pub struct Siblings {
 
 impl Siblings {
     pub fn of(tids: &[u32]) -> Self {
-        let mut pids: Vec<u32> = tids.iter().filter_map(|&tid| target::process_of(tid)).collect();
+        let mut pids: Vec<u32> = tids.iter().filter_map(|&tid| procfs::process_of(tid)).collect();
         pids.sort_unstable();
         pids.dedup();
         Self { pids, ids: FxHashSet::default() }
@@ -41,7 +40,7 @@ impl Siblings {
 /// An event that reports mappings just as `tracking` does.
 pub fn attr(tracking: &Attr) -> Attr {
     let mappings = tracking.flags & (flag::MMAP | flag::MMAP2 | flag::MMAP_DATA | flag::BUILD_ID);
-    quiet_attr(mappings | flag::INHERIT | flag::DISABLED, tracking.clockid)
+    dummy_attr(mappings | flag::INHERIT | flag::DISABLED, tracking.clockid)
 }
 
 pub fn unwatched(cause: &Cause) -> Notice {

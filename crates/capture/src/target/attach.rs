@@ -12,8 +12,9 @@ use perfdata::extension::{Notice, NoticeCode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::family::Tree;
-use super::tasks::{has_exited, may_be_forking, threads_of};
-use crate::probe::{Cause, file_limit};
+use crate::sys::Cause;
+use crate::sys::explain::file_limit;
+use crate::sys::procfs::{has_exited, may_be_forking, threads_of};
 
 /// A thread is missed only if this many generations of threads each start during one pass.
 const OVERLAPPING_PASSES: u32 = 8;

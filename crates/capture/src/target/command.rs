@@ -12,13 +12,13 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use rustix::fs::Access;
-use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions};
+use rustix::process::{Pid, PidfdFlags, Rlimit, Signal, WaitOptions};
 
 use super::Error;
+use crate::sys::limits::RAISED_LIMITS;
 
 /// How long a command that was sent SIGTERM is waited for. One that ignores it is left running.
 const PATIENCE: Duration = Duration::from_secs(5);
-pub(super) const RAISED_LIMITS: [Resource; 2] = [Resource::Nofile, Resource::Memlock];
 
 /// Where the command's standard output goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

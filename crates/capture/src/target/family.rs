@@ -4,7 +4,7 @@ use std::io;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::tasks::{parent_of, processes};
+use crate::sys::procfs::{parent_of, processes};
 
 /// A process escapes [`follow_family`] only if this many generations each start during one pass.
 const FOLLOW_PASSES: usize = 8;

@@ -2,27 +2,24 @@
 
 mod attach;
 mod command;
+mod exit;
 mod family;
-mod tasks;
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 pub(crate) use attach::{InDoubt, Unopened, attach};
 pub use command::{Command, Stdout, exit_code, is_ignored};
+use exit::ExitWatch;
 pub(crate) use family::{follow_family, is_in_family, with_descendants};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{Resource, Rlimit};
-use tasks::Watch;
-pub(crate) use tasks::descriptors_of;
-pub use tasks::{proc_is_ours, process_of, processes, threads_of};
 
-/// Descriptors for everything but the events.
-const SPARE_DESCRIPTORS: u64 = 256;
+use crate::sys::limits;
+
 /// How often to look at a task whose end no descriptor announces.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -75,7 +72,7 @@ pub enum Error {
 pub struct Target {
     scope: Scope,
     command: Option<Command>,
-    watches: Vec<Watch>,
+    watches: Vec<ExitWatch>,
 }
 
 impl Target {
@@ -83,13 +80,15 @@ impl Target {
     /// command is measured; with neither, the whole machine.
     pub fn new(scope: Option<Scope>, command: &[OsString], stdout: Stdout) -> Result<Self, Error> {
         let watches = match &scope {
-            Some(Scope::Processes(pids)) => pids.iter().map(|&pid| Watch::process(pid)).collect(),
-            Some(Scope::Threads(tids)) => tids.iter().map(|&tid| Watch::thread(tid)).collect(),
+            Some(Scope::Processes(pids)) => {
+                pids.iter().map(|&pid| ExitWatch::process(pid)).collect()
+            }
+            Some(Scope::Threads(tids)) => tids.iter().map(|&tid| ExitWatch::thread(tid)).collect(),
             _ => Ok(Vec::new()),
         }?;
         let command = (!command.is_empty()).then(|| Command::fork(command, stdout)).transpose()?;
         // After the fork, so that the command keeps the limit it was given.
-        raise_limits();
+        limits::raise_limits();
         let scope = match (scope, &command) {
             (Some(scope), _) => scope,
             (None, Some(command)) => Scope::Command { pid: command.pid() },
@@ -111,7 +110,7 @@ impl Target {
         let watched = !self.watches.is_empty();
         self.watches.retain(|watch| !watch.has_ended());
         if watched && self.watches.is_empty() {
-            self.watches.push(Watch::Ended);
+            self.watches.push(ExitWatch::Ended);
             return true;
         }
         self.command.as_mut().is_some_and(|command| command.try_wait().is_some())
@@ -120,7 +119,7 @@ impl Target {
     /// Descriptors that become readable when [`Target::has_ended`] may have changed.
     pub fn wake_fds(&self) -> Vec<BorrowedFd<'_>> {
         let command = self.command.as_ref().and_then(Command::exit_fd);
-        self.watches.iter().filter_map(Watch::fd).chain(command).collect()
+        self.watches.iter().filter_map(ExitWatch::fd).chain(command).collect()
     }
 
     /// The longest sleep on [`Target::wake_fds`] that notices the end in good time.
@@ -159,33 +158,4 @@ impl Target {
         }
         status
     }
-}
-
-/// Raises our soft limits to the hard ones.
-pub(crate) fn raise_limits() {
-    for resource in command::RAISED_LIMITS {
-        let maximum = rustix::process::getrlimit(resource).maximum;
-        // If this fails, the open that meets the limit names it.
-        let _ = rustix::process::setrlimit(resource, Rlimit { current: maximum, maximum });
-    }
-}
-
-/// Root may go past the hard limit, which thousands of threads call for. Returns whether so many
-/// events are allowed now.
-pub(crate) fn allow_events(count: usize) -> bool {
-    let wanted = count as u64 + SPARE_DESCRIPTORS;
-    let is_allowed =
-        || rustix::process::getrlimit(Resource::Nofile).current.is_none_or(|limit| limit >= wanted);
-    if !is_allowed() {
-        let most = crate::probe::sysctl("fs.nr_open").map(|most| most as u64);
-        // If this is refused, the open that meets the limit names it.
-        let _ =
-            rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    }
-    is_allowed()
-}
-
-fn is_readable(fd: impl AsFd, within: Duration) -> bool {
-    let mut polled = [PollFd::new(&fd, PollFlags::IN)];
-    rustix::event::poll(&mut polled, Timespec::try_from(within).ok().as_ref()) == Ok(1)
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use capture::probe::{self, Finding};
+use capture::sys::Finding;
 use perfdata::extension::Privilege;
 use perfdata::text::printable;
 use serde::Serialize;
@@ -36,14 +36,14 @@ struct Diagnosis {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    capture::bpf::load::set_verbose(args.verbose);
+    capture::sys::set_verbose(args.verbose);
     let system = rustix::system::uname();
     let diagnosis = Diagnosis {
         version: env!("CARGO_PKG_VERSION"),
         kernel: system.release().to_string_lossy().into_owned(),
         arch: system.machine().to_string_lossy().into_owned(),
-        privilege: probe::privilege(),
-        features: probe::everything(),
+        privilege: capture::sys::settings::privilege(),
+        features: capture::doctor::findings(),
     };
     let mut out = io::stdout().lock();
     if args.json {

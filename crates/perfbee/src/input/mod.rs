@@ -94,7 +94,8 @@ impl SymbolArgs {
 
 impl FilterArgs {
     pub fn filter(&self, recording: &Recording) -> Result<Filter> {
-        let cpus = self.cpu.as_deref().map(capture::cpus::parse).transpose()?.unwrap_or_default();
+        let cpus =
+            self.cpu.as_deref().map(capture::sys::cpus::parse).transpose()?.unwrap_or_default();
         let has_cpu = |event: &analysis::Event| event.attr.samples(perfdata::attr::field::CPU);
         if !cpus.is_empty() && !recording.events().iter().any(has_cpu) {
             bail!("--cpu needs samples that name their CPU; record with --sample-cpu or -a");

@@ -1,7 +1,7 @@
 //! The flags of `record` that are about BPF programs.
 
 use capture::bpf::{BpfSource, Mode};
-use capture::record::{Options, Source};
+use capture::source::{Options, Source};
 
 #[derive(clap::Args, Default, Clone)]
 #[group(id = "bpf")]
@@ -16,7 +16,7 @@ pub struct Args {
 
 #[derive(clap::Args, Default, Clone)]
 pub struct CaptureArgs {
-    /// How to catch BPF programs that are loaded during the recording
+    /// How to capture BPF programs that are loaded during the recording
     #[arg(long, value_enum, value_name = "MODE", default_value_t)]
     bpf_capture: Capture,
 }

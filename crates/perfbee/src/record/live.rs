@@ -5,7 +5,8 @@ use std::process::ExitStatus;
 use std::thread::JoinHandle;
 
 use anyhow::anyhow;
-use capture::record::{Control, Options, Output, Recorder, Source, Summary};
+use capture::record::{Control, Options, Output, Recorder, Summary};
+use capture::source::Source;
 use capture::target::Target;
 
 const PIPE_BYTES: usize = 1 << 20;

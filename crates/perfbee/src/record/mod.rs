@@ -86,7 +86,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    capture::bpf::load::set_verbose(args.verbose > 0);
+    capture::sys::set_verbose(args.verbose > 0);
     let options = args.options()?;
     // Before the names are looked up, since one from the v1 tree would only be called missing.
     if !args.target.cgroup.is_empty()

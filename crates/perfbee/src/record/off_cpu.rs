@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use capture::offcpu::{Method, OffCpu, Settings};
-use capture::record::{Options, Source};
+use capture::source::{Options, Source};
 
 use crate::values::quantity;
 

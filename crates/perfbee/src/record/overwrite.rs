@@ -38,7 +38,7 @@ pub fn start(
     // Finds out now what would otherwise fail when it matters.
     destination.start_recording()?;
     // As in perf, the buffers that -m asks for are what is kept.
-    let cpus = capture::cpus::online()?.len();
+    let cpus = capture::sys::cpus::online()?.len();
     let bytes = size.or(options.ring_bytes.map(|ring| ring * cpus)).unwrap_or(DEFAULT_BYTES);
     let (snapshots, received) = mpsc::sync_channel(0);
     let path = path.to_owned();

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
-use capture::cgroup::Hierarchy;
+use capture::sys::cgroup::Hierarchy;
 use capture::target::{Scope, Stdout, Target};
 
 use crate::values::{List, list};
@@ -58,9 +58,9 @@ impl Args {
         if !self.all_cpus && self.cpu.is_none() && self.cgroup.is_empty() {
             return Ok(None);
         }
-        let cpus = self.cpu.as_deref().map(capture::cpus::parse).transpose().context("-C")?;
+        let cpus = self.cpu.as_deref().map(capture::sys::cpus::parse).transpose().context("-C")?;
         if let Some(cpus) = &cpus {
-            let online = capture::cpus::online()?;
+            let online = capture::sys::cpus::online()?;
             if let Some(cpu) = cpus.iter().find(|cpu| !online.contains(cpu)) {
                 bail!("CPU {cpu} is offline or does not exist");
             }

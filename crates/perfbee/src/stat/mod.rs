@@ -29,7 +29,7 @@ struct Session<'a> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    capture::bpf::load::set_verbose(args.verbose > 0);
+    capture::sys::set_verbose(args.verbose > 0);
     let plan = Plan::new(&args)?;
     let open = || -> anyhow::Result<_> {
         let target = Target::new(plan.scope.clone(), &args.target.command, Stdout::Inherit)?;
@@ -92,8 +92,8 @@ impl Session<'_> {
             });
             let has_ended = self.wait(counters, target, next.into_iter().chain(deadline).min())?;
             let now = Instant::now();
-            let run = Run { tallies: counters.take()?, elapsed: now - since };
-            self.saw_anything |= !run.tallies.is_empty();
+            let run = Run { readings: counters.take()?, elapsed: now - since };
+            self.saw_anything |= !run.readings.is_empty();
             (since, intervals) = (now, intervals + 1);
             if interval.is_some() {
                 let rows = rows::of(std::slice::from_ref(&run), counters.events(), self.plan);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, bail, ensure};
-use capture::cgroup::Hierarchy;
 use capture::counters::{Cgroups, Counters, Own, Programs, Request, Selection, Shared, Split};
 use capture::event::{self, Spec};
+use capture::sys::cgroup::Hierarchy;
 use capture::target::Scope;
 use perfdata::extension::{Notice, NoticeCode};
 use regex_lite::Regex;

@@ -1,9 +1,9 @@
-//! The rows of the output: the mean of the runs' tallies, in the order that perf has.
+//! The rows of the output: the mean of the runs' readings, in the order that perf has.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use capture::counters::{Basis, Place, Tally, Value};
+use capture::counters::{Basis, Place, Reading, Value};
 use capture::event::Spec;
 
 use super::metrics::{self, Metric};
@@ -11,7 +11,7 @@ use super::plan::{Plan, without_root};
 
 /// One run of the command, or one interval.
 pub struct Run {
-    pub tallies: Vec<Tally>,
+    pub readings: Vec<Reading>,
     pub elapsed: Duration,
 }
 
@@ -42,11 +42,11 @@ pub fn share(part: f64, whole: f64) -> f64 {
 }
 
 pub fn of<'a>(runs: &[Run], specs: &'a [Spec], plan: &Plan) -> Vec<Row<'a>> {
-    let mut series: BTreeMap<(&Place, usize), Vec<&Tally>> = BTreeMap::new();
-    for tally in runs.iter().flat_map(|run| &run.tallies) {
-        series.entry((&tally.place, tally.event)).or_default().push(tally);
+    let mut series: BTreeMap<(&Place, usize), Vec<&Reading>> = BTreeMap::new();
+    for reading in runs.iter().flat_map(|run| &run.readings) {
+        series.entry((&reading.place, reading.event)).or_default().push(reading);
     }
-    let row = |tallies: Vec<&Tally>| average(&tallies, runs.len(), &specs[tallies[0].event]);
+    let row = |readings: Vec<&Reading>| average(&readings, runs.len(), &specs[readings[0].event]);
     let mut rows: Vec<Row> = series.into_values().map(row).collect();
     let elapsed = runs.iter().map(|run| run.elapsed).sum::<Duration>() / runs.len() as u32;
     for of_place in rows.chunk_by_mut(|one, other| one.place == other.place) {
@@ -75,34 +75,36 @@ pub fn of<'a>(runs: &[Run], specs: &'a [Spec], plan: &Plan) -> Vec<Row<'a>> {
 
 /// A place that is missing from a run, such as a later cgroup, had nothing in it. A run in which
 /// the event was not counted says nothing, unless that is because its tasks never ran.
-fn average<'a>(tallies: &[&Tally], runs: usize, spec: &'a Spec) -> Row<'a> {
-    let first = tallies[0];
-    let mut values: Vec<f64> = tallies.iter().filter_map(|tally| tally.value.number()).collect();
+fn average<'a>(readings: &[&Reading], runs: usize, spec: &'a Spec) -> Row<'a> {
+    let first = readings[0];
+    let mut values: Vec<f64> =
+        readings.iter().filter_map(|reading| reading.value.number()).collect();
     let has_value = !values.is_empty();
-    let is_unknown = |tally: &&&Tally| {
-        tally.value.number().is_none() && (tally.coverage < 1.0 || tally.basis.is_some())
+    let is_unknown = |reading: &&&Reading| {
+        reading.value.number().is_none() && (reading.coverage < 1.0 || reading.basis.is_some())
     };
-    values.resize(runs - tallies.iter().filter(is_unknown).count(), 0.0);
+    values.resize(runs - readings.iter().filter(is_unknown).count(), 0.0);
     let (mean, error) = if has_value { mean_and_error(&values) } else { (0.0, 0.0) };
     Row {
         event: first.event,
         spec,
         place: first.place.clone(),
         value: if has_value { Value::Counted(mean) } else { first.value },
-        running: tallies.iter().map(|tally| tally.running).sum::<u64>() / runs as u64,
-        coverage: tallies.iter().map(|tally| tally.coverage).sum::<f64>() / tallies.len() as f64,
+        running: readings.iter().map(|reading| reading.running).sum::<u64>() / runs as u64,
+        coverage: readings.iter().map(|reading| reading.coverage).sum::<f64>()
+            / readings.len() as f64,
         spread: (runs > 1).then(|| share(error, mean)),
         metric: None,
-        basis: average_basis(tallies, values.len() as f64),
+        basis: average_basis(readings, values.len() as f64),
     }
 }
 
-fn average_basis(tallies: &[&Tally], runs: f64) -> Option<Basis> {
-    let counted = tallies.iter().filter(|tally| tally.value.number().is_some());
-    let bases: Vec<Basis> = counted.filter_map(|tally| tally.basis).collect();
+fn average_basis(readings: &[&Reading], runs: f64) -> Option<Basis> {
+    let counted = readings.iter().filter(|reading| reading.value.number().is_some());
+    let bases: Vec<Basis> = counted.filter_map(|reading| reading.basis).collect();
     // An estimate in any run makes the mean one.
     let Some(&model) = bases.iter().find(|basis| basis.error.is_some()).or(bases.first()) else {
-        return tallies[0].basis;
+        return readings[0].basis;
     };
     let sum = |field: fn(&Basis) -> Option<f64>| bases.iter().filter_map(field).sum::<f64>();
     Some(Basis {

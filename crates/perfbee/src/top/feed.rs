@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use analysis::Selection;
 use analysis::{Notice, Profile, Replay};
 use anyhow::Result;
-use capture::record::{CallGraph, Options, Source};
+use capture::source::{CallGraph, Options, Source};
 use capture::target::{Stdout, exit_code};
 use perfdata::Reader;
 use perfdata::attr::{kind, software};

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use analysis::Notice;
 use capture::offcpu::{OffCpu, Settings};
-use capture::record::{Options, Sink, Source, SourceError};
+use capture::source::{Options, Sink, Source, SourceError};
 use capture::target::Scope;
 use perfdata::{Event, Extension, Features};
 
@@ -20,7 +20,7 @@ pub struct WaitsOnDemand {
 }
 
 impl WaitsOnDemand {
-    pub fn new(options: &Options, wanted: Arc<AtomicBool>) -> Result<Self, capture::bpf::Error> {
+    pub fn new(options: &Options, wanted: Arc<AtomicBool>) -> Result<Self, capture::sys::Cause> {
         let source = OffCpu::new(&Settings::default(), options)?;
         Ok(Self { source, wanted, scope: None, is_running: false })
     }

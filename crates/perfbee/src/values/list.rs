@@ -96,7 +96,7 @@ pub fn joined(list: &str) -> Result<String> {
     Ok(words(list)?.join(","))
 }
 
-/// In the form that [`capture::cpus::parse`] reads.
+/// In the form that [`capture::sys::cpus::parse`] reads.
 pub fn cpus(list: &str) -> Result<String> {
     Ok(joined(list)?.replace(",-", "-").replace("-,", "-"))
 }

@@ -7,8 +7,9 @@ use std::os::fd::AsRawFd;
 use libbpf_rs::libbpf_sys as raw;
 use rustc_hash::FxHashSet;
 
-use super::{Found, query, text};
-use crate::cgroup::Hierarchy;
+use super::{Found, query};
+use crate::sys::bpf::text;
+use crate::sys::cgroup::Hierarchy;
 
 /// The hooks of each kind of program.
 const HOOKS: [(u32, &[u32]); 8] = [

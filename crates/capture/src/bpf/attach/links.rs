@@ -7,9 +7,9 @@ use libbpf_rs::libbpf_sys as raw;
 use perfdata::btf::Btf;
 use rustc_hash::FxHashSet;
 
-use super::{Found, cgroups, text};
-use crate::bpf::kernel_btf::kernel_btf;
-use crate::bpf::sys::{self, Object};
+use super::{Found, cgroups};
+use crate::sys::bpf::{self, Object, text};
+use crate::sys::btf::kernel_btf;
 
 /// `bpf_link_info`, whose union each kind of link reads in its own way.
 #[repr(C, align(8))]
@@ -26,7 +26,7 @@ impl Info {
     fn of(link: BorrowedFd<'_>) -> io::Result<Self> {
         let mut info = Self::default();
         // SAFETY: it has the layout of the start of `bpf_link_info`, and no pointers.
-        unsafe { sys::fill(link, &mut info) }.map(|()| info)
+        unsafe { bpf::fill(link, &mut info) }.map(|()| info)
     }
 
     /// # Safety
@@ -37,7 +37,7 @@ impl Info {
         let request = [address as u32, (address >> 32) as u32, name.len() as u32];
         info.words[word..][..3].copy_from_slice(&request);
         // SAFETY: the one pointer is to `name`, with its length, where the caller says it belongs.
-        let _ = unsafe { sys::fill(link, &mut info) };
+        let _ = unsafe { bpf::fill(link, &mut info) };
         text(&name)
     }
 }
@@ -123,7 +123,7 @@ fn describe(link: BorrowedFd<'_>, info: &Info, found: &mut Found) {
 /// `object` is the id of the kernel's BTF or a module's, or else of the program that is traced.
 /// Linux 5.10 reports neither it nor the function.
 fn traced_function(program: u32, object: u32, function: u32) -> Option<String> {
-    let info_of = |id| sys::program_info(Object::Program.open(id).ok()?.as_fd()).ok();
+    let info_of = |id| bpf::program_by_id(id).ok();
     if function == 0 {
         return None;
     }
@@ -134,6 +134,6 @@ fn traced_function(program: u32, object: u32, function: u32) -> Option<String> {
         let kernel = kernel_btf()?;
         return kernel.name(function).or_else(|| kernel.module(object)?.name(function));
     }
-    let data = sys::btf_by_id(info_of(object)?.btf_id).ok()?;
+    let data = bpf::btf_by_id(info_of(object)?.btf_id).ok()?;
     Btf::parse(&data).ok()?.type_names().nth(function as usize).map(text)
 }

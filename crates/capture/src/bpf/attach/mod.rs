@@ -7,15 +7,13 @@ mod processes;
 mod struct_ops;
 
 use std::io;
-use std::os::fd::AsFd;
 
 use libbpf_rs::libbpf_sys as raw;
 pub use links::has_tracing_links;
 use perfdata::extension::BpfAttachment;
-pub use processes::comm;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::sys::{self, Object, text};
+use crate::sys::bpf;
 
 pub struct Scan {
     /// Sorted by program.
@@ -53,7 +51,7 @@ pub fn scan(programs: &[u32], pids: &[u32], with_holders: bool) -> io::Result<Sc
     let (mut found, mut holders) = (Found::default(), FxHashMap::default());
     links::scan(&wanted, &mut found)?;
 
-    let kind_of = |&id| Some(sys::program_info(Object::Program.open(id).ok()?.as_fd()).ok()?.type_);
+    let kind_of = |&id| Some(bpf::program_by_id(id).ok()?.type_);
     let hosts = found.replacements.iter().map(|(_, host)| host);
     let kinds: FxHashSet<u32> = programs.iter().chain(hosts).filter_map(kind_of).collect();
     let any = |some: &[u32]| some.iter().any(|kind| kinds.contains(kind));

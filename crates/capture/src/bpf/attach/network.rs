@@ -10,8 +10,9 @@ use std::path::PathBuf;
 use libbpf_rs::libbpf_sys as raw;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::{Found, query, text};
-use crate::netlink::{self, attribute, number};
+use super::{Found, query};
+use crate::sys::bpf::text;
+use crate::sys::netlink::{self, attribute, number};
 
 const LINK_HEADER: usize = 16;
 const FILTER_HEADER: usize = 20;

@@ -5,18 +5,15 @@ use std::fs;
 use libbpf_rs::libbpf_sys as raw;
 use rustc_hash::FxHashMap;
 
-use super::{Found, text};
-
-pub fn comm(pid: u32) -> Option<String> {
-    let line = fs::read(format!("/proc/{pid}/comm")).ok()?;
-    Some(text(line.strip_suffix(b"\n")?))
-}
+use super::Found;
+use crate::sys::bpf::text;
+use crate::sys::procfs;
 
 /// Returns a holder for each program that has one.
 pub fn scan(pids: &[u32], found: &mut Found) -> FxHashMap<u32, u32> {
     let mut holders = FxHashMap::default();
     for &pid in pids {
-        for fd in crate::target::descriptors_of(pid).unwrap_or_default() {
+        for fd in procfs::descriptors_of(pid).unwrap_or_default() {
             let Ok(file) = fs::read_link(format!("/proc/{pid}/fd/{fd}")) else { continue };
             let program = match file.to_str().and_then(|name| name.strip_prefix("anon_inode:")) {
                 Some("[perf_event]") => perf_event(pid, fd, found),
@@ -26,7 +23,7 @@ pub fn scan(pids: &[u32], found: &mut Found) -> FxHashMap<u32, u32> {
             // A recorder opens every program for a moment, and is the loader of none but its own.
             if let Some(program) = program
                 && !holders.contains_key(&program)
-                && comm(pid).is_some_and(|name| name != "perfbee")
+                && procfs::comm(pid).is_some_and(|name| name != b"perfbee")
             {
                 holders.insert(program, pid);
             }

@@ -6,8 +6,8 @@ use std::os::fd::AsFd;
 use libbpf_rs::libbpf_sys as raw;
 
 use super::Found;
-use crate::bpf::kernel_btf::kernel_btf;
-use crate::bpf::sys::{self, Object};
+use crate::sys::bpf::{self, Object};
+use crate::sys::btf::kernel_btf;
 
 pub fn scan(found: &mut Found) -> io::Result<()> {
     for id in Object::Map.ids()? {
@@ -19,13 +19,13 @@ pub fn scan(found: &mut Found) -> io::Result<()> {
 /// The map's one value ends with the structure, which has a program's id in place of each function.
 fn scan_map(id: u32, found: &mut Found) -> Option<()> {
     let map = Object::Map.open(id).ok()?;
-    let info = sys::map_info(map.as_fd()).ok()?;
+    let info = bpf::map_info(map.as_fd()).ok()?;
     if info.type_ != raw::BPF_MAP_TYPE_STRUCT_OPS {
         return None;
     }
     let mut value = vec![0; info.value_size as usize];
     // SAFETY: this kind of map has keys of four bytes, and `value` has the size of its values.
-    unsafe { sys::lookup(map.as_fd(), 0, &mut value) }.ok()?;
+    unsafe { bpf::lookup(map.as_fd(), 0, &mut value) }.ok()?;
 
     let (kernel, value_type) = (kernel_btf()?, info.btf_vmlinux_value_type_id);
     let module = match kernel.name(value_type) {

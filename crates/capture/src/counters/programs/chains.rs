@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use libbpf_rs::libbpf_sys as raw;
 use rustc_hash::FxHashSet;
 
-use crate::bpf::programs::Loaded;
-use crate::bpf::sys::{self, Object};
+use crate::sys::bpf::{self, Object};
+use crate::sys::programs::Loaded;
 
 /// Scans take at most one part in this many of our time.
 const PAUSE_FACTOR: u32 = 50;
@@ -29,27 +29,14 @@ impl Chains {
         }
         let began = Instant::now();
         for id in Object::Map.ids().unwrap_or_default() {
-            self.read_table(id);
+            for program in bpf::prog_array(id).unwrap_or_default().into_values() {
+                self.filled_tables.insert(id);
+                self.tail_called.insert(program);
+            }
         }
         self.replaced
             .extend(Object::Link.ids().unwrap_or_default().into_iter().filter_map(replaced_by));
         self.last_scan = Some((began, began.elapsed()));
-    }
-
-    fn read_table(&mut self, id: u32) {
-        let Ok(map) = Object::Map.open(id) else { return };
-        let Ok(info) = sys::map_info(map.as_fd()) else { return };
-        if info.type_ != raw::BPF_MAP_TYPE_PROG_ARRAY {
-            return;
-        }
-        for slot in 0..info.max_entries {
-            let mut program = [0; 4];
-            // SAFETY: a tail-call table has keys and values of four bytes.
-            if unsafe { sys::lookup(map.as_fd(), slot, &mut program) }.is_ok() {
-                self.filled_tables.insert(id);
-                self.tail_called.insert(u32::from_ne_bytes(program));
-            }
-        }
     }
 
     pub fn is_tail_called(&self, program: &Loaded) -> bool {
@@ -71,13 +58,11 @@ impl Chains {
 }
 
 fn replaced_by(link: u32) -> Option<u32> {
-    let mut info = raw::bpf_link_info::default();
-    // SAFETY: it is all zeros, so it has no pointers.
-    unsafe { sys::fill(Object::Link.open(link).ok()?.as_fd(), &mut info) }.ok()?;
+    let info = bpf::link_info(Object::Link.open(link).ok()?.as_fd()).ok()?;
     if info.type_ != raw::BPF_LINK_TYPE_TRACING {
         return None;
     }
-    let kind = sys::program_info(Object::Program.open(info.prog_id).ok()?.as_fd()).ok()?.type_;
+    let kind = bpf::program_by_id(info.prog_id).ok()?.type_;
     // SAFETY: the link's type says which member of the union is filled.
     (kind == raw::BPF_PROG_TYPE_EXT)
         .then_some(unsafe { info.__bindgen_anon_1.tracing.target_obj_id })

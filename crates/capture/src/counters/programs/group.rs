@@ -10,10 +10,9 @@ use super::chains::Chains;
 use super::probes::Probe;
 use super::sampling::Estimate;
 use super::select;
-use crate::bpf::programs::{Loaded, Program, Runs};
-use crate::bpf::sys::{self, Object};
-use crate::bpf::{Error, load};
 use crate::counters::{Basis, Method, Notices, Subject, Value};
+use crate::sys::programs::{Loaded, Program, Runs};
+use crate::sys::{Cause, bpf, btf};
 
 pub struct Group {
     /// Never empty.
@@ -72,10 +71,8 @@ impl Copy {
 
     pub fn read_statistics(&mut self) -> io::Result<()> {
         let info = match &self.held {
-            Some(program) => sys::program_info(program.as_fd()),
-            None => {
-                Object::Program.open(self.loaded.id).and_then(|fd| sys::program_info(fd.as_fd()))
-            }
+            Some(program) => bpf::program_info(program.as_fd()),
+            None => bpf::program_by_id(self.loaded.id),
         };
         match info {
             Ok(info) => self.latest = Runs::of(&info),
@@ -121,7 +118,7 @@ impl Group {
         &mut self,
         costs: &[Option<f64>],
         notices: &mut Notices,
-    ) -> Result<Vec<Figure>, Error> {
+    ) -> Result<Vec<Figure>, Cause> {
         let copies = self.probes.iter_mut().map(Probe::take).collect::<Result<Vec<_>, _>>()?;
         let runs: u64 = copies.iter().map(|copy| copy.runs).sum();
         let mut figures = vec![Figure::exact(Method::Probes, runs)];
@@ -174,7 +171,7 @@ impl Group {
         // Before Linux 5.12, which added this field, sleepable programs had no statistics.
         let may_lack_statistics = runs == 0
             && self.program().kind == BPF_PROG_TYPE_TRACING
-            && !load::has_field("bpf_prog_stats", "misses");
+            && !btf::has_field("bpf_prog_stats", "misses");
         let known = (!self.hides_runs(chains) && !may_lack_statistics).then_some(runs);
         let mut figures =
             vec![Figure::exact(Method::Statistics, runs), Figure::estimated(clock, known)];

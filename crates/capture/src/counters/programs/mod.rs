@@ -14,18 +14,17 @@ use group::{Copy, Figure, Group};
 use libbpf_rs::libbpf_sys::BPF_PROG_TYPE_TRACING;
 use perfdata::attr::{kind, software};
 use perfdata::extension::{Notice, NoticeCode};
-use probes::{Empty, Rig};
+use probes::{Empty, ProbeSet};
 use sampling::Sampler;
 pub use select::Selection;
 
 use super::event_array::{self, MAX_EVENTS, open_if_present};
 use super::hotplug::{self, Hotplug};
-use super::{Counters, Error, Method, Notices, Place, Tally, Value, counting};
-use crate::bpf::programs::{Loaded, Program, Runs, StatsGuard};
-use crate::bpf::sys::Object;
+use super::{Counters, Error, Method, Notices, Place, Reading, Value, counting};
 use crate::event::Spec;
-use crate::probe::Cause;
-use crate::{bpf, cpus};
+use crate::sys::bpf::Object;
+use crate::sys::programs::{Loaded, Program, Runs, StatsGuard};
+use crate::sys::{Cause, cpus};
 
 pub struct Programs {
     /// `bpf-runs`, `bpf-time`, then those that were asked for.
@@ -34,7 +33,7 @@ pub struct Programs {
     supported: Vec<usize>,
     groups: Vec<Group>,
     chains: Chains,
-    rig: Option<Rig>,
+    probe_set: Option<ProbeSet>,
     /// With what they add to a run's time.
     statistics: Option<(StatsGuard, Option<f64>)>,
     /// Its first event is a clock, and the supported ones follow.
@@ -63,7 +62,7 @@ impl Programs {
             events,
             groups: Vec::new(),
             chains: Chains::default(),
-            rig: None,
+            probe_set: None,
             statistics: None,
             sampler: None,
             hotplug,
@@ -127,11 +126,13 @@ impl Programs {
         self.start_sampling()
     }
 
-    fn attach_probes(&mut self, empty: &Result<Empty, bpf::Error>) {
+    fn attach_probes(&mut self, empty: &Result<Empty, Cause>) {
         let attrs = self.supported.iter().map(|&event| counting(&self.events[event])).collect();
         let empty = empty.as_ref().map_err(Clone::clone);
-        let mut rig = match empty.and_then(|empty| Rig::new(empty, attrs, self.hotplug.online())) {
-            Ok(rig) => rig,
+        let mut probe_set = match empty
+            .and_then(|empty| ProbeSet::new(empty, attrs, self.hotplug.online()))
+        {
+            Ok(probe_set) => probe_set,
             Err(error) => return self.notices.give(fallback("any program", &error.to_string())),
         };
         for group in &mut self.groups {
@@ -139,7 +140,7 @@ impl Programs {
                 Some(why) => Err(why.to_owned()),
                 None => (group.copies.iter())
                     .flat_map(|copy| {
-                        Some(rig.attach(copy.held.as_ref()?.as_fd(), &copy.loaded.name))
+                        Some(probe_set.attach(copy.held.as_ref()?.as_fd(), &copy.loaded.name))
                     })
                     .collect::<Result<_, _>>()
                     .map_err(|error| match group.program().kind {
@@ -155,7 +156,8 @@ impl Programs {
                 Err(why) => self.notices.give(fallback(&group.name(), &why)),
             }
         }
-        self.rig = self.groups.iter().any(|group| !group.probes.is_empty()).then_some(rig);
+        self.probe_set =
+            self.groups.iter().any(|group| !group.probes.is_empty()).then_some(probe_set);
     }
 
     fn start_sampling(&mut self) -> Result<(), Error> {
@@ -196,7 +198,7 @@ impl Programs {
 
     fn follow_hotplug(&mut self, certain: bool) -> Result<(), Error> {
         for cpu in self.hotplug.returned(certain)? {
-            self.rig.iter().try_for_each(|rig| rig.open_cpu(cpu))?;
+            self.probe_set.iter().try_for_each(|probe_set| probe_set.open_cpu(cpu))?;
             if let Some(sampler) = &mut self.sampler {
                 sampler.open_cpu(cpu)?;
                 self.notices.give(hotplug::notice(cpu));
@@ -213,7 +215,10 @@ impl Programs {
             self.newest = later.last().copied().or(self.newest);
             missed_some = later.last().is_some_and(|last| (last - newest) as usize > later.len());
             for id in later {
-                let is_ours = self.rig.as_ref().is_some_and(|rig| rig.own_programs.contains(&id));
+                let is_ours = self
+                    .probe_set
+                    .as_ref()
+                    .is_some_and(|probe_set| probe_set.own_programs.contains(&id));
                 if !is_ours
                     && let Ok(loaded) = Program::by_id(id).and_then(|program| program.describe())
                 {
@@ -262,7 +267,7 @@ impl Counters for Programs {
         if self.newest.is_some() { self.follow_programs() } else { Ok(()) }
     }
 
-    fn take(&mut self) -> Result<Vec<Tally>, Error> {
+    fn take(&mut self) -> Result<Vec<Reading>, Error> {
         self.follow_programs()?;
         let (estimates, lost_any) = self.sampler.as_mut().map(Sampler::take).unwrap_or_default();
         if lost_any {
@@ -270,11 +275,11 @@ impl Counters for Programs {
                 .warn(NoticeCode::LostSamples, "samples were lost, so the estimates are low");
         }
         self.chains.refresh();
-        let mut tallies = Vec::new();
+        let mut readings = Vec::new();
         for group in &mut self.groups {
-            let mut figures = match &self.rig {
-                Some(rig) if !group.probes.is_empty() => {
-                    group.probed(&rig.costs, &mut self.notices)?
+            let mut figures = match &self.probe_set {
+                Some(probe_set) if !group.probes.is_empty() => {
+                    group.probed(&probe_set.costs, &mut self.notices)?
                 }
                 _ => {
                     let (key, cost) = (group.sampled, self.statistics.as_ref().and_then(|on| on.1));
@@ -296,7 +301,7 @@ impl Counters for Programs {
             events.zip(figures).for_each(|(&event, figure)| by_event[event] = figure);
             let place = Place { program: Some(group.subject()), ..Place::default() };
             let time = by_event[Self::TIME].value.number().unwrap_or(0.0);
-            tallies.extend(by_event.into_iter().enumerate().map(|(event, figure)| Tally {
+            readings.extend(by_event.into_iter().enumerate().map(|(event, figure)| Reading {
                 event,
                 place: place.clone(),
                 value: figure.value,
@@ -309,7 +314,7 @@ impl Counters for Programs {
         }
         self.groups.retain(|group| !group.copies.is_empty());
         self.follow_hotplug(true)?;
-        Ok(tallies)
+        Ok(readings)
     }
 
     fn notices(&mut self) -> Vec<Notice> {
@@ -319,7 +324,7 @@ impl Counters for Programs {
 
 /// Whether probes attach to a program on this machine.
 pub(super) fn try_probes() -> Result<(), Error> {
-    Rig::new(&Empty::load()?, Vec::new(), &cpus::online()?)?;
+    ProbeSet::new(&Empty::load()?, Vec::new(), &cpus::online()?)?;
     Ok(())
 }
 

@@ -5,19 +5,15 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, libbpf_sys as raw};
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use perfdata::Attr;
 use skeleton::{RunsSkel, RunsSkelBuilder, types};
 
-use crate::bpf::programs::Runs;
-use crate::bpf::{Error, load, sys};
 use crate::counters::event_array::EventArray;
-use crate::plain::Plain;
+use crate::sys::programs::Runs;
+use crate::sys::{Cause, Plain, bpf, load};
 
-#[allow(clippy::undocumented_unsafe_blocks, reason = "generated")]
-mod skeleton {
-    include!(concat!(env!("OUT_DIR"), "/runs.skel.rs"));
-}
+crate::sys::include_skeleton!(skeleton, "runs");
 
 /// A run during which one of these fires is not measured.
 const DISTURBANCES: [&str; 3] = ["sched_switch", "softirq_entry", "irq_handler_entry"];
@@ -29,7 +25,7 @@ const RUNS_A_BATCH: i32 = 128;
 unsafe impl Plain for types::sums {}
 
 /// What the probes of all programs share.
-pub struct Rig {
+pub struct ProbeSet {
     events: EventArray,
     frame: MapHandle,
     attrs: Vec<Attr>,
@@ -67,7 +63,7 @@ pub struct Sum {
 pub struct Empty(OwnedFd);
 
 impl Empty {
-    pub fn load() -> Result<Self, Error> {
+    pub fn load() -> Result<Self, Cause> {
         load::prepare()?;
         let mut place = MaybeUninit::uninit();
         let mut open = RunsSkelBuilder::default().open(&mut place)?;
@@ -77,21 +73,13 @@ impl Empty {
     }
 
     pub fn id(&self) -> io::Result<u32> {
-        Ok(sys::program_info(self.0.as_fd())?.id)
+        Ok(bpf::program_info(self.0.as_fd())?.id)
     }
 
     fn run_batch(&self) -> io::Result<()> {
-        let packet = [0_u8; 64];
-        let mut options = raw::bpf_test_run_opts {
-            sz: size_of::<raw::bpf_test_run_opts>() as _,
-            data_in: packet.as_ptr().cast(),
-            data_size_in: packet.len() as u32,
-            repeat: RUNS_A_BATCH,
-            ..Default::default()
-        };
-        // SAFETY: the one pointer is to `packet`, with its length.
-        match sys::checked(unsafe { raw::bpf_prog_test_run_opts(self.0.as_raw_fd(), &mut options) })
-        {
+        let batch =
+            bpf::TestRun { packet: Some(&[0; 64]), repeat: RUNS_A_BATCH, ..Default::default() };
+        match batch.run(&self.0) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
             _ => Ok(()),
         }
@@ -100,7 +88,7 @@ impl Empty {
     /// What the kernel's statistics, which must be on, add to a run's time.
     pub fn cost_of_statistics(&self) -> io::Result<Option<f64>> {
         let read =
-            || sys::program_info(self.0.as_fd()).map(|info| (info.run_time_ns, info.run_cnt));
+            || bpf::program_info(self.0.as_fd()).map(|info| (info.run_time_ns, info.run_cnt));
         let mut cost = None;
         for _ in 0..BATCHES {
             let before = read()?;
@@ -118,9 +106,9 @@ fn keep_cheapest(cost: &mut Option<f64>, batch: Sum) {
     }
 }
 
-impl Rig {
+impl ProbeSet {
     /// Fails where fentry cannot attach to any program.
-    pub fn new(empty: &Empty, attrs: Vec<Attr>, cpus: &[u32]) -> Result<Self, Error> {
+    pub fn new(empty: &Empty, attrs: Vec<Attr>, cpus: &[u32]) -> Result<Self, Cause> {
         let mut place = MaybeUninit::uninit();
         let mut open = RunsSkelBuilder::default().open(&mut place)?;
         open.open_object_mut().progs_mut().for_each(|mut program| program.set_autoload(false));
@@ -129,30 +117,32 @@ impl Rig {
         let skeleton = open.load()?;
         let disturb = &skeleton.progs.perfbee_disturb;
         let map = MapHandle::try_from(&skeleton.maps.perfbee_events)?;
-        let mut rig = Self {
+        let mut probe_set = Self {
             events: EventArray { map, reads_times: EventArray::kernel_reads_times() },
             frame: MapHandle::try_from(&skeleton.maps.perfbee_frame)?,
             costs: vec![None; 1 + attrs.len()],
             attrs,
             links: Vec::new(),
             copies: 0,
-            own_programs: vec![sys::program_info(disturb.as_fd())?.id],
+            own_programs: vec![bpf::program_info(disturb.as_fd())?.id],
         };
-        let probe = rig.attach(empty.0.as_fd(), "perfbee_empty");
+        let probe = probe_set.attach(empty.0.as_fd(), "perfbee_empty");
         let mut probe = probe.map_err(|error| load::fentry_allowed().err().unwrap_or(error))?;
-        cpus.iter().try_for_each(|&cpu| rig.open_cpu(cpu))?;
+        cpus.iter().try_for_each(|&cpu| probe_set.open_cpu(cpu))?;
         for tracepoint in DISTURBANCES {
-            rig.links
+            probe_set
+                .links
                 .push(disturb.attach_raw_tracepoint(tracepoint)?.as_fd().try_clone_to_owned()?);
         }
         for _ in 0..BATCHES {
             empty.run_batch()?;
-            rig.costs
+            probe_set
+                .costs
                 .iter_mut()
                 .zip(probe.take()?.sums)
                 .for_each(|(cost, sum)| keep_cheapest(cost, sum));
         }
-        Ok(rig)
+        Ok(probe_set)
     }
 
     /// For a CPU that has no counters yet, or frozen ones.
@@ -166,7 +156,7 @@ impl Rig {
     }
 
     /// `function` is the name of the program's main function.
-    pub fn attach(&mut self, program: BorrowedFd<'_>, function: &str) -> Result<Probe, Error> {
+    pub fn attach(&mut self, program: BorrowedFd<'_>, function: &str) -> Result<Probe, Cause> {
         self.copies += 1;
         let mut place = MaybeUninit::uninit();
         let mut open = RunsSkelBuilder::default().open(&mut place)?;
@@ -183,8 +173,8 @@ impl Rig {
             probe.set_attach_target(program.as_raw_fd(), Some(function.to_owned()))?;
         }
         let RunsSkel { maps, progs, .. } = &open.load()?;
-        let mut link = |probe: &libbpf_rs::ProgramMut| -> Result<OwnedFd, Error> {
-            self.own_programs.push(sys::program_info(probe.as_fd())?.id);
+        let mut link = |probe: &libbpf_rs::ProgramMut| -> Result<OwnedFd, Cause> {
+            self.own_programs.push(bpf::program_info(probe.as_fd())?.id);
             Ok(probe.attach_trace()?.as_fd().try_clone_to_owned()?)
         };
         Ok(Probe {
@@ -198,9 +188,9 @@ impl Rig {
 
 impl Probe {
     /// What was counted since the last call.
-    pub fn take(&mut self) -> Result<Totals, Error> {
+    pub fn take(&mut self) -> Result<Totals, Cause> {
         // The kernel skips a probe that is running on this CPU already, and counts that.
-        let Runs { recursion_misses, .. } = Runs::of(&sys::program_info(self.entry.as_fd())?);
+        let Runs { recursion_misses, .. } = Runs::of(&bpf::program_info(self.entry.as_fd())?);
         let mut now =
             Totals { runs: recursion_misses, sums: vec![Sum::default(); self.last.sums.len()] };
         for value in self.sums.lookup_percpu(&[0; 4], MapFlags::ANY)?.unwrap_or_default() {

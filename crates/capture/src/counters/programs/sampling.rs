@@ -9,11 +9,9 @@ use perfdata::record::kind;
 use perfdata::{Attr, RawRecord, Record, Sample};
 use rustc_hash::FxHashMap;
 
-use crate::bpf::sys;
 use crate::counters::event_array::open_if_present;
-use crate::event::PerfEvent;
-use crate::probe::sysctl;
-use crate::record::ring::Ring;
+use crate::sys::settings::sysctl;
+use crate::sys::{PerfEvent, Ring, bpf};
 
 /// Not a multiple of any timer's rate.
 const FREQUENCY: i64 = 1999;
@@ -72,10 +70,10 @@ impl Sampler {
     /// Credits the program's samples to `key`. Returns false if the kernel hides where its code is.
     /// The program must stay loaded, or another could get its addresses.
     pub fn add(&mut self, program: BorrowedFd<'_>, key: u32) -> io::Result<bool> {
-        let functions = sys::program_info(program)?.nr_jited_ksyms;
+        let functions = bpf::program_info(program)?.nr_jited_ksyms;
         let (mut starts, mut lengths) =
             (vec![0_u64; functions as usize], vec![0_u32; functions as usize]);
-        let mut info = sys::bpf_prog_info {
+        let mut info = bpf::bpf_prog_info {
             nr_jited_ksyms: functions,
             jited_ksyms: starts.as_mut_ptr() as u64,
             nr_jited_func_lens: functions,
@@ -83,7 +81,7 @@ impl Sampler {
             ..Default::default()
         };
         // SAFETY: both pointers are to vectors of the lengths given.
-        unsafe { sys::fill(program, &mut info) }?;
+        unsafe { bpf::fill(program, &mut info) }?;
         let known = self.code.len();
         let functions =
             starts.into_iter().zip(lengths).filter(|&(start, length)| start != 0 && length != 0);

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use perfdata::extension::program_kind_name;
 
-use crate::bpf::Error;
-use crate::bpf::programs::{self, Loaded, Program};
+use crate::sys::Cause;
+use crate::sys::programs::{self, Loaded, Program};
 
 /// The longest name that the kernel keeps.
 const CUT_AT: usize = 15;
@@ -20,7 +20,7 @@ pub enum Selection {
 
 impl Selection {
     /// By ascending id.
-    pub(super) fn find(&self) -> Result<Vec<Loaded>, Error> {
+    pub(super) fn find(&self) -> Result<Vec<Loaded>, Cause> {
         let Self::Named(words) = self else { return programs::list() };
         let (mut found, mut loaded) = (Vec::new(), None);
         for word in words {
@@ -50,7 +50,7 @@ pub fn are_copies(one: &Loaded, other: &Loaded) -> bool {
     (one.tag, one.kind, &one.name) == (other.tag, other.kind, &other.name)
 }
 
-fn by_tag_or_name<'a>(word: &str, loaded: &'a [Loaded]) -> Result<Vec<&'a Loaded>, Error> {
+fn by_tag_or_name<'a>(word: &str, loaded: &'a [Loaded]) -> Result<Vec<&'a Loaded>, Cause> {
     // Reports tell programs apart as NAME#TAG.
     let (start, wanted) = word.split_once('#').unwrap_or(("", word));
     let fits = |it: &&Loaded| tag(it).eq_ignore_ascii_case(wanted) && it.name.starts_with(start);
@@ -80,10 +80,7 @@ fn by_tag_or_name<'a>(word: &str, loaded: &'a [Loaded]) -> Result<Vec<&'a Loaded
                 Some(program) => format!("did you mean {}?", program.name),
                 None => "`perfbee stat -b all -- true` lists them".to_owned(),
             };
-            Err(Error::new(
-                format!("no loaded BPF program has the name or tag `{word}`"),
-                Some(&fix),
-            ))
+            Err(Cause::new(format!("no loaded BPF program has the name or tag `{word}`"), fix))
         }
         count => {
             let describe = |program: &&Loaded| {
@@ -98,7 +95,7 @@ fn by_tag_or_name<'a>(word: &str, loaded: &'a [Loaded]) -> Result<Vec<&'a Loaded
             let more = if count > LISTED { " and more" } else { "" };
             let cause =
                 format!("`{word}` fits {count} different programs: {}{more}", list.join(", "));
-            Err(Error::new(cause, Some("choose by id or tag")))
+            Err(Cause::new(cause, "choose by id or tag"))
         }
     }
 }

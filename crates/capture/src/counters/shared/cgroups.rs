@@ -12,10 +12,9 @@ use super::hub::Locked;
 use super::member::Member;
 use super::objects::entries;
 use super::skeleton::types::{answer, cgroup_entry, cgroup_key, command, counts};
-use crate::cgroup::{Cgroup, Hierarchy};
 use crate::counters::{Error, Request};
-use crate::plain::Plain;
-use crate::probe::Cause;
+use crate::sys::cgroup::{Cgroup, Hierarchy};
+use crate::sys::{Cause, Plain};
 
 /// Stands for the CPU in the key of a cgroup's main entry.
 pub const ALL_CPUS: u32 = u32::MAX;

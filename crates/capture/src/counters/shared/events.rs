@@ -12,9 +12,8 @@ use super::member::Member;
 use super::skeleton::types::command;
 use crate::counters::event_array::{MAX_EVENTS, open_if_present};
 use crate::counters::{Error, counting, hotplug};
-use crate::cpus;
 use crate::event::Spec;
-use crate::probe::Cause;
+use crate::sys::{Cause, cpus};
 
 const PULSE: usize = MAX_EVENTS - 1;
 const KEY_WORDS: usize = 8;

@@ -13,20 +13,12 @@ use std::time::{Duration, Instant};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use rustix::mm::ProtFlags;
 
-use super::mapping::Mapping;
 use super::skeleton::types::hub;
-use crate::bpf::Error;
-use crate::bpf::sys::{self, Object};
+use crate::sys::Cause;
+use crate::sys::bpf::{self, Object};
+use crate::sys::memory::Mapping;
 
-#[allow(
-    clippy::undocumented_unsafe_blocks,
-    clippy::never_loop,
-    clippy::match_single_binding,
-    reason = "generated"
-)]
-mod rendezvous {
-    include!(concat!(env!("OUT_DIR"), "/rendezvous.skel.rs"));
-}
+crate::sys::include_skeleton!(rendezvous, "rendezvous");
 
 pub struct Hub {
     map: OwnedFd,
@@ -64,7 +56,7 @@ fn length<const N: usize>(_field: fn(&hub) -> [u64; N]) -> usize {
 
 impl Hub {
     /// Without `may_share`, which takes CAP_SYS_ADMIN, the hub is a new one that nobody will join.
-    pub fn find(may_share: bool) -> Result<Self, Error> {
+    pub fn find(may_share: bool) -> Result<Self, Cause> {
         let mut place = MaybeUninit::uninit();
         let mut open = rendezvous::RendezvousSkelBuilder::default().open(&mut place)?;
         open.maps.perfbee_hub_v1.set_max_entries(if may_share { 1 } else { 2 })?;
@@ -74,7 +66,7 @@ impl Hub {
         let oldest = if may_share { oldest_like(ours)? } else { None };
         let map = oldest.map_or_else(|| ours.try_clone_to_owned(), Ok)?;
         let memory = Mapping::new(&map, 0, size_of::<hub>(), ProtFlags::READ | ProtFlags::WRITE)?;
-        let token = sys::map_info(token_map.as_fd())?.id.into();
+        let token = bpf::map_info(token_map.as_fd())?.id.into();
         Ok(Self { map, memory, token, _token_map: token_map })
     }
 
@@ -129,13 +121,13 @@ fn lives(token: u64) -> bool {
 
 fn oldest_like(ours: BorrowedFd<'_>) -> io::Result<Option<OwnedFd>> {
     // Where any user may make a map, it still takes CAP_BPF to give it BTF.
-    let shape = |map: &sys::bpf_map_info| {
+    let shape = |map: &bpf::bpf_map_info| {
         (map.name, map.type_, map.value_size, map.max_entries, map.map_flags, map.btf_id != 0)
     };
-    let ours = sys::map_info(ours)?;
+    let ours = bpf::map_info(ours)?;
     for id in Object::Map.ids()?.into_iter().take_while(|&id| id < ours.id) {
         if let Ok(map) = Object::Map.open(id)
-            && shape(&sys::map_info(map.as_fd())?) == shape(&ours)
+            && shape(&bpf::map_info(map.as_fd())?) == shape(&ours)
         {
             return Ok(Some(map));
         }

@@ -11,8 +11,7 @@ use super::hub::{Hub, Locked};
 use super::objects::{Objects, entries};
 use super::skeleton::types::{command, task_watchers};
 use crate::counters::Error;
-use crate::plain::Plain;
-use crate::probe::Cause;
+use crate::sys::{Cause, Plain};
 use crate::target::{self, Scope};
 
 /// Long enough for another watcher to load the programs on a slow machine.

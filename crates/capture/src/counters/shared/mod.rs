@@ -4,13 +4,9 @@
 mod cgroups;
 mod events;
 mod hub;
-mod mapping;
 mod member;
 mod objects;
-#[allow(clippy::undocumented_unsafe_blocks, reason = "generated")]
-mod skeleton {
-    include!(concat!(env!("OUT_DIR"), "/shared.skel.rs"));
-}
+crate::sys::include_skeleton!(skeleton, "shared");
 
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -24,13 +20,10 @@ use perfdata::extension::{Notice, NoticeCode};
 use rustc_hash::{FxHashMap, FxHashSet};
 use skeleton::types::counts;
 
-use super::tally::{Idle, Sheet};
-use super::{Counters, Error, Notices, Request, Split, Tally, event_array};
-use crate::bpf::load;
-use crate::cpus;
-use crate::event::{Count, Spec};
-use crate::plain::Plain;
-use crate::probe::{Capabilities, Cause};
+use super::reading::{Aggregator, Idle};
+use super::{Counters, Error, Notices, Reading, Request, Split, event_array};
+use crate::event::Spec;
+use crate::sys::{Capabilities, Cause, Count, Plain, cpus, load};
 use crate::target::Scope;
 
 const LOOK_FOR_THE_DEAD_EVERY: Duration = Duration::from_secs(1);
@@ -53,7 +46,7 @@ pub struct Shared {
     /// Each event as last read, by cgroup or [`ROW`] and by CPU. The kernel's sums only grow.
     last: FxHashMap<(u64, u32), Vec<Count>>,
     /// What has been read and not yet taken.
-    sheet: Sheet,
+    aggregator: Aggregator,
     hotplug_steps: u64,
     looked_for_the_dead: Instant,
     losses: [u64; 4],
@@ -98,7 +91,7 @@ impl Shared {
             cgroups,
             cpus: BTreeSet::new(),
             last: FxHashMap::default(),
-            sheet: Sheet::default(),
+            aggregator: Aggregator::default(),
             hotplug_steps,
             looked_for_the_dead: Instant::now(),
             losses,
@@ -106,7 +99,7 @@ impl Shared {
         })
     }
 
-    /// Moves what was counted to the sheet, and forgets the cgroups that are gone.
+    /// Moves what was counted to the aggregator, and forgets the cgroups that are gone.
     fn collect(&mut self) -> Result<(), Error> {
         let removed = self.cgroups.as_mut().map(|all| all.removed(&self.member, &self.request));
         let removed = removed.transpose()?.unwrap_or_default();
@@ -159,7 +152,7 @@ impl Shared {
             let is_shown = cpu == ALL_CPUS || ran || self.cpus.contains(&cpu);
             let has_event = cpu == ALL_CPUS || self.request.specs[event].opens_on(cpu);
             if is_shown && has_event && self.request.wants(event, cgroup) {
-                self.sheet.add(self.request.place(cpu, cgroup), event, since);
+                self.aggregator.add(self.request.place(cpu, cgroup), event, since);
             }
         }
     }
@@ -229,7 +222,7 @@ impl Counters for Shared {
         self.do_chores()
     }
 
-    fn take(&mut self) -> Result<Vec<Tally>, Error> {
+    fn take(&mut self) -> Result<Vec<Reading>, Error> {
         self.collect()?;
         self.do_chores()?;
         if self.member.hub.hotplug_steps().load(SeqCst) != self.hotplug_steps {
@@ -238,11 +231,11 @@ impl Counters for Shared {
         }
         let counted = self.cgroups.iter().flat_map(|cgroups| cgroups.counted.values());
         let alive: FxHashSet<&String> = counted.collect();
-        let mut tallies = std::mem::take(&mut self.sheet).finish(Idle::Zero);
-        for tally in &mut tallies {
-            tally.last = tally.place.cgroup.as_ref().is_some_and(|name| !alive.contains(name));
+        let mut readings = std::mem::take(&mut self.aggregator).finish(Idle::Zero);
+        for reading in &mut readings {
+            reading.last = reading.place.cgroup.as_ref().is_some_and(|name| !alive.contains(name));
         }
-        Ok(tallies)
+        Ok(readings)
     }
 
     fn notices(&mut self) -> Vec<Notice> {

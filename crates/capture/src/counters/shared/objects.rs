@@ -1,23 +1,21 @@
 //! The maps, programs and links of `bpf/shared.bpf.c`. Every watcher holds all of them.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, libbpf_sys as raw};
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use rustix::mm::ProtFlags;
 
 use super::hub::{Hub, Locked};
-use super::mapping::Mapping;
 use super::skeleton::SharedSkelBuilder;
 use super::skeleton::types::{answer as Answer, command as Command};
-use crate::bpf::sys::{self, Object};
-use crate::bpf::{Error, load};
 use crate::counters::event_array::EventArray;
-use crate::cpus;
+use crate::sys::bpf::{self, Object};
+use crate::sys::memory::Mapping;
+use crate::sys::{Cause, btf, cpus};
 
 pub struct Objects {
     pub events: EventArray,
@@ -41,7 +39,7 @@ const MAPS: usize = 5;
 
 impl Objects {
     /// Opens those that the hub names, or loads them if their watchers have all gone.
-    pub fn get(hub: &Hub, locked: &Locked) -> Result<Self, Error> {
+    pub fn get(hub: &Hub, locked: &Locked) -> Result<Self, Cause> {
         let ids: Vec<u32> = hub.objects().iter().map(|id| id.load(SeqCst) as u32).collect();
         if ids[0] != 0 {
             match Self::open(hub, &ids) {
@@ -65,7 +63,7 @@ impl Objects {
         Self::new(hub, [map(0)?, map(1)?, map(2)?, map(3)?, map(4)?], command, links)
     }
 
-    fn load(hub: &Hub) -> Result<Self, Error> {
+    fn load(hub: &Hub) -> Result<Self, Cause> {
         let reads_times = EventArray::kernel_reads_times();
         hub.reads_times().store(reads_times.into(), SeqCst);
         let mut place = MaybeUninit::uninit();
@@ -73,9 +71,9 @@ impl Objects {
         if let Some(constants) = open.maps.rodata_data.as_deref_mut() {
             constants.reads_times = reads_times;
             // With this field, global functions may be called while preemption is off.
-            constants.stops_preemption = load::has_field("bpf_subprog_info", "might_sleep");
+            constants.stops_preemption = btf::has_field("bpf_subprog_info", "might_sleep");
         }
-        open.progs.perfbee_resume.set_autoload(load::has_tracepoint("sched_exit_tp"));
+        open.progs.perfbee_resume.set_autoload(btf::has_tracepoint("sched_exit_tp"));
         open.maps.perfbee_hub_v1.reuse_fd(hub.as_fd())?;
         open.maps.perfbee_events.set_max_entries(EventArray::size()?)?;
         let skeleton = open.load()?;
@@ -95,9 +93,9 @@ impl Objects {
             MapHandle::try_from(&maps.perfbee_cgroups)?,
             MapHandle::try_from(&maps.perfbee_bell)?,
         ];
-        let ids = (maps.iter().map(|map| Ok(sys::map_info(map.as_fd())?.id)))
-            .chain([sys::program_info(command.as_fd()).map(|info| info.id)])
-            .chain(links.iter().map(|link| link_id(link.as_fd())))
+        let ids = (maps.iter().map(|map| Ok(bpf::map_info(map.as_fd())?.id)))
+            .chain([bpf::program_info(command.as_fd()).map(|info| info.id)])
+            .chain(links.iter().map(|link| Ok(bpf::link_info(link.as_fd())?.id)))
             .collect::<io::Result<Vec<u32>>>()?;
         // The first goes last, so that a list which has it is whole.
         for (index, id) in ids.into_iter().enumerate().rev() {
@@ -145,45 +143,18 @@ impl Objects {
     }
 
     fn test_run(&self, cpu: Option<u32>, arguments: [u64; 3]) -> io::Result<u32> {
-        let mut options = raw::bpf_test_run_opts {
-            sz: size_of::<raw::bpf_test_run_opts>() as _,
-            ctx_in: arguments.as_ptr().cast(),
-            ctx_size_in: size_of_val(&arguments) as u32,
-            flags: cpu.map_or(0, |_| raw::BPF_F_TEST_RUN_ON_CPU),
-            cpu: cpu.unwrap_or(0),
-            ..Default::default()
-        };
-        // SAFETY: the one pointer is to `arguments`, with its size.
-        sys::checked(unsafe {
-            raw::bpf_prog_test_run_opts(self.command.as_raw_fd(), &mut options)
-        })?;
-        Ok(options.retval)
+        bpf::TestRun { context: Some(&arguments), cpu, ..Default::default() }.run(&self.command)
     }
 
     /// Marks the tasks that the hub's seeds name. Returns whether any was new.
     pub fn seed(&self, _: &Locked) -> io::Result<bool> {
-        // SAFETY: it takes only a number, and returns a new descriptor.
-        let tasks = unsafe { sys::new_fd(raw::bpf_iter_create(self.links[0].as_raw_fd())) }?;
-        let (mut tasks, mut marked) = (File::from(tasks), Vec::new());
-        // The kernel pauses a long silent run with EAGAIN.
-        while let Err(error) = tasks.read_to_end(&mut marked) {
-            if error.kind() != io::ErrorKind::WouldBlock {
-                return Err(error);
-            }
-        }
-        Ok(!marked.is_empty())
+        Ok(!bpf::iterate(&self.links[0])?.is_empty())
     }
 }
 
 /// The keys and values of a hash map. Unlike a walk by key, it is not upset by deletions.
 pub fn entries(map: &MapHandle) -> io::Result<impl Iterator<Item = (Vec<u8>, Vec<u8>)>> {
     map.lookup_batch(256, MapFlags::ANY, MapFlags::ANY).map_err(io::Error::other)
-}
-
-fn link_id(link: BorrowedFd<'_>) -> io::Result<u32> {
-    let mut info = raw::bpf_link_info::default();
-    // SAFETY: it is all zeros, so it has no pointers.
-    unsafe { sys::fill(link, &mut info) }.map(|()| info.id)
 }
 
 impl Bell {

@@ -9,12 +9,12 @@ use binary::{BuildId, Folder, VDSO};
 use perfdata::extension::{FileContent, FileStamp};
 use perfdata::record::Mmap;
 use rustc_hash::{FxHashMap, FxHashSet};
-use rustix::io::Errno;
-use rustix::process::{Pid, Resource};
+use rustix::process::Resource;
 
 use super::held::Held;
 use super::sampled::{Change, Sampled};
 use crate::record::cache::{Cache, add_vdso};
+use crate::sys::procfs;
 
 /// Beyond this many, or an eighth of our descriptors, a file is copied as if it were sampled.
 const MOST_HELD: u64 = 8192;
@@ -123,9 +123,7 @@ impl Keeper {
     }
 
     pub fn end_round(&mut self, time: u64) {
-        let is_gone = |pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH);
-        let pid_of = |pid: u32| Pid::from_raw(i32::try_from(pid).ok()?);
-        self.sampled.end_round(time, |pid| !pid_of(pid).is_none_or(is_gone));
+        self.sampled.end_round(time, |pid| !procfs::is_gone(pid));
     }
 
     fn save(&mut self, held: Arc<Held>, cache: &Cache) {

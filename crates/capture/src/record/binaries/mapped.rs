@@ -11,7 +11,7 @@ use perfdata::record::{FileId, Mmap};
 use rustc_hash::FxHashMap;
 use rustix::fs::{Mode, OFlags};
 
-use crate::record::clock;
+use crate::sys::clock;
 
 const MOST_IDS: usize = 1 << 15;
 

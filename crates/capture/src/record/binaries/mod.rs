@@ -6,8 +6,7 @@ mod mapped;
 mod sampled;
 mod stamps;
 
-pub(super) use binary::readable;
-use binary::{VDSO, without_deleted};
+use binary::{VDSO, readable, without_deleted};
 use keeper::Keeper;
 use mapped::Opener;
 pub(super) use mapped::candidates;
@@ -20,7 +19,8 @@ use sampled::Change;
 use stamps::Stamps;
 
 use super::cache::Cache;
-use super::{CallGraph, Options, existing};
+use crate::source::{CallGraph, Options};
+use crate::sys::procfs;
 
 const MOST_LISTED: usize = 1 << 15;
 const VDSO_KEY: u64 = 0;
@@ -191,8 +191,7 @@ impl Binaries {
 
 fn own_vdso() -> Option<&'static [u8]> {
     let maps = std::fs::read("/proc/self/maps").ok()?;
-    let mut mappings = maps.split(|&byte| byte == b'\n').filter_map(existing::parse_mapping);
-    let vdso = mappings.find(|mmap| mmap.path == VDSO)?;
+    let vdso = procfs::mappings(&maps).find(|mmap| mmap.path == VDSO)?;
     // SAFETY: the kernel maps the vDSO readable and unchanging for the life of the process.
     Some(unsafe { std::slice::from_raw_parts(vdso.start as *const u8, vdso.len as usize) })
 }

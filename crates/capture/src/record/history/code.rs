@@ -6,7 +6,7 @@ use perfdata::extension::{BpfProgram, BpfRecord, BpfStats};
 use perfdata::{Extension, Record, RecordBuf};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::past::Kept;
+use super::owned::OwnedRecord;
 
 /// A map is described once, and may pass from one program to the next. Past this many, the older
 /// half of those that no program uses is forgotten.
@@ -14,7 +14,7 @@ const MOST_IDLE_MAPS: usize = 1 << 15;
 
 #[derive(Default)]
 struct Program {
-    load: Option<Kept>,
+    load: Option<OwnedRecord>,
     saved: Option<Box<BpfProgram>>,
     /// Its loader and its attachments.
     details: Vec<BpfRecord>,
@@ -24,7 +24,7 @@ struct Program {
 #[derive(Default)]
 pub struct Code {
     /// By address.
-    symbols: FxHashMap<u64, Kept>,
+    symbols: FxHashMap<u64, OwnedRecord>,
     programs: BTreeMap<u32, Program>,
     btfs: BTreeMap<u32, BpfRecord>,
     maps: BTreeMap<u32, BpfRecord>,
@@ -72,7 +72,7 @@ impl Code {
         }
     }
 
-    pub fn apply(&mut self, kept: Kept) {
+    pub fn apply(&mut self, kept: OwnedRecord) {
         match Record::parse(kept.raw()) {
             Ok(Record::Ksymbol(symbol)) if symbol.unregister => {
                 self.symbols.remove(&symbol.address);

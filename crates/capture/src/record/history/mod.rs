@@ -4,6 +4,7 @@
 //! mappings and BPF programs that were alive) is kept as the [`Past`].
 
 mod code;
+mod owned;
 mod past;
 mod sampled;
 mod snapshot;

@@ -6,39 +6,25 @@ use perfdata::{Attr, Event, Extension, RawRecord, Record, RecordBuf, SampleId};
 use rustc_hash::FxHashMap;
 
 use super::code::Code;
+use super::owned::OwnedRecord;
 use super::sweeper::Sweeper;
 use super::tasks::Tasks;
-use crate::cgroup::Hierarchy;
+use crate::sys::cgroup::Hierarchy;
 
 /// The kinds of records that outlast their round.
 const LASTING: [u32; 7] =
     [kind::MMAP2, kind::COMM, kind::FORK, kind::EXIT, kind::KSYMBOL, kind::BPF_EVENT, kind::CGROUP];
-
-/// A record that owns its bytes.
-pub struct Kept {
-    kind: u32,
-    misc: u16,
-    body: Box<[u8]>,
-    /// Its place among all records that were settled.
-    pub order: u64,
-}
-
-impl Kept {
-    pub fn raw(&self) -> RawRecord<'_> {
-        RawRecord { kind: self.kind, misc: self.misc, body: &self.body }
-    }
-}
 
 pub struct Past {
     tracking: Attr,
     /// The extensions that stay true, such as the kernel's symbols.
     facts: RecordBuf,
     /// Records, with their times, that earlier ones may yet follow.
-    unsettled: Vec<(u64, Kept)>,
+    unsettled: Vec<(u64, OwnedRecord)>,
     settled: u64,
     tasks: Tasks,
     pub code: Code,
-    cgroups: FxHashMap<u64, Kept>,
+    cgroups: FxHashMap<u64, OwnedRecord>,
     cgroup_sweeper: Sweeper<u64>,
 }
 
@@ -61,7 +47,8 @@ impl Past {
             match item {
                 Item::Record(RawRecord { kind, misc, body }) if LASTING.contains(&kind) => {
                     let time = SampleId::parse(body, &self.tracking).map_or(0, |at| at.time);
-                    self.unsettled.push((time, Kept { kind, misc, body: body.into(), order: 0 }));
+                    self.unsettled
+                        .push((time, OwnedRecord { kind, misc, body: body.into(), order: 0 }));
                 }
                 Item::Record(_) => {}
                 Item::Extension(extension) => match *extension {

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What a snapshot holds, as far as it bears on whose source it may have.
 #[derive(Default)]
-pub struct Census {
+pub struct Contents {
     programs: BTreeMap<u32, BpfProgram>,
     pub kernel_frames: BTreeSet<u64>,
 }
@@ -20,7 +20,7 @@ pub struct Unsampled {
     strings: FxHashMap<u32, Option<Vec<u32>>>,
 }
 
-impl Census {
+impl Contents {
     pub fn add(&mut self, program: BpfProgram) {
         self.programs.insert(program.id, program);
     }

@@ -13,9 +13,9 @@ use perfdata::{Event, Extension, Features, RecordBuf, Writer};
 use rustc_hash::FxHashMap;
 
 use super::Round;
-use super::sampled::{Census, Unsampled};
-use crate::record::Summary;
-use crate::record::inspect::{Tally, kernel_frames, parse_sample};
+use super::sampled::{Contents, Unsampled};
+use crate::record::inspect::{kernel_frames, parse_sample};
+use crate::record::summary::{SampleStats, Summary};
 
 /// It shares the history's memory, and can be written on any thread.
 pub struct Snapshot {
@@ -34,7 +34,7 @@ pub struct Snapshot {
 /// What is gathered for the header.
 #[derive(Default)]
 struct Seen {
-    tally: Tally,
+    stats: SampleStats,
     programs: BTreeMap<u32, BpfProgram>,
     btfs: BTreeMap<u32, BpfBtf>,
 }
@@ -62,10 +62,10 @@ impl Snapshot {
         out.extension(&Extension::Machine(MachineRecord::Stopped { time: self.until }));
         writer.write(out.as_bytes())?;
 
-        self.features.sample_time = seen.tally.span;
+        self.features.sample_time = seen.stats.span;
         self.features.bpf_programs = seen.programs.into_values().collect();
         self.features.bpf_btfs = seen.btfs.into_values().collect();
-        Ok(Summary { samples: seen.tally.samples, bytes: writer.finish(&self.features)?, notices })
+        Ok(Summary { samples: seen.stats.samples, bytes: writer.finish(&self.features)?, notices })
     }
 
     /// `None` if no program's source depends on its samples.
@@ -75,15 +75,15 @@ impl Snapshot {
             let parts = self.rounds.iter().flat_map(|round| &round.parts).map(|part| &**part);
             std::iter::once(self.past.as_bytes()).chain(parts).flat_map(items)
         };
-        let mut census = Census::default();
+        let mut contents = Contents::default();
         for item in all() {
             if let Item::Extension(extension) = item
                 && let Extension::Bpf(BpfRecord::Program(program)) = *extension
             {
-                census.add(*program);
+                contents.add(*program);
             }
         }
-        if !census.depends_on_samples() {
+        if !contents.depends_on_samples() {
             return None;
         }
         for item in all() {
@@ -92,10 +92,10 @@ impl Snapshot {
                 && let Some((sample, _)) = parse_sample(raw, &self.events)
                 && sample.time > from
             {
-                census.kernel_frames.extend(kernel_frames(&sample, raw.misc));
+                contents.kernel_frames.extend(kernel_frames(&sample, raw.misc));
             }
         }
-        Some(census.finish())
+        Some(contents.finish())
     }
 
     fn copy(
@@ -111,7 +111,7 @@ impl Snapshot {
                     let Some((sample, _)) = parse_sample(raw, &self.events) else { continue };
                     // Only some CPUs' samples are left of the time before, which would skew shares.
                     if self.from.is_none_or(|from| sample.time > from) {
-                        seen.tally.count_sample(sample.time);
+                        seen.stats.count_sample(sample.time);
                         out.raw(raw);
                     }
                 }

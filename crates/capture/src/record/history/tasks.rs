@@ -3,20 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use perfdata::address_space::{AddressSpace, Mapping};
+use binary::address_space::{AddressSpace, Mapping};
 use perfdata::extension::{JitFiles, JitMapText, MachineRecord};
 use perfdata::record::{Mmap, Task};
 use perfdata::sample::ABSENT;
 use perfdata::{Extension, Record, RecordBuf};
 use rustc_hash::FxHashMap;
 
-use super::past::Kept;
+use super::owned::OwnedRecord;
 use super::sweeper::Sweeper;
 use crate::record::existing;
+use crate::sys::procfs;
 
 /// The record that made a mapping.
 #[derive(Clone)]
-struct Made(Arc<Kept>);
+struct Made(Arc<OwnedRecord>);
 
 impl PartialEq for Made {
     fn eq(&self, other: &Self) -> bool {
@@ -53,7 +54,7 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn apply(&mut self, kept: Kept) {
+    pub fn apply(&mut self, kept: OwnedRecord) {
         match Record::parse(kept.raw()) {
             Ok(Record::Mmap(Mmap { pid, start, len, offset, .. })) => {
                 let (end, process) =
@@ -97,7 +98,7 @@ impl Tasks {
     /// Children that are not followed, and threads that only woke another, have no exit record.
     pub fn sweep(&mut self, times: (u64, u64)) {
         let running = || {
-            let listed = crate::target::proc_is_ours().then(crate::target::processes)?.ok()?;
+            let listed = procfs::proc_is_ours().then(procfs::processes)?.ok()?;
             Some(listed.into_iter().chain([0, ABSENT]).collect())
         };
         self.process_sweeper.sweep(&mut self.processes, times, running);

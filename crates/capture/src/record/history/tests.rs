@@ -3,7 +3,7 @@ use perfdata::record::{BpfEvent, Comm, Ksymbol, Mmap, Task};
 use perfdata::{Extension, Reader, Record, RecordBuf, SampleId};
 
 use super::*;
-use crate::record::ring::quiet_attr;
+use crate::sys::perf_event::dummy_attr;
 
 /// A history that keeps one round, each of 100 ns.
 struct Fixture {
@@ -14,7 +14,7 @@ struct Fixture {
 
 impl Fixture {
     fn new() -> Self {
-        let event = Event { name: "dummy".into(), attr: quiet_attr(0, 1), ids: vec![1] };
+        let event = Event { name: "dummy".into(), attr: dummy_attr(0, 1), ids: vec![1] };
         Self { out: RecordBuf::new(&event), history: History::new(1, vec![event], 0), now: 0 }
     }
 

@@ -7,8 +7,8 @@ use perfdata::extension::{FilePosition, JitMapText};
 use rustix::fs::{Mode, OFlags};
 
 use super::process;
-use crate::record::binaries::readable;
-use crate::record::clock;
+use crate::sys::clock;
+use binary::readable;
 
 /// More than this at once is left in the file, where a reader finds it if the process is sampled.
 const MOST_BYTES: u64 = 1 << 20;

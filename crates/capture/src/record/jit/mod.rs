@@ -17,9 +17,10 @@ use process::Running;
 use rustc_hash::FxHashMap;
 use watcher::Watcher;
 
-use super::binaries::{candidates, readable};
+use super::binaries::candidates;
 use super::cache::Cache;
-use super::clock;
+use crate::sys::{clock, procfs};
+use binary::readable;
 
 /// Each holds three descriptors. The files of others are read where they are.
 const MOST_PROCESSES: usize = 256;
@@ -86,7 +87,7 @@ impl Jits {
     pub fn supply(&mut self, mut cache: Option<&mut Cache>, out: &mut RecordBuf) {
         if self.looked_for_exits.elapsed() >= LOOK_FOR_EXITS {
             self.looked_for_exits = Instant::now();
-            let gone = self.processes.keys().filter(|&&pid| process::is_gone(pid));
+            let gone = self.processes.keys().filter(|&&pid| procfs::is_gone(pid));
             self.changes.extend(gone.map(|&pid| (clock::now(self.clockid), pid, Change::Exited)));
         }
         let mut changes = std::mem::take(&mut self.changes);

@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Pid, test_kill_process};
 use rustix::time::{ClockId, clock_gettime};
+
+use crate::sys::procfs;
 
 /// The kernel's flag for a task that has not called `exec` since it was forked.
 const PF_FORKNOEXEC: u64 = 0x40;
@@ -22,19 +23,10 @@ pub struct Running {
 
 impl Running {
     pub fn find(pid: u32, tid: u32) -> Option<Self> {
-        let read = |name| {
-            Some(
-                String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{name}")).ok()?)
-                    .into_owned(),
-            )
-        };
-        let (status, stat) = (read("status")?, read("stat")?);
-        let pids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+        let (pids, stat) = (procfs::status(pid, "NSpid"), procfs::stat(pid)?);
         let inner_pid = pids.and_then(|pids| pids.split_whitespace().last()?.parse().ok());
         // Numbered as in proc(5), where the name is the second.
-        let field = |number: usize| -> Option<u64> {
-            stat.rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse().ok()
-        };
+        let field = |number: usize| stat.split(' ').nth(number - 3)?.parse::<u64>().ok();
         let (parent, flags, started) = (field(4)? as u32, field(9)?, field(22)?);
         let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
         let now = clock_gettime(ClockId::Boottime);
@@ -57,11 +49,6 @@ impl Running {
 fn folder(path: &str) -> Option<File> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     rustix::fs::open(path, flags, Mode::empty()).ok().map(File::from)
-}
-
-pub fn is_gone(pid: u32) -> bool {
-    Pid::from_raw(pid as i32)
-        .is_none_or(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
 }
 
 /// Whether the process has this file open.

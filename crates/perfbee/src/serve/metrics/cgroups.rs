@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use analysis::{Notice, NoticeCode};
-use capture::cgroup::{Cgroup, Hierarchy};
+use capture::sys::cgroup::{Cgroup, Hierarchy};
 use capture::target::Scope;
 
 /// The target's cgroups, or else the root, and those up to `depth` levels below.

@@ -66,26 +66,26 @@ impl Events {
     }
 
     fn read(&mut self) -> anyhow::Result<Vec<Notice>> {
-        let tallies = self.counters.take()?;
+        let readings = self.counters.take()?;
         self.series.begin_pass(Instant::now());
         let (mut is_full, mut is_multiplexed) = (false, false);
-        for tally in tallies {
-            let count = match tally.value {
+        for reading in readings {
+            let count = match reading.value {
                 Value::Counted(count) => count,
                 Value::NotCounted => 0.0,
                 Value::Unsupported => {
-                    bail!("this machine cannot count {}", self.names[tally.event])
+                    bail!("this machine cannot count {}", self.names[reading.event])
                 }
             };
-            is_multiplexed |= tally.coverage < 1.0;
-            let name = printable(tally.place.cgroup.as_deref().unwrap_or("/")).into_owned();
+            is_multiplexed |= reading.coverage < 1.0;
+            let name = printable(reading.place.cgroup.as_deref().unwrap_or("/")).into_owned();
             let Some(sums) = self.series.see(&name) else {
                 is_full = true;
                 continue;
             };
             sums.resize(self.names.len(), Sum::default());
-            sums[tally.event].count += count;
-            sums[tally.event].estimated += count * (1.0 - tally.coverage);
+            sums[reading.event].count += count;
+            sums[reading.event].estimated += count * (1.0 - reading.coverage);
         }
         let text =
             "there are too few hardware counters, so counts are estimates; choose fewer with -e";

@@ -6,7 +6,7 @@ use std::time::Instant;
 use analysis::programs::{KERNEL_NAME_LEN, with_tag, without_tag};
 use analysis::text::printable;
 use analysis::{Notice, NoticeCode};
-use capture::bpf::programs::{self, Loaded, Program, Runs, StatsGuard};
+use capture::sys::programs::{self, Loaded, Program, Runs, StatsGuard};
 use perfdata::extension::program_kind_name;
 
 use super::series::{Limits, Series};

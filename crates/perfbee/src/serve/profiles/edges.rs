@@ -6,7 +6,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use anyhow::anyhow;
 use capture::offcpu::{OffCpu, Settings};
-use capture::record::{Options, Sink, Source, SourceError, now};
+use capture::source::{Options, Sink, Source, SourceError};
+use capture::sys::clock::now;
 use capture::target::Scope;
 use perfdata::attr::{field, flag, kind, software};
 use perfdata::record::misc;

@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use capture::cgroup::Hierarchy;
 use capture::record::{CallGraph, Options, Rate};
+use capture::sys::cgroup::Hierarchy;
 use hyper::StatusCode;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, spawn_local};

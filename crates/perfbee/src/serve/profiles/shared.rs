@@ -6,7 +6,8 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use capture::record::{Control, Source};
+use capture::record::Control;
+use capture::source::Source;
 use capture::target::{Scope, Target};
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
@@ -29,7 +30,7 @@ impl Capture {
         let options = settings.recording.clone();
         let (stamped_sender, stamped) = mpsc::channel();
         let (source, edges) = Edges::new(&options, stamped_sender)?;
-        let programs = settings.bpf.source(false, &options)?.surveying_seldom();
+        let programs = settings.bpf.source(false, &options)?.polling_seldom();
         let sources: Vec<Box<dyn Source>> = vec![Box::new(programs), Box::new(source)];
         let (live, pipe) = live::start(options, target, sources)?;
 
@@ -45,7 +46,7 @@ impl Capture {
                 (Err(error), _) | (_, Err(error)) => format!("{error:#}"),
                 _ => "the target has ended".into(),
             };
-            capture::memory::trim();
+            capture::sys::memory::trim();
             tally.running.fetch_sub(1, Ordering::Relaxed);
             ended.send_replace(Some(why));
         })?;

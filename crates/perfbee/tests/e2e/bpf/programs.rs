@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use capture::bpf::programs::Program;
+use capture::sys::programs::Program;
 use perfdata::extension::{BpfMap, BpfProgram, BpfRecord, BpfTailCall};
 
 use super::process::{Recorder, Talker, record_flags};

@@ -105,7 +105,7 @@ fn hooks_on_system_calls(recorder: &Recorder) -> usize {
     let is_hook = |info: &String| {
         let id = info.lines().find_map(|line| line.strip_prefix("prog_id:")?.trim().parse().ok());
         let program =
-            id.filter(|_| info.contains("link_id:")).map(capture::bpf::programs::Program::by_id);
+            id.filter(|_| info.contains("link_id:")).map(capture::sys::programs::Program::by_id);
         program.is_some_and(|it| it.unwrap().describe().unwrap().name == "perfbee_on_call")
     };
     infos.filter(is_hook).count()
@@ -127,7 +127,7 @@ fn auto_turns_to_the_copy_in_the_kernel_once_the_target_loads() {
 
     recorder.command.say("1");
     recorder.command.hear("end");
-    if capture::bpf::load::fentry_allowed().is_err() {
+    if capture::sys::load::fentry_allowed().is_err() {
         wait_until("the hook is attached", || hooks_on_system_calls(&recorder) == 1);
     }
     // Only the kernel can catch these.
@@ -173,7 +173,7 @@ fn on_cpu_zero(name: &str, args: &[&str]) -> Talker {
 #[test]
 fn a_recorder_that_cannot_react_has_what_the_kernel_copied_and_counts_the_rest() {
     guest_only!();
-    let has_fentry = capture::bpf::load::fentry_allowed().is_ok();
+    let has_fentry = capture::sys::load::fentry_allowed().is_ok();
     assert_eq!(has_fentry, guest().as_deref() != Some("arm64"));
     for (mode, copies) in [("user", false), ("auto", has_fentry)] {
         let scratch = Scratch::new();

@@ -38,7 +38,7 @@ fn short_waits_of_many_threads_give_few_samples() {
     let began = now();
     succeed(&mut record(&scratch, &[&workload("waits"), "pool", "2000", "100"]));
     let (milliseconds, cpus) =
-        ((now() - began) / MS, capture::cpus::online().unwrap().len() as u64);
+        ((now() - began) / MS, capture::sys::cpus::online().unwrap().len() as u64);
     let all = Report::of(&scratch, &["--view", "off-cpu", "--sort", "state"]);
     let long = Report::of(&scratch, &["--min-wait", "10", "--sort", "state"]);
     let long = long.0["events"][0]["samples"].as_u64().unwrap_or(0);

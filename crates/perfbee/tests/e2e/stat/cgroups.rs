@@ -14,7 +14,7 @@ pub struct Tree {
 impl Tree {
     pub fn new(test: &str) -> Self {
         let name = format!("perfbee-stat-{test}-{}", std::process::id());
-        let path = capture::cgroup::Hierarchy::find().unwrap().mount().join(&name);
+        let path = capture::sys::cgroup::Hierarchy::find().unwrap().mount().join(&name);
         fs::create_dir(&path).unwrap();
         Self { name, path }
     }

@@ -1,0 +1,59 @@
+//! Records that come from somewhere other than a perf ring, such as a BPF ring buffer.
+
+mod options;
+
+use std::os::fd::BorrowedFd;
+
+pub use options::{CallGraph, Options, Rate};
+use perfdata::{Event, Features, RecordBuf};
+
+use crate::target::Scope;
+
+pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Where a source puts what it has.
+pub struct Sink {
+    /// Side-band records made here belong to the recording's tracking event.
+    pub records: RecordBuf,
+    /// Kernel addresses that need a name although no sample may have them, such as call targets.
+    pub kernel_addresses: Vec<u64>,
+    /// Processes outside the target whose mappings are needed, since samples have their stacks.
+    pub other_processes: Vec<u32>,
+}
+
+/// What the target did, each thing with its time. It is gathered only for less than the whole machine.
+#[derive(Default)]
+pub struct Activity {
+    /// The kernel's instructions that samples were at, or had as callers.
+    pub kernel_frames: Vec<(u64, u64)>,
+    /// The threads that joined the target.
+    pub forks: Vec<(u32, u64)>,
+    pub exits: Vec<(u32, u64)>,
+}
+
+/// The recorder calls `start`, then `drain` in every round, then `finish`, all on one thread.
+pub trait Source: Send {
+    /// The made-up events whose samples this source writes. Their ids must be far above the
+    /// kernel's, which count up from 1.
+    fn events(&self) -> Vec<Event> {
+        Vec::new()
+    }
+
+    /// Descriptors that become readable when a round should begin early.
+    fn wake_fds(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// Called once the events are open. A command is forked by now, and waits to call `exec`.
+    fn start(&mut self, scope: &Scope, sink: &mut Sink) -> Result<(), SourceError>;
+
+    /// Hands over everything stamped until now.
+    fn drain(&mut self, sink: &mut Sink) -> Result<(), SourceError>;
+
+    /// Called before each write, after `finish` too, with what the records since the last tell.
+    /// What it adds to the sink is written ahead of the kernel's records.
+    fn follow_up(&mut self, _: &Activity, _: &mut Sink, _: &mut Features) {}
+
+    /// Called after sampling has stopped. What the user must know goes into `sink` as notices.
+    fn finish(&mut self, sink: &mut Sink, features: &mut Features) -> Result<(), SourceError>;
+}
