@@ -1,10 +1,11 @@
 //! The files that a recording's addresses are looked up in.
 
+use perfdata::Features;
 use perfdata::extension::{KernelSymbol, MachineRecord};
 use perfdata::features::Clock;
 use perfdata::record::Mmap;
-use perfdata::{Attr, Features, Sample, Words};
 use symbols::{ImageId, SearchOptions, Symbolizer};
+use unwind::{Code, Piece, Registers, Thread};
 
 use crate::{put, search};
 
@@ -61,17 +62,19 @@ pub fn elf(data: &[u8]) {
     let offsets = (0..len).step_by((data.len() / (4 * MOST_LOOKUPS)) | 1);
     let stack: Vec<u8> =
         offsets.clone().flat_map(|offset| (USER_START + offset).to_le_bytes()).collect();
-    let attr = Attr { sample_regs_user: (1 << 33) - 1, ..Attr::default() };
-    let find =
-        |address: u64| Some((image, address.checked_sub(USER_START).filter(|it| *it < len)?));
+    let (arch, stack) =
+        (symbolizer.architecture().unwrap(), &[Piece { start: STACK_START, bytes: &stack }]);
     for offset in offsets {
         look_up(&mut symbolizer, image, offset);
         let mut registers = [STACK_START; 33];
         registers[if is_arm { 32 } else { 8 }] = USER_START + offset;
-        let registers = registers.map(u64::to_le_bytes);
-        let user_regs = Words::new(registers.as_flattened());
-        let sample = Sample { regs_abi: 2, user_regs, user_stack: &stack, ..Sample::default() };
-        symbolizer.unwind(&sample, &attr, &find, &mut Vec::new());
+        let registers = Registers::new(arch, (1 << 33) - 1, registers.into_iter());
+        let code_at = |address: u64, is_return| match address.wrapping_sub(USER_START) {
+            offset if offset < len => symbolizer.unwind_info(image, offset, is_return),
+            _ => Code::Unmapped,
+        };
+        let thread = Thread { registers, stack, frame_pointer_chain: &[] };
+        unwind::unwind(&thread, MOST_LOOKUPS, code_at, &mut Vec::new());
     }
     symbolizer.notices();
 }

@@ -5,6 +5,7 @@
 pub mod attr;
 pub mod btf;
 mod bytes;
+pub mod call_chain;
 mod encode;
 mod error;
 mod event_name;

@@ -44,6 +44,8 @@ pub struct Sample<'a> {
     pub user_regs: Words<'a>,
     /// The part of the copied stack that is valid.
     pub user_stack: &'a [u8],
+    /// The user's chain, if it was [set aside](crate::call_chain::set_aside_user_chain).
+    pub frame_pointer_chain: Words<'a>,
     pub weight: u64,
     pub cgroup: u64,
 }
@@ -98,8 +100,11 @@ impl<'a> Sample<'a> {
         if attr.samples(field::STACK_USER) {
             let room = input.u64()?;
             if room > 0 {
-                let copied = input.take(room)?;
-                self.user_stack = Cursor(copied).take(input.u64()?)?;
+                let mut copied = Cursor(input.take(room)?);
+                self.user_stack = copied.take(input.u64()?)?;
+                if attr.samples(field::CALLCHAIN) && !attr.has(flag::EXCLUDE_CALLCHAIN_USER) {
+                    self.frame_pointer_chain = last_words(copied.0).unwrap_or_default();
+                }
             }
         }
         if attr.samples(field::WEIGHT | field::WEIGHT_STRUCT) {
@@ -211,6 +216,13 @@ fn read_layout(attr: &Attr) -> (u64, u64) {
     use read_format::{GROUP, ID, LOST, TOTAL_TIME_ENABLED, TOTAL_TIME_RUNNING};
     let count = |bits: u64| u64::from((attr.read_format & bits).count_ones());
     (count(GROUP | TOTAL_TIME_ENABLED | TOTAL_TIME_RUNNING), 1 + count(ID | LOST))
+}
+
+/// Those before the last word of `bytes`, which counts them.
+fn last_words(bytes: &[u8]) -> Option<Words<'_>> {
+    let (words, count) = bytes.split_last_chunk()?;
+    let len = usize::try_from(u64::from_le_bytes(*count)).ok()?.checked_mul(8)?;
+    Some(Words::new(&words[words.len().checked_sub(len)?..]))
 }
 
 fn registers<'a>(input: &mut Cursor<'a>, mask: u64) -> Result<(u64, Words<'a>), Malformed> {

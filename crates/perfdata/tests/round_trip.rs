@@ -106,6 +106,7 @@ fn sample<'a>(item: &'a Item, event: &Event, time: u64) -> Sample<'a> {
         regs_abi: 2 * u64::from(attr.samples(field::REGS_USER)),
         user_regs: Words::new(bytes(field::REGS_USER, &[7; 16])),
         user_stack: bytes(field::STACK_USER, &item.name),
+        frame_pointer_chain: Words::default(),
         weight: number(field::WEIGHT | field::WEIGHT_STRUCT),
         cgroup: number(field::CGROUP),
     }

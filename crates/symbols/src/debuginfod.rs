@@ -57,12 +57,7 @@ impl Debuginfod {
         Self { cache, servers, has_dropped_a_server: false, client: None }
     }
 
-    pub fn get(
-        &mut self,
-        id: &BuildId,
-        artifact: Artifact,
-        problems: &mut Problems,
-    ) -> Option<Elf> {
+    pub fn get(&mut self, id: &BuildId, artifact: Artifact, problems: &Problems) -> Option<Elf> {
         let name = match artifact {
             Artifact::Executable => "executable",
             Artifact::DebugInfo => "debuginfo",
@@ -95,7 +90,7 @@ impl Debuginfod {
             all_lack_it = false;
             // What precedes an `@` is a password.
             let host = server.rsplit('@').next().unwrap_or_default();
-            problems.add(Problem::DebuginfodFailed, format!("{host} ({error})"));
+            problems.add(Problem::DebuginfodFailed.of_recording(&format!("{host} ({error})")));
         }
         if all_lack_it {
             // Without the mark, the servers are only asked again.
@@ -133,11 +128,11 @@ fn timeout() -> Option<Duration> {
 }
 
 /// No message shows a line of the file, which may hold a token.
-fn headers(problems: &mut Problems) -> Headers {
+fn headers(problems: &Problems) -> Headers {
     let Some(path) = path_in("DEBUGINFOD_HEADERS_FILE") else { return Vec::new() };
-    let mut complain = |cause: String| {
+    let complain = |cause: String| {
         let subject = format!("DEBUGINFOD_HEADERS_FILE {} ({cause})", path.display());
-        problems.add(Problem::DebuginfodFailed, subject);
+        problems.add(Problem::DebuginfodFailed.of_recording(&subject));
     };
     let text = File::open(&path).and_then(|it| io::read_to_string(it.take(LONGEST_HEADERS_FILE)));
     let text = text.map_err(|error| complain(error.to_string())).unwrap_or_default();

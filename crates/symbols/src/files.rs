@@ -9,15 +9,18 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use memmap2::Mmap;
 use rustix::fs::{Mode, OFlags, fstatfs};
 
+use crate::flag::Flag;
+
 /// proc, sysfs, debugfs and tracefs, whose files look regular but may be a device's registers.
 const KERNEL_FILE_SYSTEMS: [u32; 4] = [0x9fa0, 0x6265_6572, 0x6462_6720, 0x7472_6163];
-const RECHECK_AFTER: Duration = Duration::from_millis(1);
+const RECHECK_AFTER_US: u64 = 1000;
 
 pub fn path_of(bytes: &[u8]) -> &Path {
     OsStr::from_bytes(bytes).as_ref()
@@ -83,33 +86,43 @@ impl Bytes {
 /// Notices that a mapped file was overwritten in place, as `cp` does, while a live view has it
 /// open. Reading on would give another build's names, or a bus error.
 pub struct Watch {
-    seen: Vec<(PathBuf, Metadata)>,
-    checked: Instant,
-    overwritten: bool,
+    seen: Mutex<Vec<(PathBuf, Metadata)>>,
+    since: Instant,
+    checked_us: AtomicU64,
+    overwritten: Flag,
 }
 
 impl Watch {
     pub fn new() -> Self {
-        Self { seen: Vec::new(), checked: Instant::now(), overwritten: false }
+        let (seen, checked_us, overwritten) = Default::default();
+        Self { seen, since: Instant::now(), checked_us, overwritten }
     }
 
-    pub fn add(&mut self, path: &Path) {
-        let Ok(file) = fs::metadata(path) else { return };
-        if !self.seen.iter().any(|(known, then)| known == path && then.ino() == file.ino()) {
-            self.seen.push((path.into(), file));
+    pub fn add(&self, path: &Path) {
+        let (Ok(file), Ok(mut seen)) = (fs::metadata(path), self.seen.lock()) else { return };
+        if !seen.iter().any(|(known, then)| known == path && then.ino() == file.ino()) {
+            seen.push((path.into(), file));
         }
     }
 
-    pub fn is_any_overwritten(&mut self) -> bool {
-        if self.checked.elapsed() > RECHECK_AFTER {
+    pub fn is_any_overwritten(&self) -> bool {
+        let now_us = self.since.elapsed().as_micros() as u64;
+        let is_due = || now_us > self.checked_us.load(Ordering::Acquire) + RECHECK_AFTER_US;
+        // Another thread may check while this one waits.
+        if is_due()
+            && let Ok(seen) = self.seen.lock()
+            && is_due()
+        {
             let version = |file: &Metadata| (file.len(), file.modified().ok());
-            self.overwritten |= self.seen.iter().any(|(path, then)| {
+            if seen.iter().any(|(path, then)| {
                 fs::metadata(path)
                     .is_ok_and(|now| now.ino() == then.ino() && version(&now) != version(then))
-            });
-            self.checked = Instant::now();
+            }) {
+                self.overwritten.raise();
+            }
+            self.checked_us.store(self.since.elapsed().as_micros() as u64, Ordering::Release);
         }
-        self.overwritten
+        self.overwritten.is_raised()
     }
 }
 
@@ -136,11 +149,6 @@ impl Deref for Bytes {
         }
     }
 }
-
-// SAFETY: the bytes are behind an `Arc` and never change, so they stay put when this moves.
-unsafe impl gimli::StableDeref for Bytes {}
-// SAFETY: a clone shares the `Arc` and the range.
-unsafe impl gimli::CloneStableDeref for Bytes {}
 
 /// The text from `offset` up to the next NUL.
 pub fn c_string(bytes: &[u8], offset: usize) -> &[u8] {

@@ -1,35 +1,49 @@
 //! From an address to its function, source line and instructions.
 //!
 //! [`Symbolizer`] answers for native, JIT-compiled and kernel code, and [`bpf`] for BPF programs.
+//! Records go in through `&mut self`. Look-ups take `&self` and may run on many threads: what they
+//! answer, and the notices, do not depend on their order.
 
-mod binary;
-pub mod bpf;
-mod debuginfod;
+// Caches that threads share, and files.
+mod compression;
+mod files;
+mod flag;
+mod once_map;
+
+// Names and instructions, whatever file they come from.
 mod demangle;
 pub mod disassemble;
-mod dwarf;
+mod symbol_table;
+
+// What one file holds.
 mod elf;
-mod files;
-mod go;
-mod jit;
-mod kernel;
-mod packing;
+mod simpleperf;
+
+// Finding the files, and saying why not.
+mod debuginfod;
 mod problems;
 mod running;
 mod search;
-mod shared;
-mod stored;
-mod symbolizer;
-mod table;
-mod unwind;
-#[cfg_attr(test, allow(unused_mut))]
+
+// A binary with its debug files.
+mod dso;
+mod dwarf;
+mod reopened;
+
+// The kinds of code.
+pub mod bpf;
+mod jit;
+mod kernel;
 mod user;
+
+// The entry to all but BPF.
+mod symbolizer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use jit::JitAddress;
-pub use shared::{Jits, Symbolizer};
+pub use jit::{JitAddress, Jits};
+pub use symbolizer::Symbolizer;
 
 /// Where to look for symbols, beside the usual places.
 #[derive(Debug, Default, Clone)]
@@ -71,15 +85,4 @@ pub struct SourceFrame {
     pub line: Option<u32>,
     /// The source of the line, for BPF only.
     pub text: Option<Arc<str>>,
-}
-
-/// How unwinding a user stack ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Unwound {
-    /// At the thread's first function.
-    Whole,
-    /// The callers go on beyond the part of the stack that was copied.
-    StackCopyTooShort,
-    /// Nothing says where the next caller is.
-    Stopped,
 }

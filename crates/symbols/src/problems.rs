@@ -1,8 +1,9 @@
 //! Why symbols are missing, gathered into one notice for each cause.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use perfdata::extension::{Notice, NoticeCode};
+use perfdata::extension::{Notice, NoticeCode, NoticeSubject};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Problem {
@@ -23,23 +24,52 @@ pub enum Problem {
 
 const MOST_NAMED: usize = 8;
 
-#[derive(Default)]
-pub struct Problems(BTreeMap<Problem, BTreeSet<String>>);
+/// One case of a problem.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Finding {
+    problem: Problem,
+    /// What the notice lists.
+    text: String,
+    binary: Option<String>,
+    pid: Option<u32>,
+}
 
-impl Problems {
-    pub fn add(&mut self, problem: Problem, subject: String) {
-        self.0.entry(problem).or_default().insert(subject);
+impl Problem {
+    pub fn of_recording(self, text: &str) -> Finding {
+        Finding { problem: self, text: text.into(), binary: None, pid: None }
     }
 
-    pub fn remove(&mut self, problem: Problem, subject: &str) {
-        self.0.entry(problem).or_default().remove(subject);
+    pub fn of_binary(self, path: &str) -> Finding {
+        self.in_binary(path, path)
+    }
+
+    pub fn in_binary(self, path: &str, text: &str) -> Finding {
+        Finding { binary: Some(path.into()), ..self.of_recording(text) }
+    }
+
+    pub fn in_process(self, pid: u32, text: String) -> Finding {
+        Finding { problem: self, text, binary: None, pid: Some(pid) }
+    }
+}
+
+/// Sorted, so that a notice reads the same whichever thread came first.
+#[derive(Default)]
+pub struct Problems(Mutex<BTreeSet<Finding>>);
+
+impl Problems {
+    fn all(&self) -> MutexGuard<'_, BTreeSet<Finding>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn add(&self, finding: Finding) {
+        self.all().insert(finding);
     }
 
     /// Each is added again if it is met again.
     pub fn forget_those_of_processes(&mut self) {
-        self.0.retain(|problem, _| {
+        self.all().retain(|finding| {
             matches!(
-                problem,
+                finding.problem,
                 Problem::MissingKernelSymbols
                     | Problem::UnverifiedBinary
                     | Problem::DebuginfodFailed
@@ -47,14 +77,29 @@ impl Problems {
         });
     }
 
-    pub fn notices(&self) -> Vec<Notice> {
-        let found = self.0.iter().filter(|(_, subjects)| !subjects.is_empty());
-        found.map(|(problem, subjects)| notice(*problem, &list(subjects))).collect()
+    /// With `current`, the problems that a later look-up may still end.
+    pub fn notices(&self, mut current: Vec<Finding>) -> Vec<Notice> {
+        current.extend(self.all().iter().cloned());
+        current.sort();
+        let alike = current.chunk_by(|a, b| a.problem == b.problem);
+        alike.map(|all| notice(all[0].problem, &list(all)).about(subject(all))).collect()
     }
 }
 
-fn list(subjects: &BTreeSet<String>) -> String {
-    let named = subjects.iter().take(MOST_NAMED).map(String::as_str).collect::<Vec<_>>().join(", ");
+fn subject(findings: &[Finding]) -> NoticeSubject {
+    let binaries: Option<BTreeSet<_>> = findings.iter().map(|it| it.binary.clone()).collect();
+    let pids: Option<BTreeSet<_>> = findings.iter().map(|it| it.pid).collect();
+    match (binaries, pids) {
+        (Some(paths), _) => NoticeSubject::Binaries(paths.into_iter().collect()),
+        (_, Some(pids)) => NoticeSubject::Processes(pids.into_iter().collect()),
+        (None, None) => NoticeSubject::Recording,
+    }
+}
+
+fn list(findings: &[Finding]) -> String {
+    let mut subjects: Vec<_> = findings.iter().map(|it| it.text.as_str()).collect();
+    subjects.dedup();
+    let named = subjects[..subjects.len().min(MOST_NAMED)].join(", ");
     match subjects.len().saturating_sub(MOST_NAMED) {
         0 => named,
         more => format!("{named} and {more} more"),

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use binary::{
@@ -14,15 +15,17 @@ use crate::debuginfod::{Artifact, Debuginfod};
 use crate::elf::Elf;
 use crate::files::path_of;
 use crate::problems::{Problem, Problems};
-use crate::stored::Stored;
+use crate::simpleperf::StoredSymbols;
 use crate::{SearchOptions, running};
+
+pub const KERNEL: &[u8] = b"[kernel.kallsyms]";
 
 /// What every image needs to find its files, and to say why it could not.
 pub struct Search {
     pub options: SearchOptions,
     pub identities: Identities,
     pub problems: Problems,
-    pub stored: Stored,
+    pub stored: StoredSymbols,
     /// The recording may have been made on this machine since it last started. perfbee names its boot.
     pub maybe_this_boot: bool,
     /// Sample times are on the clock that jitdump files use.
@@ -32,7 +35,8 @@ pub struct Search {
     same_release: bool,
     maybe_this_host: bool,
     cache: Option<PathBuf>,
-    debuginfod: Debuginfod,
+    /// One download at a time, so that a dead server is waited for once.
+    debuginfod: Mutex<Debuginfod>,
 }
 
 /// A process, and where it mapped a file.
@@ -54,7 +58,7 @@ impl Search {
             options,
             identities,
             problems: Problems::default(),
-            stored: Stored::new(features),
+            stored: StoredSymbols::new(features),
             maybe_this_boot: maybe_this_host,
             monotonic_clock: features
                 .clock
@@ -64,7 +68,7 @@ impl Search {
                 && features.os_release.as_deref().is_some_and(running::is_release),
             maybe_this_host,
             cache: cache::default_folder(),
-            debuginfod: Debuginfod::from_environment(),
+            debuginfod: Debuginfod::from_environment().into(),
         }
     }
 
@@ -84,7 +88,7 @@ impl Search {
     }
 
     /// The file that those processes had mapped.
-    pub fn binary(&mut self, file: &MappedFile, mappers: &[Mapper]) -> Result<Elf, NotFound> {
+    pub fn binary(&self, file: &MappedFile, mappers: &[Mapper]) -> Result<Elf, NotFound> {
         let proof = self.identities.proof(file);
         let path = path_of(&file.path);
         let mut places = Vec::new();
@@ -164,7 +168,7 @@ impl Search {
     /// Whether the recorded kernel is the build that runs here. perf's pipes and compressed files
     /// have no build ids.
     pub fn is_running_kernel(&self) -> bool {
-        match self.identities.build_id(crate::kernel::NAME) {
+        match self.identities.build_id(KERNEL) {
             Some(recorded) => {
                 running::kernel_build_id().is_some_and(|running| recorded.is(&running))
             }
@@ -173,7 +177,7 @@ impl Search {
     }
 
     /// A file that nothing proves right or wrong.
-    fn unproven(&mut self, file: &MappedFile, places: &[PathBuf]) -> Option<Elf> {
+    fn unproven(&self, file: &MappedFile, places: &[PathBuf]) -> Option<Elf> {
         if self.options.symfs.is_some() {
             return first(places, |_| true);
         }
@@ -184,7 +188,7 @@ impl Search {
         let elf = first(places, |elf| file.has_inode_of(&elf.path) && may_be(elf))
             .or_else(|| first(places.get(..1)?, may_be))?;
         if file.inode.is_some() && !file.has_inode_of(&elf.path) {
-            self.problems.add(Problem::UnverifiedBinary, file.name());
+            self.problems.add(Problem::UnverifiedBinary.of_binary(&file.name()));
         }
         Some(elf)
     }
@@ -256,7 +260,7 @@ impl Search {
     /// A file on this machine with more about `binary` than it has itself, and for which `useful`
     /// holds. `path` is where the binary was when it ran.
     pub fn debug_file(
-        &mut self,
+        &self,
         id: Option<&BuildId>,
         path: &Path,
         binary: Option<&Elf>,
@@ -302,16 +306,16 @@ impl Search {
             return first(&in_roots(&places.by_name), fits);
         };
         // It was compressed after it was linked, or is of another build with the same id.
-        self.problems.add(Problem::UnverifiedDebugFile, path.display().to_string());
+        self.problems.add(Problem::UnverifiedDebugFile.of_binary(&path.display().to_string()));
         Some(elf)
     }
 
-    pub fn download(&mut self, id: &BuildId, artifact: Artifact) -> Option<Elf> {
-        self.debuginfod.get(id, artifact, &mut self.problems)
+    pub fn download(&self, id: &BuildId, artifact: Artifact) -> Option<Elf> {
+        self.debuginfod.lock().ok()?.get(id, artifact, &self.problems)
     }
 
     /// The file into which dwz moved what several debug files share.
-    pub fn supplement(&mut self, debug: &Elf) -> Option<Elf> {
+    pub fn supplement(&self, debug: &Elf) -> Option<Elf> {
         let (name, id) = outline(debug)?.dwz_link?;
         let real = debug.path.canonicalize().unwrap_or_default();
         let mut places = vec![self.rooted(&name), real.with_file_name("").join(&name)];

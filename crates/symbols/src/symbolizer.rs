@@ -3,30 +3,27 @@
 use std::time::SystemTime;
 
 use binary::{MappedFile, VDSO};
+use perfdata::Features;
 use perfdata::extension::{JitFiles, MachineRecord, Notice};
 use perfdata::record::Mmap;
-use perfdata::{Attr, Features, Sample};
 use rustc_hash::FxHashMap;
+use unwind::{Architecture, Code};
 
-use crate::disassemble::Architecture;
-use crate::jit::{JitAddress, JitId, Jits};
-use crate::kernel::{self, Kernel, Module};
+use crate::jit::{JitAddress, Jits};
+use crate::kernel::{Kernel, Module};
 use crate::problems::Problem;
-use crate::search::Search;
-use crate::unwind::{self, Rule};
+use crate::search::{self, Search};
 use crate::user::UserImage;
-use crate::{Error, ImageId, SearchOptions, SourceFrame, Symbol, Unwound, running};
+use crate::{Error, ImageId, SearchOptions, SourceFrame, Symbol, running};
 
 const KERNEL: ImageId = ImageId(0);
 /// How often history is forgotten between two sweeps of the images.
 const ROUNDS_PER_SWEEP: u32 = 30;
-const PYTHON_LOOP: &str = "_PyEval_EvalFrameDefault";
 
 enum Image {
     Kernel,
     Module(Module),
     User(UserImage),
-    Jit(JitId),
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -34,7 +31,6 @@ enum Key {
     /// A module has other addresses each time it is loaded.
     Module(MappedFile, u64),
     User(MappedFile),
-    Jit(JitId),
 }
 
 /// An `offset` is the offset in the file for a user image, the run-time address for the kernel and
@@ -44,11 +40,10 @@ pub struct Symbolizer {
     search: Search,
     arch: Option<Architecture>,
     kernel: Kernel,
+    /// By id. Those of JIT-compiled code have ids of their own, far above these.
     images: Vec<Image>,
     ids: FxHashMap<Key, ImageId>,
     released: Vec<ImageId>,
-    /// The binary of a Python interpreter that was sampled.
-    python: Option<String>,
     rounds: u32,
 }
 
@@ -67,7 +62,6 @@ impl Symbolizer {
             images: vec![Image::Kernel],
             ids: FxHashMap::default(),
             released: Vec::new(),
-            python: None,
             rounds: 0,
         })
     }
@@ -109,11 +103,10 @@ impl Symbolizer {
         for image in &mut self.images {
             match image {
                 Image::User(image) => image.sweep(),
-                Image::Kernel | Image::Module(_) | Image::Jit(_) => {}
+                Image::Kernel | Image::Module(_) => {}
             }
         }
         self.jits.sweep();
-        self.python = None;
         self.search.problems.forget_those_of_processes();
     }
 
@@ -122,8 +115,8 @@ impl Symbolizer {
     pub fn release(&mut self, id: ImageId) -> bool {
         let key = match self.images.get(id.0 as usize) {
             Some(Image::User(image)) => image.closed_file().cloned().map(Key::User),
-            Some(&Image::Jit(jit)) => self.jits.image(jit).is_none().then_some(Key::Jit(jit)),
-            _ => None,
+            Some(_) => None,
+            None => return !self.jits.has(id),
         };
         let Some(key) = key else { return false };
         self.released.extend(self.ids.remove(&key));
@@ -149,7 +142,7 @@ impl Symbolizer {
         if mmap.in_kernel {
             let is_module =
                 file.path.starts_with(b"[") || file.path.windows(3).any(|it| it == b".ko");
-            if file.path.starts_with(kernel::NAME) || !is_module {
+            if file.path.starts_with(search::KERNEL) || !is_module {
                 self.kernel.add_mapping(mmap, &mut self.search);
                 return KERNEL;
             }
@@ -172,130 +165,102 @@ impl Symbolizer {
     }
 
     /// The image for kernel addresses outside every mapping.
-    pub fn kernel_image(&mut self) -> ImageId {
+    pub fn kernel_image(&self) -> ImageId {
         KERNEL
     }
 
     /// The image of the code that a runtime had there, the pid of the process that compiled it, and
     /// an offset that keeps its meaning when the memory is reused. With `comm`, a miss is a notice.
-    pub fn jit_code(&mut self, at: JitAddress, comm: Option<&str>) -> Option<(ImageId, u32, u64)> {
-        let (jit, offset) = self.jits.offset(at, comm, &mut self.search)?;
-        Some((self.id_of(Key::Jit(jit), |_| Image::Jit(jit)), self.jits.image(jit)?.pid(), offset))
+    pub fn jit_code(&self, at: JitAddress, comm: Option<&str>) -> Option<(ImageId, u32, u64)> {
+        self.jits.code_at(at, comm, &self.search)
     }
 
-    pub fn symbol(&mut self, image: ImageId, offset: u64) -> Option<Symbol> {
-        match self.images.get_mut(image.0 as usize)? {
-            Image::Kernel => self.kernel.symbol(offset, &mut self.search),
-            Image::Module(module) => module.symbol(offset, &mut self.kernel, &mut self.search),
-            Image::User(user) => {
-                let symbol = user.symbol(offset, &mut self.search)?;
-                if *symbol.name == *PYTHON_LOOP && self.python.is_none() {
-                    let (name, pid) = (user.name(), user.newest_pid());
-                    self.python = Some(name);
-                    self.jits.image_at(pid, u64::MAX);
-                }
-                Some(symbol)
-            }
-            Image::Jit(jit) => self.jits.image(*jit)?.symbol(offset),
+    pub fn symbol(&self, image: ImageId, offset: u64) -> Option<Symbol> {
+        match self.images.get(image.0 as usize) {
+            Some(Image::Kernel) => self.kernel.symbol(offset, &self.search),
+            Some(Image::Module(module)) => module.symbol(offset, &self.kernel, &self.search),
+            Some(Image::User(image)) => image.symbol(offset, &self.search),
+            None => self.jits.image(image)?.symbol(offset),
         }
     }
 
     /// For code without a symbol: the function that its binary's unwind table has there, named by
     /// the binary and its start, as in `gzip+0x4a20`.
-    pub fn stripped_function(&mut self, image: ImageId, offset: u64) -> Option<Symbol> {
-        match self.images.get_mut(image.0 as usize)? {
-            Image::User(image) => image.stripped_function(offset, &mut self.search),
+    pub fn stripped_function(&self, image: ImageId, offset: u64) -> Option<Symbol> {
+        match self.images.get(image.0 as usize)? {
+            Image::User(image) => image.stripped_function(offset, &self.search),
             _ => None,
         }
     }
 
     /// Inlined functions first and the real one last. Empty without debug information.
-    pub fn source(&mut self, image: ImageId, offset: u64) -> Vec<SourceFrame> {
-        let frames = match self.images.get_mut(image.0 as usize) {
-            Some(Image::Kernel) => self.kernel.source(offset, &mut self.search),
-            Some(Image::User(image)) => image.source(offset, &mut self.search),
-            Some(Image::Jit(jit)) => self.jits.image(*jit).and_then(|image| image.source(offset)),
-            Some(Image::Module(_)) | None => None,
+    pub fn source(&self, image: ImageId, offset: u64) -> Vec<SourceFrame> {
+        let frames = match self.images.get(image.0 as usize) {
+            Some(Image::Kernel) => self.kernel.source(offset, &self.search),
+            Some(Image::Module(_)) => None,
+            Some(Image::User(image)) => image.source(offset, &self.search),
+            None => self.jits.image(image).and_then(|image| image.source(offset)),
         };
         frames.unwrap_or_default()
     }
 
-    /// The address that objdump would show, and the machine code.
-    pub fn code(&mut self, image: ImageId, offset: u64, len: u64) -> Option<(u64, Vec<u8>)> {
-        match self.images.get_mut(image.0 as usize)? {
-            Image::Kernel => self.kernel.code(offset, len, &mut self.search),
-            Image::Module(_) => None,
-            Image::User(image) => image.code(offset, len, &mut self.search),
-            Image::Jit(jit) => self.jits.image(*jit)?.code(offset, len),
+    /// The address that objdump would show, and the machine code. For the kernel this may download
+    /// a vmlinux, whose lines [`Symbolizer::source`] gives from then on.
+    pub fn code(&self, image: ImageId, offset: u64, len: u64) -> Option<(u64, Vec<u8>)> {
+        match self.images.get(image.0 as usize) {
+            Some(Image::Kernel) => self.kernel.code(offset, len, &self.search),
+            Some(Image::Module(_)) => None,
+            Some(Image::User(image)) => image.code(offset, len, &self.search),
+            None => self.jits.image(image)?.code(offset, len),
         }
     }
 
-    pub fn build_id(&mut self, image: ImageId) -> Option<Vec<u8>> {
-        let id = match self.images.get_mut(image.0 as usize)? {
+    pub fn build_id(&self, image: ImageId) -> Option<Vec<u8>> {
+        let id = match self.images.get(image.0 as usize)? {
             Image::Kernel => Kernel::build_id(&self.search),
             Image::Module(module) => module.build_id(&self.search),
-            Image::User(image) => image.build_id(&mut self.search),
-            Image::Jit(_) => None,
+            Image::User(image) => image.build_id(&self.search),
         };
         Some(id?.to_vec())
     }
 
-    /// Pushes the user ip and then each return address, from the sample's registers and its copy of
-    /// the stack. One less than a return address is always within the calling instruction, or within
-    /// the one that a signal interrupted.
-    pub fn unwind(
-        &mut self,
-        sample: &Sample<'_>,
-        attr: &Attr,
-        find: &dyn Fn(u64) -> Option<(ImageId, u64)>,
-        out: &mut Vec<u64>,
-    ) -> Unwound {
-        match self.arch {
-            Some(arch) => unwind::unwind(arch, sample, attr, find, self, out),
-            None => Unwound::Stopped,
+    /// That of the recorded machine, if perfbee knows it.
+    pub fn architecture(&self) -> Option<Architecture> {
+        self.arch
+    }
+
+    /// How to find the caller of the code at this offset, as [`unwind::Tables::code_at`] tells.
+    #[inline]
+    pub fn unwind_info(&self, image: ImageId, offset: u64, is_return: bool) -> Code<'_> {
+        match self.images.get(image.0 as usize) {
+            Some(Image::User(image)) => image.unwind_info(offset, is_return, &self.search),
+            _ => Code::Missing,
         }
     }
 
-    /// The return address of the code at the user's `ip`, if a chain of frame pointers lacks it and
-    /// a register of the sample has it.
-    pub fn caller_of_frameless(
-        &mut self,
-        sample: &Sample<'_>,
-        attr: &Attr,
-        ip: u64,
-        find: &dyn Fn(u64) -> Option<(ImageId, u64)>,
-    ) -> Option<u64> {
-        self.arch.filter(|&arch| arch == Architecture::Arm64)?;
-        unwind::link_register(sample, attr, ip, find, self)
+    /// The same for an address that is in no binary.
+    pub fn jit_unwind_info(&self, pid: u32, address: u64, time: u64) -> Code<'_> {
+        let at = JitAddress { pid, address, time, is_shared: false };
+        let stub = (self.arch == Some(Architecture::X86_64))
+            .then(|| self.jits.python_stub(at, &self.search));
+        stub.flatten().map_or(Code::Anonymous, Code::PythonStub)
     }
 
     /// Which symbols are missing among those asked for, why, and how to get them.
-    pub fn notices(&mut self) -> Vec<Notice> {
+    pub fn notices(&self) -> Vec<Notice> {
+        let (mut problems, mut pythons) = (self.jits.problems(&self.search), Vec::new());
         for image in &self.images {
             if let Image::User(image) = image {
-                image.check_late_id(&mut self.search);
+                problems.extend(image.problems(&self.search));
+                pythons.extend(image.python());
             }
         }
-        if let Some(python) = &self.python {
-            // An interpreter runs no compiled code whose lack of names would show.
-            match self.jits.images().any(|image| image.names_python(&self.search)) {
-                true => self.search.problems.remove(Problem::UnnamedPython, python),
-                false => self.search.problems.add(Problem::UnnamedPython, python.clone()),
-            }
+        // An interpreter runs no compiled code whose lack of names would show.
+        if !pythons.iter().any(|(_, pid)| self.jits.any_names_python(*pid, &self.search)) {
+            problems.extend(
+                pythons.into_iter().map(|(name, _)| Problem::UnnamedPython.of_binary(&name)),
+            );
         }
-        self.search.problems.notices()
-    }
-
-    /// How far `address` is into the stub of a Python function, if it is in one.
-    pub(crate) fn python_stub(&mut self, pid: u32, address: u64, time: u64) -> Option<u32> {
-        self.jits.python_stub(JitAddress { pid, address, time, is_shared: false }, &self.search)
-    }
-
-    /// How to find the caller of the code at this offset. `None` if the image has no file.
-    pub(crate) fn rule(&mut self, image: ImageId, offset: u64) -> Option<&Rule> {
-        match self.images.get_mut(image.0 as usize)? {
-            Image::User(image) => image.rule(offset, &mut self.search),
-            _ => None,
-        }
+        self.search.problems.notices(problems)
     }
 }

@@ -2,41 +2,54 @@
 
 use binary::{BuildId, MappedFile, VDSO};
 use perfdata::record::Mmap;
+use unwind::Code;
 
-use crate::binary::Binary;
 use crate::debuginfod::Artifact;
+use crate::dso::Dso;
 use crate::elf::Elf;
 use crate::files::path_of;
-use crate::problems::Problem;
+use crate::flag::Flag;
+use crate::problems::{Finding, Problem};
+use crate::reopened::Reopened;
 use crate::search::{Mapper, NotFound, Search};
-use crate::unwind::{KnownRules, Rule, Tables};
 use crate::{SourceFrame, Symbol};
 
 const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
 const MOST_MAPPERS: usize = 6;
+const PYTHON_LOOP: &str = "_PyEval_EvalFrameDefault";
 
 pub struct UserImage {
     file: MappedFile,
     /// The oldest and the newest of its mappings, through which it may still be reached.
     mappers: Vec<Mapper>,
-    is_used: bool,
+    is_used: Flag,
+    /// An address in it was found to have no symbol.
+    lacks_symbols: Flag,
+    runs_python: Flag,
     /// The offset and length of its first mapping.
     mapping: (u64, u64),
-    loaded: Option<Option<Box<Loaded>>>,
+    loaded: Reopened<Loaded>,
 }
 
 struct Loaded {
-    binary: Binary,
+    binary: Dso,
     /// What to add to an offset, for a debug file, whose segments have lost theirs.
     bias: Option<u64>,
-    tables: Tables,
-    rules: KnownRules,
     had_id: bool,
-    said_stripped: bool,
 }
 
-fn address_of(binary: &Binary, bias: Option<u64>, offset: u64) -> Option<u64> {
-    bias.map(|bias| offset.wrapping_add(bias)).or_else(|| binary.elf.address_of(offset))
+impl Loaded {
+    fn address_of(&self, offset: u64) -> Option<u64> {
+        self.bias
+            .map(|bias| offset.wrapping_add(bias))
+            .or_else(|| self.binary.elf.address_of(offset))
+    }
+}
+
+impl AsRef<Dso> for Loaded {
+    fn as_ref(&self) -> &Dso {
+        &self.binary
+    }
 }
 
 /// `address` is in the symbol, and at `offset` in the file.
@@ -49,9 +62,11 @@ impl UserImage {
         Self {
             file,
             mappers: Vec::new(),
-            is_used: false,
+            is_used: Flag::default(),
+            lacks_symbols: Flag::default(),
+            runs_python: Flag::default(),
             mapping: (mmap.offset, mmap.len),
-            loaded: None,
+            loaded: Reopened::default(),
         }
     }
 
@@ -66,70 +81,74 @@ impl UserImage {
         });
     }
 
-    pub fn newest_pid(&self) -> u32 {
-        self.mappers.last().map_or(0, |mapper| mapper.pid)
+    /// Its name and its newest process, if it is a Python interpreter that was sampled.
+    pub fn python(&self) -> Option<(String, u32)> {
+        self.runs_python.is_raised().then_some(())?;
+        Some((self.file.name(), self.mappers.last()?.pid))
     }
 
     /// Closes the file unless it was asked about since the last sweep. One that was missing is
     /// looked for again.
     pub fn sweep(&mut self) {
-        match (std::mem::take(&mut self.is_used), &mut self.loaded) {
-            (true, Some(Some(loaded))) => loaded.said_stripped = self.file.path == VDSO,
-            _ => self.loaded = None,
+        (self.lacks_symbols, self.runs_python) = Default::default();
+        match (self.is_used.take(), self.loaded.last()) {
+            (true, Some(Some(_))) => self.loaded.close_stale(),
+            _ => self.loaded = Reopened::default(),
         }
     }
 
     /// Its file, unless that is open.
     pub fn closed_file(&self) -> Option<&MappedFile> {
-        self.loaded.is_none().then_some(&self.file)
+        self.loaded.last().is_none().then_some(&self.file)
     }
 
     fn recorded_id(&self, search: &Search) -> Option<BuildId> {
         search.identities.proof(&self.file).build_id()
     }
 
-    /// A stream may give a build id after the file was used.
-    pub fn check_late_id(&self, search: &mut Search) {
-        if let Some(Some(loaded)) = &self.loaded
-            && !loaded.had_id
-            && self.recorded_id(search).is_some_and(|id| !id.is_of(&loaded.binary.elf))
-        {
-            search.problems.add(Problem::WrongBinaryUsed, self.name());
-        }
+    pub fn problems(&self, search: &Search) -> impl Iterator<Item = Finding> {
+        // A stream may give a build id after the file was used.
+        let is_wrong = self.loaded.last().flatten().is_some_and(|loaded| {
+            !loaded.had_id
+                && self.recorded_id(search).is_some_and(|id| !id.is_of(&loaded.binary.elf))
+        });
+        let is_stripped = self.lacks_symbols.is_raised() && self.file.path != VDSO;
+        let problems = [
+            is_wrong.then_some(Problem::WrongBinaryUsed),
+            is_stripped.then_some(Problem::StrippedBinary),
+        ];
+        problems.into_iter().flatten().map(|problem| problem.of_binary(&self.file.name()))
     }
 
-    fn loaded(&mut self, search: &mut Search) -> Option<&mut Loaded> {
-        self.is_used = true;
-        let is_stale = |loaded: &mut Loaded| loaded.binary.was_overwritten();
-        if self.loaded.as_mut().is_none_or(|loaded| loaded.as_deref_mut().is_some_and(is_stale)) {
-            self.loaded = Some(self.load(search).map(Box::new));
-        }
-        self.loaded.as_mut()?.as_deref_mut()
+    fn loaded(&self, search: &Search) -> Option<&Loaded> {
+        self.is_used.raise();
+        self.loaded.get(|| self.load(search))
     }
 
-    fn load(&self, search: &mut Search) -> Option<Loaded> {
+    /// The binary, and the address that its linker gave to this offset.
+    fn at(&self, offset: u64, search: &Search) -> Option<(&Dso, u64)> {
+        let loaded = self.loaded(search)?;
+        Some((&loaded.binary, loaded.address_of(offset)?))
+    }
+
+    fn load(&self, search: &Search) -> Option<Loaded> {
         let (elf, bias) = match search.binary(&self.file, &self.mappers) {
             Ok(elf) => (elf, None),
             Err(NotFound(problem, cause)) => self.substitute(search).or_else(|| {
                 if !search.stored.has(&self.file.path) {
-                    search.problems.add(problem, format!("{} ({cause})", self.file.name()));
+                    let name = self.file.name();
+                    search.problems.add(problem.in_binary(&name, &format!("{name} ({cause})")));
                 }
                 None
             })?,
         };
-        let binary = Binary::new(elf, path_of(&self.file.path).into());
-        Some(Loaded {
-            binary,
-            bias,
-            tables: Tables::default(),
-            rules: KnownRules::default(),
-            had_id: self.recorded_id(search).is_some(),
-            said_stripped: self.file.path == VDSO,
-        })
+        let binary = Dso::new(elf, path_of(&self.file.path).into());
+        let had_id = self.recorded_id(search).is_some();
+        Some(Loaded { binary, bias, had_id })
     }
 
     /// The binary from a server, or else its debug file alone.
-    fn substitute(&self, search: &mut Search) -> Option<(Elf, Option<u64>)> {
+    fn substitute(&self, search: &Search) -> Option<(Elf, Option<u64>)> {
         let id = self.recorded_id(search)?;
         let elf = search
             .download(&id, Artifact::Executable)
@@ -153,62 +172,49 @@ impl UserImage {
         Some((elf, Some(start.wrapping_sub(offset))))
     }
 
-    pub fn name(&self) -> String {
-        self.file.name()
-    }
-
-    pub fn symbol(&mut self, offset: u64, search: &mut Search) -> Option<Symbol> {
+    pub fn symbol(&self, offset: u64, search: &Search) -> Option<Symbol> {
         if let Some(symbol) =
             search.stored.symbol(&self.file.path, offset, search.options.no_demangle)
         {
             return Some(symbol);
         }
-        let loaded = self.loaded(search)?;
-        let address = address_of(&loaded.binary, loaded.bias, offset)?;
-        let Some(symbol) = loaded.binary.symbol(address, search) else {
-            if loaded.binary.is_stripped() && !std::mem::replace(&mut loaded.said_stripped, true) {
-                search.problems.add(Problem::StrippedBinary, self.file.name());
+        let (binary, address) = self.at(offset, search)?;
+        let Some(symbol) = binary.symbol(address, search) else {
+            if binary.is_stripped() {
+                self.lacks_symbols.raise();
             }
             return None;
         };
+        if *symbol.name == *PYTHON_LOOP {
+            self.runs_python.raise();
+        }
         in_offsets(symbol, address, offset)
     }
 
-    pub fn stripped_function(&mut self, offset: u64, search: &mut Search) -> Option<Symbol> {
-        let loaded = self.loaded(search)?;
-        let address = address_of(&loaded.binary, loaded.bias, offset)?;
-        in_offsets(loaded.binary.stripped_function(address)?, address, offset)
+    pub fn stripped_function(&self, offset: u64, search: &Search) -> Option<Symbol> {
+        let (binary, address) = self.at(offset, search)?;
+        in_offsets(binary.stripped_function(address)?, address, offset)
     }
 
-    pub fn source(&mut self, offset: u64, search: &mut Search) -> Option<Vec<SourceFrame>> {
-        let loaded = self.loaded(search)?;
-        Some(loaded.binary.source(address_of(&loaded.binary, loaded.bias, offset)?, search))
+    pub fn source(&self, offset: u64, search: &Search) -> Option<Vec<SourceFrame>> {
+        let (binary, address) = self.at(offset, search)?;
+        Some(binary.source(address, search))
     }
 
-    pub fn code(&mut self, offset: u64, len: u64, search: &mut Search) -> Option<(u64, Vec<u8>)> {
-        let loaded = self.loaded(search)?;
-        let address = address_of(&loaded.binary, loaded.bias, offset)?;
-        Some((address, loaded.binary.code(address, len)?))
+    pub fn code(&self, offset: u64, len: u64, search: &Search) -> Option<(u64, Vec<u8>)> {
+        let (binary, address) = self.at(offset, search)?;
+        Some((address, binary.code(address, len)?))
     }
 
-    pub fn build_id(&mut self, search: &mut Search) -> Option<BuildId> {
+    pub fn build_id(&self, search: &Search) -> Option<BuildId> {
         self.recorded_id(search).or_else(|| BuildId::of(&self.loaded(search)?.binary.elf))
     }
 
-    /// How to find the caller of the code at this offset. `None` if the file is missing.
-    pub fn rule(&mut self, offset: u64, search: &mut Search) -> Option<&Rule> {
-        // A known rule needs no look at the file, which would take as long as the rest of a step.
-        if self.loaded.is_none() {
-            self.loaded(search);
-        }
-        self.is_used = true;
-        let loaded = self.loaded.as_mut()?.as_deref_mut()?;
-        let Loaded { binary, bias, tables, rules, .. } = loaded;
-        rules.get_or_find(offset, || {
-            let address =
-                address_of(binary, *bias, offset).filter(|_| !binary.was_overwritten())?;
-            Some(tables.rule(address, binary, search))
-        })
+    #[inline]
+    pub fn unwind_info(&self, offset: u64, is_return: bool, search: &Search) -> Code<'_> {
+        self.is_used.raise();
+        let loaded = self.loaded.last().unwrap_or_else(|| self.loaded(search));
+        loaded.map_or(Code::Missing, |it| it.binary.unwind_info(offset, is_return, search))
     }
 }
 
@@ -219,6 +225,7 @@ mod tests {
     use std::path::Path;
     use std::time::Duration;
 
+    use perfdata::extension::NoticeSubject;
     use perfdata::record::{FileId, Mmap};
 
     use crate::{ImageId, Symbolizer, running};
@@ -244,13 +251,15 @@ mod tests {
     #[test]
     fn a_file_that_is_overwritten_while_it_is_open_is_read_no_further() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let (mut symbolizer, image, named) = opened(file.path());
+        let (symbolizer, image, named) = opened(file.path());
         fs::write(&file, "").unwrap();
         std::thread::sleep(Duration::from_millis(5));
         assert!(
             symbolizer.symbol(image, named).is_none() && symbolizer.code(image, named, 1).is_none()
         );
         assert_eq!(symbolizer.notices()[0].code.to_string(), "missing-binary");
+        let subject = NoticeSubject::Binaries(vec![file.path().display().to_string()]);
+        assert_eq!(symbolizer.notices()[0].subject, subject);
     }
 
     #[test]

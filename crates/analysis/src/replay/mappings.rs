@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use binary::address_space::{self, AddressSpace};
-use symbols::ImageId;
 
 use crate::Module;
 
@@ -40,12 +39,6 @@ impl Mappings {
     #[inline]
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         self.space.find(address)
-    }
-
-    /// The file that is mapped at this address, and the offset in it.
-    pub fn in_image(&self, address: u64) -> Option<(ImageId, u64)> {
-        let found = self.find(address)?;
-        Some((found.target.module.image?, found.offset_of(address)))
     }
 
     /// Where the first mapping that starts after this address does.

@@ -15,6 +15,7 @@ mod resolve;
 mod scheduler;
 mod stack;
 mod tasks;
+mod unwinder;
 mod wait_layout;
 
 use std::path::{Path, PathBuf};

@@ -20,7 +20,7 @@ pub(super) struct Resolver {
     pub counts: SampleCounts,
     cache: Cache,
     stack: Vec<StackEntry>,
-    unwound: Vec<u64>,
+    unwound: Vec<unwind::Frame>,
     roles: scheduler::Roles,
 }
 

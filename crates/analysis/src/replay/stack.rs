@@ -1,12 +1,14 @@
 //! Builds a sample's stack from its call chain, its registers and its copy of the stack.
 
 use perfdata::attr::field;
+use perfdata::call_chain::StackEnd;
 use perfdata::record::misc;
 use perfdata::sample::context;
 use perfdata::{Attr, Sample, Words};
-use symbols::Unwound;
+use unwind::{End, Frame};
 
 use super::locate::Locator;
+use super::unwinder::Unwinder;
 use super::wait_layout;
 use crate::sample::Kind;
 use crate::{StackEntry, StackGap, UNKNOWN};
@@ -17,10 +19,10 @@ const DEFAULT_MAX_STACK: usize = 127;
 pub(super) struct StackBuilder<'a> {
     pub locator: Locator<'a>,
     pub out: &'a mut Vec<StackEntry>,
-    pub unwound: &'a mut Vec<u64>,
+    pub unwound: &'a mut Vec<Frame>,
 }
 
-impl StackBuilder<'_> {
+impl<'a> StackBuilder<'a> {
     #[inline]
     pub fn add_callers(
         &mut self,
@@ -65,6 +67,12 @@ impl StackBuilder<'_> {
             };
             first_user = (mode == misc::USER).then_some(self.out.len());
         }
+        match StackEnd::of(chain) {
+            Some(StackEnd::Whole) => return None,
+            Some(StackEnd::CopyTooShort) => return Some(StackGap::CopyTooShort),
+            Some(_) => return Some(StackGap::NoUnwindRule),
+            None => {}
+        }
         let limit = match attr.sample_max_stack {
             0 => DEFAULT_MAX_STACK,
             limit => limit.into(),
@@ -98,24 +106,24 @@ impl StackBuilder<'_> {
         let outcome = self.unwind(raw, attr);
         self.add_unwound();
         match outcome {
-            Unwound::Whole => None,
-            Unwound::StackCopyTooShort => Some(StackGap::CopyTooShort),
-            Unwound::Stopped => Some(StackGap::NoUnwindRule),
+            End::Whole => None,
+            End::CopyTooShort { .. } => Some(StackGap::CopyTooShort),
+            _ => Some(StackGap::NoUnwindRule),
         }
     }
 
     /// Unwinds the `top` of a wait's stack, to find the callers that frame pointers skip.
     fn add_skipped_callers(&mut self, top: &Sample<'_>, attr: &Attr) -> Option<StackGap> {
         let outcome = self.unwind(top, attr);
-        let leaf = *self.unwound.first()?;
+        let leaf = self.unwound.first()?.address;
         let first_user = self.out.iter().position(|entry| entry.address == leaf)?;
         let chain = self.out.split_off(first_user);
         self.add_unwound();
         let rest = wait_layout::rejoin(self.unwound, &chain);
         match outcome {
-            Unwound::Whole => {}
+            End::Whole => {}
             _ if rest.first().is_some_and(|next| self.is_code(next)) => self.out.extend(rest),
-            Unwound::StackCopyTooShort if chain.len() < 3 || rest.len() + 1 == chain.len() => {
+            End::CopyTooShort { .. } if chain.len() < 3 || rest.len() + 1 == chain.len() => {
                 return Some(StackGap::CopyTooShort);
             }
             _ => {}
@@ -127,9 +135,7 @@ impl StackBuilder<'_> {
         let mut user = raw.callchain.iter().skip_while(|&word| word != context::USER).skip(1);
         let Some(ip) = user.next() else { return };
         let Some(first_caller) = self.out.len().checked_sub(user.count()) else { return };
-        let find = |address| self.locator.spaces.user.in_image(address);
-        let symbolizer = &self.locator.recording.names.symbolizer;
-        let caller = symbolizer.caller_of_frameless(raw, attr, ip, &find);
+        let caller = self.unwinder(raw, attr).caller_of_frameless(ip);
         let is_new = |&it: &u64| self.out.get(first_caller).is_none_or(|at| at.address != it);
         if let Some(address) = caller.filter(is_new) {
             let location = self.locator.locate(misc::USER, address, true);
@@ -137,14 +143,22 @@ impl StackBuilder<'_> {
         }
     }
 
-    fn unwind(&mut self, raw: &Sample<'_>, attr: &Attr) -> Unwound {
-        let find = |address| self.locator.spaces.user.in_image(address);
+    fn unwinder<'s>(&self, sample: &'s Sample<'s>, attr: &'s Attr) -> Unwinder<'s>
+    where
+        'a: 's,
+    {
+        let Locator { recording, spaces, .. } = self.locator;
+        Unwinder { symbolizer: &recording.names.symbolizer, mappings: &spaces.user, sample, attr }
+    }
+
+    fn unwind(&mut self, raw: &Sample<'_>, attr: &Attr) -> End {
+        let chain: Vec<_> = raw.frame_pointer_chain.iter().collect();
         self.unwound.clear();
-        self.locator.recording.names.symbolizer.unwind(raw, attr, &find, self.unwound)
+        self.unwinder(raw, attr).unwind(&chain, self.unwound)
     }
 
     fn add_unwound(&mut self) {
-        for (index, &address) in self.unwound.iter().enumerate() {
+        for (index, &Frame { address, .. }) in self.unwound.iter().enumerate() {
             let location = self.locator.locate(misc::USER, address, index > 0);
             self.out.push(StackEntry { address, location, unwound: true });
         }

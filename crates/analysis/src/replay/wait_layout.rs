@@ -4,10 +4,9 @@ use perfdata::attr::{field, software};
 use perfdata::record::misc;
 use perfdata::{Attr, Event, Sample, Words};
 
+use super::unwinder::ABI_64;
 use crate::StackEntry;
 use crate::sample::Kind;
-
-const ABI_64: u64 = 2;
 
 /// Rewrites a sample before it is resolved. Recent perf keeps a wait in the payload: pid and tid,
 /// period, the length of the call chain, the chain, and the cgroup.
@@ -43,9 +42,9 @@ pub(super) fn stack_top<'a>(attr: &Attr, sample: &Sample<'a>) -> Option<(Sample<
 
 /// The frames that come after the `unwound` ones in a frame-pointer `chain`, which lacks the
 /// callers of functions that keep no frame. Both begin with the leaf.
-pub(super) fn rejoin<'a>(unwound: &[u64], chain: &'a [StackEntry]) -> &'a [StackEntry] {
-    unwound.iter().fold(chain, |rest, &address| match rest.split_first() {
-        Some((first, callers)) if first.address == address => callers,
+pub(super) fn rejoin<'a>(unwound: &[unwind::Frame], chain: &'a [StackEntry]) -> &'a [StackEntry] {
+    unwound.iter().fold(chain, |rest, frame| match rest.split_first() {
+        Some((first, callers)) if first.address == frame.address => callers,
         _ => rest,
     })
 }

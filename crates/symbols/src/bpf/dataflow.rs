@@ -178,7 +178,7 @@ pub(super) fn follow(program: &BpfProgram, code: &[Instruction], outer: &[u32]) 
         .map(|at| Some((at, translated::callee(program, code, at)?)))
         .collect::<Option<_>>()
         .unwrap_or_default();
-    let mut functions = BTreeMap::<usize, Function>::new();
+    let mut functions = BTreeMap::<usize, FunctionFlow>::new();
     for (&call, &start) in &callees {
         functions.entry(start).or_default().calls.push(call);
     }
@@ -215,7 +215,7 @@ pub(super) fn follow(program: &BpfProgram, code: &[Instruction], outer: &[u32]) 
 }
 
 #[derive(Default)]
-struct Function {
+struct FunctionFlow {
     calls: Vec<usize>,
     /// `None` until a walk has reached its end.
     result: Option<Value>,
@@ -225,7 +225,7 @@ struct Walk<'a> {
     code: &'a [Instruction],
     outer: &'a [u32],
     /// The functions that are called, by their first instruction.
-    functions: BTreeMap<usize, Function>,
+    functions: BTreeMap<usize, FunctionFlow>,
     /// The instructions at which a walk can start anew: the targets of jumps, and own calls.
     leaders: BTreeSet<usize>,
     callees: BTreeMap<usize, usize>,

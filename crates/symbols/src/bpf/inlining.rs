@@ -5,7 +5,7 @@
 
 use perfdata::extension::{BpfProgram, Notice, NoticeCode};
 
-use super::names::Names;
+use super::names::BtfNames;
 use super::object::{BpfObject, LineKey, ObjectLine};
 use crate::SourceFrame;
 
@@ -19,7 +19,7 @@ pub(super) enum Inlining {
 }
 
 impl Inlining {
-    pub fn find(program: &BpfProgram, names: &Names, objects: &[BpfObject]) -> Self {
+    pub fn find(program: &BpfProgram, names: &BtfNames, objects: &[BpfObject]) -> Self {
         let main = program.functions.first().and_then(|main| names.of_type(main.type_id));
         let mut outcome = Self::NoObject;
         for (index, object) in objects.iter().enumerate() {
@@ -46,7 +46,7 @@ impl Inlining {
 
 fn align_program(
     program: &BpfProgram,
-    names: &Names,
+    names: &BtfNames,
     object: &BpfObject,
 ) -> Option<Vec<Option<usize>>> {
     let mut aligned = Vec::with_capacity(program.lines.len());

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::calls::{CallSites, MapUse, function_code};
 use self::inlining::Inlining;
-use self::names::Names;
+use self::names::BtfNames;
 use self::object::BpfObject;
 pub use self::value::MapRef;
 use crate::SourceFrame;
@@ -30,18 +30,18 @@ pub const COMPILER_GENERATED: &str = "compiler-generated";
 #[error("cannot use the BPF object {}: {problem}", path.display())]
 pub struct Error {
     path: PathBuf,
-    problem: object::Problem,
+    problem: object::Unusable,
 }
 
 /// The BPF programs of one recording, by id.
 #[derive(Default)]
 pub struct BpfImages {
-    images: FxHashMap<u32, Image>,
-    names: FxHashMap<u32, Names>,
+    images: FxHashMap<u32, ProgramImage>,
+    names: FxHashMap<u32, BtfNames>,
     objects: Vec<BpfObject>,
 }
 
-struct Image {
+struct ProgramImage {
     program: BpfProgram,
     /// Indices into the program's lines, in the order of their addresses.
     by_address: Vec<u32>,
@@ -61,11 +61,12 @@ impl BpfImages {
     pub fn add_program(&mut self, program: BpfProgram) {
         let mut by_address: Vec<u32> = (0..program.lines.len() as u32).collect();
         by_address.sort_by_key(|&index| program.lines[index as usize].address);
-        self.images.insert(program.id, Image { program, by_address, inlining: OnceLock::new() });
+        self.images
+            .insert(program.id, ProgramImage { program, by_address, inlining: OnceLock::new() });
     }
 
     pub fn add_btf(&mut self, btf: BpfBtf) {
-        self.names.insert(btf.id, Names::new(btf.data));
+        self.names.insert(btf.id, BtfNames::new(btf.data));
     }
 
     /// Frees a program. A BTF goes with its last program.
@@ -145,7 +146,7 @@ impl BpfImages {
     }
 }
 
-impl Image {
+impl ProgramImage {
     /// The indices of the function and of the line that hold an address.
     fn locate(&self, address: u64) -> Option<(usize, usize)> {
         let BpfProgram { functions, lines, .. } = &self.program;

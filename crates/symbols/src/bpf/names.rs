@@ -7,14 +7,14 @@ use perfdata::btf::{Btf, MapDefinition};
 use perfdata::{limits, text};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub(super) struct Names {
+pub(super) struct BtfNames {
     data: Vec<u8>,
     strings: Mutex<FxHashMap<u32, Arc<str>>>,
     types: Mutex<FxHashMap<u32, Option<Arc<str>>>>,
     maps: OnceLock<Vec<MapDefinition>>,
 }
 
-impl Names {
+impl BtfNames {
     pub fn new(data: Vec<u8>) -> Self {
         Self { data, strings: Mutex::default(), types: Mutex::default(), maps: OnceLock::new() }
     }
@@ -29,7 +29,7 @@ impl Names {
         Some(string)
     }
 
-    /// Every string as [`Names::string`] gives it, and whatever else in the BTF looks like one.
+    /// Every string as [`BtfNames::string`] gives it, and whatever else in the BTF looks like one.
     pub fn all_strings(&self) -> FxHashSet<Cow<'_, str>> {
         let strings = self.data.split(|&byte| byte == 0);
         strings.map(|it| text::from_bytes(&it[..it.len().min(limits::BTF_STRING_BYTES)])).collect()

@@ -11,13 +11,13 @@ use object::{
 };
 use rustc_hash::FxHashMap;
 
-use super::names::Names;
+use super::names::BtfNames;
 use crate::SourceFrame;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Problem {
+pub(super) enum Unusable {
     #[error("{0}")]
     Io(#[from] std::io::Error),
     #[error("it is not an ELF object for BPF; name the .o file that the program was loaded from")]
@@ -33,13 +33,13 @@ pub(super) enum Problem {
     Damaged,
 }
 
-impl From<gimli::Error> for Problem {
+impl From<gimli::Error> for Unusable {
     fn from(_: gimli::Error) -> Self {
         Self::Damaged
     }
 }
 
-impl From<object::Error> for Problem {
+impl From<object::Error> for Unusable {
     fn from(_: object::Error) -> Self {
         Self::Damaged
     }
@@ -72,16 +72,16 @@ struct LineRecord {
 }
 
 impl BpfObject {
-    pub fn read(path: &Path) -> Result<Self, Problem> {
+    pub fn read(path: &Path) -> Result<Self, Unusable> {
         if !std::fs::metadata(path)?.is_file() {
-            return Err(Problem::NotBpf);
+            return Err(Unusable::NotBpf);
         }
         let bytes = std::fs::read(path)?;
-        let file = object::File::parse(&*bytes).map_err(|_| Problem::NotBpf)?;
+        let file = object::File::parse(&*bytes).map_err(|_| Unusable::NotBpf)?;
         if file.architecture() != Architecture::Bpf || !file.is_little_endian() {
-            return Err(Problem::NotBpf);
+            return Err(Unusable::NotBpf);
         }
-        file.section_by_name(".debug_info").ok_or(Problem::NoDwarf)?;
+        file.section_by_name(".debug_info").ok_or(Unusable::NoDwarf)?;
         let records = line_records(&file)?;
         let sections = gimli::DwarfSections::load(|id| relocated(&file, id.name()))?;
         let dwarf = addr2line::Context::from_dwarf(
@@ -113,11 +113,11 @@ fn base(section: SectionIndex) -> u64 {
 }
 
 /// The line records of `.BTF.ext`, by address.
-fn line_records(file: &object::File<'_>) -> Result<Vec<LineRecord>, Problem> {
+fn line_records(file: &object::File<'_>) -> Result<Vec<LineRecord>, Unusable> {
     let data =
-        |name| file.section_by_name(name).ok_or(Problem::NoLines)?.data().map_err(Into::into);
-    let (btf, extension): (Result<_, Problem>, _) = (data(".BTF"), data(".BTF.ext"));
-    let names = Names::new(btf?.to_vec());
+        |name| file.section_by_name(name).ok_or(Unusable::NoLines)?.data().map_err(Into::into);
+    let (btf, extension): (Result<_, Unusable>, _) = (data(".BTF"), data(".BTF.ext"));
+    let names = BtfNames::new(btf?.to_vec());
     let mut input = Slice::new(extension?, LittleEndian);
     let mut header = input;
     header.skip(4)?;
@@ -126,11 +126,11 @@ fn line_records(file: &object::File<'_>) -> Result<Vec<LineRecord>, Problem> {
     input.skip(header.read_u32()? as usize)?;
     input.truncate(header.read_u32()? as usize)?;
 
-    let record_size = input.read_u32().map_err(|_| Problem::NoLines)?;
+    let record_size = input.read_u32().map_err(|_| Unusable::NoLines)?;
     let mut records = Vec::new();
     while !input.is_empty() {
         let section = names.string(input.read_u32()?).and_then(|name| file.section_by_name(&name));
-        let start = base(section.ok_or(Problem::Damaged)?.index());
+        let start = base(section.ok_or(Unusable::Damaged)?.index());
         for _ in 0..input.read_u32()? {
             let mut record = input.split(record_size as usize)?;
             let address = start + u64::from(record.read_u32()?);
@@ -144,7 +144,7 @@ fn line_records(file: &object::File<'_>) -> Result<Vec<LineRecord>, Problem> {
 }
 
 /// A debug section with its relocations applied. Empty if the object lacks it.
-fn relocated(file: &object::File<'_>, name: &str) -> Result<Vec<u8>, Problem> {
+fn relocated(file: &object::File<'_>, name: &str) -> Result<Vec<u8>, Unusable> {
     const R_BPF_64_64: u32 = 1;
     const R_BPF_64_ABS64: u32 = 2;
     const R_BPF_64_ABS32: u32 = 3;
@@ -165,7 +165,7 @@ fn relocated(file: &object::File<'_>, name: &str) -> Result<Vec<u8>, Problem> {
         };
         let start = symbol.section_index().filter(is_code).map_or(0, base);
         let field = data.get_mut(offset as usize..).and_then(|rest| rest.get_mut(..width));
-        let field = field.ok_or(Problem::Damaged)?;
+        let field = field.ok_or(Unusable::Damaged)?;
         let mut addend = [0; 8];
         addend[..width].copy_from_slice(field);
         let value = u64::from_le_bytes(addend).wrapping_add(start).wrapping_add(symbol.address());
@@ -203,7 +203,7 @@ fn frames_at(
     dwarf: &addr2line::Context<Slice<'_>>,
     address: u64,
     source: &SourceText,
-) -> Result<Vec<SourceFrame>, Problem> {
+) -> Result<Vec<SourceFrame>, Unusable> {
     let mut found = dwarf.find_frames(address).skip_all_loads()?;
     let mut frames = Vec::new();
     while let Some(frame) = found.next()? {

@@ -5,23 +5,7 @@ mod extent;
 mod x86;
 
 pub(crate) use extent::reachable_len;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Architecture {
-    X86_64,
-    Arm64,
-}
-
-impl Architecture {
-    /// From the name that `uname -m` prints and a recording stores.
-    pub fn from_name(name: &str) -> Option<Self> {
-        match name {
-            "x86_64" => Some(Self::X86_64),
-            "aarch64" | "arm64" => Some(Self::Arm64),
-            _ => None,
-        }
-    }
-}
+pub use unwind::Architecture;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Instruction {

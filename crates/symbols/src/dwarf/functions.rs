@@ -1,29 +1,29 @@
 //! A unit's functions, and what was inlined in them.
 
-use std::cell::OnceCell;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use gimli::{AttributeValue, UnitOffset};
 
-use super::Reader;
+use super::sections::Reader;
 use super::spans::Spans;
 use crate::elf::Elf;
 
-type Unit<'a> = gimli::UnitRef<'a, Reader>;
+type UnitRef<'a> = gimli::UnitRef<'a, Reader>;
 
 const DEEPEST_INLINING: usize = 255;
 
-pub struct Functions {
-    all: Vec<Function>,
+pub struct Subprograms {
+    all: Vec<Subprogram>,
     /// Indexes in `all`, each with the start of its range.
     spans: Spans<(usize, u64)>,
     /// Those that are defined but have no code: discarded, or folded into another.
     pub codeless: Vec<UnitOffset>,
 }
 
-pub struct Function {
+pub struct Subprogram {
     pub entry: UnitOffset,
-    inlined: OnceCell<Spans<Inlined>>,
+    inlined: OnceLock<Spans<Inlined>>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ pub struct Code {
 impl Code {
     /// Reads the attributes of the entry whose abbreviation was just read.
     pub fn read(
-        unit: Unit<'_>,
+        unit: UnitRef<'_>,
         entries: &mut gimli::EntriesRaw<'_, '_, Reader>,
         abbreviation: &gimli::Abbreviation,
     ) -> gimli::Result<Self> {
@@ -74,7 +74,7 @@ impl Code {
     /// moves those of discarded code to address 0, from where they may reach into other code.
     pub fn ranges(
         &self,
-        unit: Unit<'_>,
+        unit: UnitRef<'_>,
         elf: &Elf,
         mut add: impl FnMut(Range<u64>),
     ) -> Option<bool> {
@@ -87,13 +87,13 @@ impl Code {
         };
         let Some(list) = &self.list else {
             let low = self.low?;
-            match self.high.clone()? {
+            match self.high? {
                 AttributeValue::Udata(len) => add(low..low.wrapping_add(len)),
                 high => add(low..unit.attr_address(high).ok()??),
             }
             return Some(kept == 0);
         };
-        let offset = unit.attr_ranges_offset(list.clone()).ok()??;
+        let offset = unit.attr_ranges_offset(*list).ok()??;
         let (mut list, mut count) = (unit.ranges(offset).ok()?, 0);
         while let Some(raw) = list.next_raw().ok()? {
             use gimli::RawRngListEntry::{BaseAddress, BaseAddressx};
@@ -106,9 +106,9 @@ impl Code {
     }
 }
 
-impl Functions {
+impl Subprograms {
     /// Damage ends the list, and what came before it stays.
-    pub fn read(unit: Unit<'_>, elf: &Elf) -> Self {
+    pub fn read(unit: UnitRef<'_>, elf: &Elf) -> Self {
         let (mut all, mut spans, mut codeless) = (Vec::new(), Vec::new(), Vec::new());
         let mut read = || {
             let mut entries = unit.entries_raw(None)?;
@@ -124,7 +124,7 @@ impl Functions {
                     spans.push((range.clone(), (all.len(), range.start)))
                 });
                 if spans.len() > known {
-                    all.push(Function { entry, inlined: OnceCell::new() });
+                    all.push(Subprogram { entry, inlined: OnceLock::new() });
                 } else if !code.is_abstract {
                     codeless.push(entry);
                 }
@@ -136,14 +136,14 @@ impl Functions {
     }
 
     /// Those that hold `address`, each with the start of its part that does.
-    pub fn at(&self, address: u64) -> impl Iterator<Item = (&Function, u64)> {
+    pub fn at(&self, address: u64) -> impl Iterator<Item = (&Subprogram, u64)> {
         self.spans.at(address).map(|&(index, start)| (&self.all[index], start))
     }
 }
 
-impl Function {
+impl Subprogram {
     /// The innermost first.
-    pub fn inlined_at(&self, address: u64, unit: Unit<'_>, elf: &Elf) -> Vec<Inlined> {
+    pub fn inlined_at(&self, address: u64, unit: UnitRef<'_>, elf: &Elf) -> Vec<Inlined> {
         let all = self.inlined.get_or_init(|| {
             let mut spans = Vec::new();
             let _ = self.read_inlined(unit, elf, &mut spans);
@@ -158,7 +158,7 @@ impl Function {
 
     fn read_inlined(
         &self,
-        unit: Unit<'_>,
+        unit: UnitRef<'_>,
         elf: &Elf,
         spans: &mut Vec<(Range<u64>, Inlined)>,
     ) -> gimli::Result<()> {

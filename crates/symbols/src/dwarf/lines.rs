@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use perfdata::text;
 
-use super::Reader;
+use super::sections::Reader;
 use super::spans::Spans;
 use crate::elf::Elf;
 
@@ -14,24 +14,24 @@ pub struct Line {
     pub number: Option<u32>,
 }
 
-pub struct Lines {
+pub struct LineTable {
     files: Vec<Option<Arc<str>>>,
     pub sequences: Spans<Sequence>,
 }
 
 /// The lines of one unbroken stretch of code. Rows may share an address; the last one holds.
-pub struct Sequence(Box<[Row]>);
+pub struct Sequence(Box<[LineRow]>);
 
-struct Row {
+struct LineRow {
     address: u64,
     file: u32,
     line: u32,
 }
 
-impl Lines {
+impl LineTable {
     /// Leaves out the code that the linker discarded.
     pub fn read(unit: gimli::UnitRef<'_, Reader>, elf: &Elf) -> Self {
-        let (mut files, mut sequences, mut rows) = (Vec::new(), Vec::new(), Vec::<Row>::new());
+        let (mut files, mut sequences, mut rows) = (Vec::new(), Vec::new(), Vec::<LineRow>::new());
         if let Some(mut program) = unit.line_program.clone().map(|program| program.rows()) {
             while let Ok(Some((_, row))) = program.next_row() {
                 let address = row.address();
@@ -48,7 +48,7 @@ impl Lines {
                     rows.pop();
                 }
                 let line = row.line().map_or(0, |line| line.get() as u32);
-                rows.push(Row { address, file: row.file_index() as u32, line });
+                rows.push(LineRow { address, file: row.file_index() as u32, line });
             }
             // They count from 1 before DWARF 5.
             let indexes = 0..=program.header().file_names().len() as u64;
@@ -94,12 +94,12 @@ fn file_path(
     let name = unit.attr_string(file.path_name()).ok()?;
     let mut path = Vec::new();
     for part in unit.comp_dir.iter().chain(&folder).chain([&name]) {
-        if part.starts_with(b"/") {
+        if part.slice().starts_with(b"/") {
             path.clear();
         } else if path.last().is_some_and(|last| *last != b'/') {
             path.push(b'/');
         }
-        path.extend_from_slice(part);
+        path.extend_from_slice(part.slice());
     }
     Some(text::from_bytes(&path).into())
 }

@@ -6,36 +6,35 @@
 
 mod functions;
 mod lines;
+mod sections;
 mod spans;
 mod split;
 mod units;
 
-use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use functions::Function;
-use gimli::{EndianReader, LittleEndian, SectionId, UnitOffset};
+use functions::Subprogram;
+use gimli::UnitOffset;
 use lines::Line;
-use rustc_hash::FxHashMap;
 use split::SplitFiles;
 use units::{Unit, Units};
 
 use crate::SourceFrame;
 use crate::demangle::demangle;
 use crate::elf::Elf;
-use crate::files::{Bytes, Watch};
+use crate::files::Watch;
+use crate::once_map::OnceMap;
 use crate::search::Search;
-use crate::table::{RawSymbol, shown_name};
-
-type Reader = EndianReader<LittleEndian, Bytes>;
+use crate::symbol_table::{RawSymbol, shown_name};
 
 pub struct Dwarf {
     units: Units,
     no_demangle: bool,
-    shown_names: FxHashMap<Vec<u8>, Arc<str>>,
-    /// By the start of a symbol that names no function with code: its function, if it has one.
-    folded: FxHashMap<u64, Option<Folded>>,
+    /// By where the raw name is in memory.
+    shown_names: OnceMap<Arc<str>>,
+    /// By the index of a symbol that names no function with code: its function, if it has one.
+    folded: OnceMap<Option<Folded>>,
 }
 
 /// A function that was given the code of another.
@@ -45,39 +44,22 @@ struct Folded {
     has_lines: bool,
 }
 
-/// Where variables live is of no use here, and takes long to decompress.
-fn is_needed(id: SectionId) -> bool {
-    !matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists)
-}
-
-fn sections(elf: &Elf) -> gimli::Dwarf<Reader> {
-    let Ok(dwarf) = gimli::Dwarf::load(|id| {
-        let bytes = is_needed(id).then(|| elf.contents_of(id.name())).flatten();
-        Ok::<_, Infallible>(Reader::new(bytes.unwrap_or_default(), LittleEndian))
-    });
-    dwarf
-}
-
 impl Dwarf {
     /// `binary` has the paths that the program is known by.
-    pub fn load(elf: Elf, binary: &[PathBuf], watch: &mut Watch, search: &mut Search) -> Self {
-        let mut dwarf = sections(&elf);
-        if let Some(shared) = search.supplement(&elf) {
-            watch.add(&shared.path);
-            dwarf.set_sup(sections(&shared));
-        }
+    pub fn load(elf: Elf, binary: &[PathBuf], watch: &Watch, search: &Search) -> Self {
+        let supplement = search.supplement(&elf).inspect(|it| watch.add(&it.path));
         let files = binary.iter().chain([&elf.path]).cloned().collect();
         Self {
-            units: Units::new(elf, dwarf, SplitFiles::new(files, watch, search)),
+            units: Units::new(elf, supplement, SplitFiles::new(files, watch, search)),
             no_demangle: search.options.no_demangle,
-            shown_names: FxHashMap::default(),
-            folded: FxHashMap::default(),
+            shown_names: OnceMap::with_capacity(256),
+            folded: OnceMap::default(),
         }
     }
 
-    /// Whether code that was asked about lacks its `.dwo` file.
-    pub fn lacks_split_unit(&self) -> bool {
-        self.units.lacks_split_unit.get()
+    /// Whether the code at `address` lacks its `.dwo` file.
+    pub fn lacks_split_unit(&self, address: u64) -> bool {
+        self.units.at(address).any(Unit::lacks_split_unit)
     }
 
     /// Whether the code at `address` is described as that of the function with this symbol.
@@ -85,29 +67,35 @@ impl Dwarf {
         functions_at(&self.units, address).any(|(unit, it, _)| is_named(unit, it.entry, symbol))
     }
 
-    /// Whether the code of a symbol that [`Dwarf::frames`] was given is also another function's.
-    pub fn is_folded(&self, symbol: RawSymbol<'_>) -> bool {
+    /// Whether the code of the symbol at `address` is also another function's.
+    pub fn is_folded(&self, address: u64, symbol: RawSymbol<'_>) -> bool {
         let mut functions =
             functions_at(&self.units, symbol.start).filter(|it| it.2 == symbol.start);
         let Some((unit, first, _)) = functions.next() else { return false };
         // Each unit that uses a template or an inline function describes the one copy, and an
         // assembler describes each name of a function, without a line.
-        let is_other = |(other_unit, other, _): (Unit<'_>, &Function, _)| {
+        let is_other = |(other_unit, other, _): (Unit<'_>, &Subprogram, _)| {
             other_unit.name(other.entry) != unit.name(first.entry)
                 && other_unit.definition(other.entry).number.is_some()
         };
-        matches!(self.folded.get(&symbol.start), Some(Some(_)))
+        let is_borrowed =
+            || choose(&self.units, address, Some(symbol)).is_some_and(|it| !it.is_symbols);
+        symbol.has_aliases && is_borrowed() && self.folded(symbol).is_some()
             || functions.next().is_some_and(is_other)
+    }
+
+    fn folded(&self, symbol: RawSymbol<'_>) -> Option<&Folded> {
+        self.folded.get_or_init(symbol.index.into(), || find_folded(&self.units, symbol)).as_ref()
     }
 
     /// Inlined functions first. They and the lines are those of the function that `symbol` names,
     /// which is last, and is left without a name if there is a symbol.
-    pub fn frames(&mut self, address: u64, symbol: Option<RawSymbol<'_>>) -> Vec<SourceFrame> {
-        let Self { units, shown_names, folded, no_demangle } = self;
-        let mut frame = |name: Option<Reader>, line: Line| {
-            let function = name.map(|name| {
-                let shown = shown_names.entry(name.to_vec());
-                shown.or_insert_with_key(|raw| shown_name(raw, *no_demangle)).clone()
+    pub fn frames(&self, address: u64, symbol: Option<RawSymbol<'_>>) -> Vec<SourceFrame> {
+        let units = &self.units;
+        let frame = |name: Option<&[u8]>, line: Line| {
+            let function = name.map(|raw| {
+                let shown = || shown_name(raw, self.no_demangle);
+                self.shown_names.get_or_init(raw.as_ptr() as u64, shown).clone()
             });
             SourceFrame { function, file: line.file, line: line.number, text: None }
         };
@@ -129,8 +117,7 @@ impl Dwarf {
             frames.push(frame(unit.name(inlined.entry), std::mem::replace(&mut line, call)));
         }
         if let Some(symbol) = symbol.filter(|symbol| symbol.has_aliases && !is_symbols)
-            && let Some(folded) =
-                folded.entry(symbol.start).or_insert_with(|| find_folded(units, symbol))
+            && let Some(folded) = self.folded(symbol)
             // Two instances of one template have the same lines.
             && folded.definition != unit.definition(function.entry)
         {
@@ -153,7 +140,7 @@ impl Dwarf {
     }
 }
 
-fn functions_at(units: &Units, address: u64) -> impl Iterator<Item = (Unit<'_>, &Function, u64)> {
+fn functions_at(units: &Units, address: u64) -> impl Iterator<Item = (Unit<'_>, &Subprogram, u64)> {
     units.at(address).flat_map(move |unit| {
         unit.functions().at(address).map(move |(function, start)| (unit, function, start))
     })
@@ -162,7 +149,7 @@ fn functions_at(units: &Units, address: u64) -> impl Iterator<Item = (Unit<'_>, 
 #[derive(Clone, Copy)]
 struct Chosen<'a> {
     unit: Unit<'a>,
-    function: &'a Function,
+    function: &'a Subprogram,
     /// Of its part that holds the address.
     start: u64,
     /// False if the symbol has another name.
@@ -172,7 +159,7 @@ struct Chosen<'a> {
 fn choose<'a>(units: &'a Units, address: u64, symbol: Option<RawSymbol<'_>>) -> Option<Chosen<'a>> {
     let mut best: Option<Chosen<'_>> = None;
     for (unit, function, start) in functions_at(units, address) {
-        let is_symbols = symbol.is_none_or(|symbol| is_named(unit, function.entry, symbol.name));
+        let is_symbols = symbol.is_none_or(|symbol| is_named(unit, function.entry, symbol.name()));
         let chosen = Chosen { unit, function, start, is_symbols };
         if is_symbols {
             return Some(chosen);
@@ -210,7 +197,7 @@ fn find_folded(units: &Units, symbol: RawSymbol<'_>) -> Option<Folded> {
     let mut near = units.at(symbol.start).chain(others);
     near.find_map(|unit| {
         let codeless = &unit.functions().codeless;
-        let entry = *codeless.iter().find(|entry| is_named(unit, **entry, symbol.name))?;
+        let entry = *codeless.iter().find(|entry| is_named(unit, **entry, symbol.name()))?;
         // Each function with code here has one sequence, so any other is that of a folded one.
         let has_lines = unit.lines().sequences.at(symbol.start).count()
             > unit.functions().at(symbol.start).count();
@@ -228,7 +215,7 @@ fn folded_line(units: &Units, address: u64, start: u64, folded: &Folded) -> Opti
 }
 
 fn is_named(unit: Unit<'_>, function: UnitOffset, symbol: &[u8]) -> bool {
-    unit.name(function).is_some_and(|name| is_symbol_of(&name, symbol))
+    unit.name(function).is_some_and(|name| is_symbol_of(name, symbol))
 }
 
 fn is_symbol_of(name: &[u8], symbol: &[u8]) -> bool {

@@ -1,18 +1,18 @@
 //! Finds the units that `-gsplit-dwarf` left out of a binary: in a `.dwp` package, or a `.dwo` file.
 
-use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 
-use gimli::{DwarfPackage, LittleEndian, SectionId};
+use gimli::{DwarfPackage, SectionId};
 
-use super::{Reader, is_needed};
+use super::sections::{Buffers, Reader};
 use crate::elf::Elf;
-use crate::files::{Bytes, Watch, path_of};
+use crate::files::{Watch, path_of};
 use crate::search::Search;
 
 pub struct SplitUnit {
     pub sections: gimli::Dwarf<Reader>,
     pub unit: gimli::Unit<Reader>,
+    _buffers: Buffers,
 }
 
 pub struct SplitFiles {
@@ -20,26 +20,29 @@ pub struct SplitFiles {
     /// Where the binary and its debug file are. A build may have been moved there as a whole.
     folders: Vec<PathBuf>,
     root: PathBuf,
+    _buffers: Buffers,
 }
 
 impl SplitFiles {
     /// `files` are the paths of the binary and of its debug file.
-    pub fn new(mut files: Vec<PathBuf>, watch: &mut Watch, search: &Search) -> Self {
+    pub fn new(mut files: Vec<PathBuf>, watch: &Watch, search: &Search) -> Self {
         files.dedup();
+        let mut buffers = Buffers::default();
         let packages = files.iter().filter_map(|file| {
             let elf = Elf::open(&file.with_added_extension("dwp")).ok()?;
             watch.add(&elf.path);
             // The index has each unit's part of every section, so none may be left out.
+            let empty = buffers.reader(None);
             let load = |id: SectionId| {
-                let bytes = id.dwo_name().and_then(|name| elf.contents_of(name));
-                gimli::Result::Ok(Reader::new(bytes.unwrap_or_default(), LittleEndian))
+                gimli::Result::Ok(buffers.reader(id.dwo_name().and_then(|it| elf.contents_of(it))))
             };
-            DwarfPackage::load(load, Reader::new(Bytes::default(), LittleEndian)).ok()
+            DwarfPackage::load(load, empty).ok()
         });
         Self {
             packages: packages.collect(),
             folders: files.iter().filter_map(|file| Some(file.parent()?.into())).collect(),
             root: search.rooted("/"),
+            _buffers: buffers,
         }
     }
 
@@ -48,13 +51,14 @@ impl SplitFiles {
         let id = skeleton.dwo_id?;
         let packed = self.packages.iter().filter_map(|it| it.find_cu(id, skeleton.dwarf).ok()?);
         let loose = self.places(skeleton).into_iter().filter_map(|it| read(&it, skeleton.dwarf));
-        packed.chain(loose).find_map(|sections| {
+        let packed = packed.map(|sections| (sections, Buffers::default()));
+        packed.chain(loose).find_map(|(sections, buffers)| {
             let mut headers = sections.units();
             let units = std::iter::from_fn(|| headers.next().ok()?);
             let mut unit =
                 units.filter_map(|it| sections.unit(it).ok()).find(|it| it.dwo_id == Some(id))?;
             unit.copy_relocated_attributes(&skeleton);
-            Some(SplitUnit { sections, unit })
+            Some(SplitUnit { sections, unit, _buffers: buffers })
         })
     }
 
@@ -76,14 +80,10 @@ impl SplitFiles {
     }
 }
 
-fn read(path: &Path, parent: &gimli::Dwarf<Reader>) -> Option<gimli::Dwarf<Reader>> {
-    let file = Elf::open(path).ok()?;
+fn read(path: &Path, parent: &gimli::Dwarf<Reader>) -> Option<(gimli::Dwarf<Reader>, Buffers)> {
+    let (file, mut buffers) = (Elf::open(path).ok()?, Buffers::default());
     // A copy, since a compiler overwrites these files, and they are too many to watch.
-    let Ok(mut sections) = gimli::Dwarf::load(|id| {
-        let copy =
-            id.dwo_name().filter(|_| is_needed(id)).map(|name| file.joined_contents_of(name));
-        Ok::<_, Infallible>(Reader::new(copy.unwrap_or_default().into(), LittleEndian))
-    });
+    let mut sections = buffers.load(|id| Some(file.joined_contents_of(id.dwo_name()?).into()));
     sections.make_dwo(parent);
-    Some(sections)
+    Some((sections, buffers))
 }

@@ -1,12 +1,12 @@
 //! The units of a binary's DWARF, each read as far as it is needed, and the references between them.
 
-use std::cell::{Cell, OnceCell};
+use std::sync::OnceLock;
 
 use gimli::{AttributeValue, UnitOffset, UnitType};
 
-use super::Reader;
-use super::functions::{Code, Functions};
-use super::lines::{Line, Lines};
+use super::functions::{Code, Subprograms};
+use super::lines::{Line, LineTable};
+use super::sections::{Buffers, Reader};
 use super::spans::Spans;
 use super::split::{SplitFiles, SplitUnit};
 use crate::elf::Elf;
@@ -17,50 +17,56 @@ const MOST_REFERENCES: usize = 16;
 pub struct Units {
     pub elf: Elf,
     sections: gimli::Dwarf<Reader>,
-    own: Vec<Stored>,
+    own: Vec<ParsedUnit>,
     /// Those that dwz moved to a file that several share.
-    shared: Vec<Stored>,
+    shared: Vec<ParsedUnit>,
     /// Indexes in `own`.
     spans: Spans<usize>,
     /// Indexes in `own`, of the units with code that the linker discarded or folded.
     lost_code: Vec<usize>,
-    by_lines: OnceCell<Spans<usize>>,
+    by_lines: OnceLock<Spans<usize>>,
     split_files: SplitFiles,
-    pub lacks_split_unit: Cell<bool>,
+    _buffers: Buffers,
 }
 
-struct Stored {
+struct ParsedUnit {
     unit: gimli::Unit<Reader>,
-    split: OnceCell<Option<Box<SplitUnit>>>,
-    lines: OnceCell<Lines>,
-    functions: OnceCell<Functions>,
+    split: OnceLock<Option<Box<SplitUnit>>>,
+    lines: OnceLock<LineTable>,
+    functions: OnceLock<Subprograms>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Unit<'a> {
     all: &'a Units,
-    stored: &'a Stored,
+    parsed: &'a ParsedUnit,
     is_shared: bool,
 }
 
-fn stored(sections: &gimli::Dwarf<Reader>) -> Vec<Stored> {
+fn parsed(sections: &gimli::Dwarf<Reader>) -> Vec<ParsedUnit> {
     let mut headers = sections.units();
     let headers = std::iter::from_fn(|| headers.next().ok()?);
     let headers = headers.filter(|header| !matches!(header.type_(), UnitType::Type { .. }));
-    let units = headers.filter_map(|header| sections.unit(header).ok()).map(|unit| Stored {
+    let units = headers.filter_map(|header| sections.unit(header).ok()).map(|unit| ParsedUnit {
         unit,
-        split: OnceCell::new(),
-        lines: OnceCell::new(),
-        functions: OnceCell::new(),
+        split: OnceLock::new(),
+        lines: OnceLock::new(),
+        functions: OnceLock::new(),
     });
     units.collect()
 }
 
 impl Units {
-    pub fn new(elf: Elf, sections: gimli::Dwarf<Reader>, split_files: SplitFiles) -> Self {
-        let (own, mut spans, mut lost_code) = (stored(&sections), Vec::new(), Vec::new());
-        for (index, stored) in own.iter().enumerate() {
-            let unit = stored.unit.unit_ref(&sections);
+    /// `supplement` is the file of dwz.
+    pub fn new(elf: Elf, supplement: Option<Elf>, split_files: SplitFiles) -> Self {
+        let mut buffers = Buffers::default();
+        let mut sections = buffers.load(|id| elf.contents_of(id.name()));
+        if let Some(supplement) = supplement {
+            sections.set_sup(buffers.load(|id| supplement.contents_of(id.name())));
+        }
+        let (own, mut spans, mut lost_code) = (parsed(&sections), Vec::new(), Vec::new());
+        for (index, parsed) in own.iter().enumerate() {
+            let unit = parsed.unit.unit_ref(&sections);
             let mut declared = || {
                 let mut entries = unit.entries_raw(None).ok()?;
                 let abbreviation = entries.read_abbreviation().ok()??;
@@ -73,16 +79,16 @@ impl Units {
             match declared() {
                 Some(has_lost_code) => lost_code.extend(has_lost_code.then_some(index)),
                 None => {
-                    let lines = Lines::read(unit, &elf);
+                    let lines = LineTable::read(unit, &elf);
                     spans.extend(lines.sequences.ranges().map(|range| (range.clone(), index)));
                 }
             }
         }
         Self {
-            shared: sections.sup().map(stored).unwrap_or_default(),
+            shared: sections.sup().map(parsed).unwrap_or_default(),
             spans: Spans::new(spans),
-            by_lines: OnceCell::new(),
-            lacks_split_unit: Cell::new(false),
+            by_lines: OnceLock::new(),
+            _buffers: buffers,
             elf,
             sections,
             own,
@@ -92,7 +98,7 @@ impl Units {
     }
 
     fn unit(&self, index: usize) -> Unit<'_> {
-        Unit { all: self, stored: &self.own[index], is_shared: false }
+        Unit { all: self, parsed: &self.own[index], is_shared: false }
     }
 
     pub fn at(&self, address: u64) -> impl Iterator<Item = Unit<'_>> {
@@ -105,7 +111,7 @@ impl Units {
         let spans = self.by_lines.get_or_init(|| {
             let mut spans = Vec::new();
             for &index in &self.lost_code {
-                let lines = Lines::read(self.unit(index).skeleton(), &self.elf);
+                let lines = LineTable::read(self.unit(index).skeleton(), &self.elf);
                 spans.extend(lines.sequences.ranges().map(|range| (range.clone(), index)));
             }
             Spans::new(spans)
@@ -118,27 +124,29 @@ impl<'a> Unit<'a> {
     /// The unit as the binary has it, even if its entries were split off.
     fn skeleton(self) -> gimli::UnitRef<'a, Reader> {
         let sections = &self.all.sections;
-        self.stored.unit.unit_ref(sections.sup().filter(|_| self.is_shared).unwrap_or(sections))
+        self.parsed.unit.unit_ref(sections.sup().filter(|_| self.is_shared).unwrap_or(sections))
     }
 
     fn split(self) -> Option<&'a SplitUnit> {
-        self.stored.unit.dwo_id?;
+        self.parsed.unit.dwo_id?;
         let find = || self.all.split_files.unit(self.skeleton()).map(Box::new);
-        let split = self.stored.split.get_or_init(find);
-        self.all.lacks_split_unit.update(|lacks| lacks || split.is_none());
-        split.as_deref()
+        self.parsed.split.get_or_init(find).as_deref()
+    }
+
+    pub fn lacks_split_unit(self) -> bool {
+        self.parsed.unit.dwo_id.is_some() && self.split().is_none()
     }
 
     pub fn entries(self) -> gimli::UnitRef<'a, Reader> {
         self.split().map_or(self.skeleton(), |split| split.unit.unit_ref(&split.sections))
     }
 
-    pub fn lines(self) -> &'a Lines {
-        self.stored.lines.get_or_init(|| Lines::read(self.skeleton(), &self.all.elf))
+    pub fn lines(self) -> &'a LineTable {
+        self.parsed.lines.get_or_init(|| LineTable::read(self.skeleton(), &self.all.elf))
     }
 
-    pub fn functions(self) -> &'a Functions {
-        self.stored.functions.get_or_init(|| Functions::read(self.entries(), &self.all.elf))
+    pub fn functions(self) -> &'a Subprograms {
+        self.parsed.functions.get_or_init(|| Subprograms::read(self.entries(), &self.all.elf))
     }
 
     fn follow(self, reference: AttributeValue<Reader>) -> Option<(Self, UnitOffset)> {
@@ -153,8 +161,8 @@ impl<'a> Unit<'a> {
         };
         let units = if is_shared { &self.all.shared } else { &self.all.own };
         let after = units.partition_point(|it| it.unit.header.offset() <= offset.into());
-        let stored = units[..after].last()?;
-        Some((Self { stored, is_shared, ..self }, offset.to_unit_offset(&stored.unit.header)?))
+        let parsed = units[..after].last()?;
+        Some((Self { parsed, is_shared, ..self }, offset.to_unit_offset(&parsed.unit.header)?))
     }
 
     /// The first of `names` that an entry has, or one that it completes, and the unit that has it.
@@ -182,11 +190,11 @@ impl<'a> Unit<'a> {
     }
 
     /// A function's name: the mangled one, if it has two.
-    pub fn name(self, entry: UnitOffset) -> Option<Reader> {
+    pub fn name(self, entry: UnitOffset) -> Option<&'a [u8]> {
         let (unit, name) = self
             .attribute(entry, &[gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name])
             .or_else(|| self.attribute(entry, &[gimli::DW_AT_name]))?;
-        unit.entries().attr_string(name.value()).ok()
+        Some(unit.entries().attr_string(name.value()).ok()?.slice())
     }
 
     pub fn definition(self, entry: UnitOffset) -> Line {

@@ -1,20 +1,19 @@
 //! A little-endian ELF file of either width: its segments, sections and build id.
 
 mod dynamic;
-mod frames;
 mod plt;
 mod symbols;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use frames::{FrameTable, Slice};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, elf};
 pub use plt::StubTarget;
+use unwind::Architecture;
 
+use crate::compression::{Compression, decompress};
 use crate::files::{Bytes, c_string, open_regular, u32_at};
-use crate::packing::{Packing, unpack};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Segment {
@@ -37,6 +36,7 @@ pub struct Section {
     link: u32,
     alignment: u64,
     entry_len: u64,
+    is_plt: bool,
 }
 
 impl Section {
@@ -60,7 +60,7 @@ pub struct Elf {
     pub segments: Vec<Segment>,
     sections: Vec<Section>,
     /// False if the sections were made from the segments.
-    pub has_headers: bool,
+    has_headers: bool,
     /// The sections that hold code, of which there are few.
     code: Vec<Section>,
     section_names: Bytes,
@@ -73,15 +73,14 @@ impl Elf {
     /// Opens a file, which may be compressed as kernel modules are.
     pub fn open(path: &Path) -> io::Result<Self> {
         let bytes = Bytes::map(&open_regular(path)?)?;
-        let unpacked = match *bytes {
-            [0x1f, 0x8b, ..] => unpack(Packing::Gzip, &bytes),
-            [0xfd, b'7', b'z', ..] => unpack(Packing::Xz, &bytes),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => unpack(Packing::Zstd, &bytes),
+        let plain = match *bytes {
+            [0x1f, 0x8b, ..] => decompress(Compression::Gzip, &bytes),
+            [0xfd, b'7', b'z', ..] => decompress(Compression::Xz, &bytes),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => decompress(Compression::Zstd, &bytes),
             _ => Some(bytes),
         };
-        let elf = unpacked
-            .and_then(Self::parse)
-            .ok_or_else(|| io::Error::other("it is not an ELF file"))?;
+        let elf =
+            plain.and_then(Self::parse).ok_or_else(|| io::Error::other("it is not an ELF file"))?;
         Ok(Self { path: path.into(), ..elf })
     }
 
@@ -95,7 +94,9 @@ impl Elf {
         } else if !elf.sections.iter().any(|section| section.has(elf::SHF_ALLOC)) {
             elf.make_sections();
         }
-        elf.code = elf.sections.iter().filter(|it| it.holds(it.address)).copied().collect();
+        let code = elf.sections.iter().filter(|it| it.holds(it.address));
+        let is_plt = |section| plt::SECTIONS.contains(&elf.name_of(section));
+        elf.code = code.map(|it| Section { is_plt: is_plt(it), ..*it }).collect();
         elf.code.sort_by_key(|section| section.address);
         Some(elf)
     }
@@ -125,6 +126,7 @@ impl Elf {
                 link: it.sh_link(e),
                 alignment: it.sh_addralign(e).into(),
                 entry_len: it.sh_entsize(e).into(),
+                is_plt: false,
             })
             .collect();
         let names = header.shstrndx(e, data).ok().and_then(|index| sections.get(index as usize));
@@ -177,12 +179,12 @@ impl Elf {
         if !section.has(elf::SHF_COMPRESSED) {
             return Some(stored);
         }
-        let packing = if u32_at(&stored, 0)? == elf::ELFCOMPRESS_ZSTD {
-            Packing::Zstd
+        let compression = if u32_at(&stored, 0)? == elf::ELFCOMPRESS_ZSTD {
+            Compression::Zstd
         } else {
-            Packing::Zlib
+            Compression::Zlib
         };
-        unpack(packing, stored.get(if self.is_64 { 24 } else { 12 }..)?)
+        decompress(compression, stored.get(if self.is_64 { 24 } else { 12 }..)?)
     }
 
     pub fn contents_of(&self, name: &str) -> Option<Bytes> {
@@ -190,9 +192,9 @@ impl Elf {
             return self.contents(section);
         }
         // The older way to compress, which Go used until 1.19.
-        let packed =
+        let compressed =
             self.contents(self.section(&format!(".zdebug{}", name.strip_prefix(".debug")?))?)?;
-        unpack(Packing::Zlib, packed.get(12..)?)
+        decompress(Compression::Zlib, compressed.get(12..)?)
     }
 
     /// A file that was never linked may have several sections of one name.
@@ -215,6 +217,18 @@ impl Elf {
 
     pub fn has_dwarf(&self) -> bool {
         self.section(".debug_info").or_else(|| self.section(".zdebug_info")).is_some()
+    }
+
+    pub fn has_debug_frame(&self) -> bool {
+        self.section(".debug_frame").or_else(|| self.section(".zdebug_frame")).is_some()
+    }
+
+    pub fn architecture(&self) -> Option<Architecture> {
+        match self.machine {
+            elf::EM_X86_64 => Some(Architecture::X86_64),
+            elf::EM_AARCH64 => Some(Architecture::Arm64),
+            _ => None,
+        }
     }
 
     /// False for a file of debug information alone.

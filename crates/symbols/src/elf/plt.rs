@@ -14,19 +14,19 @@ pub struct Stub {
 pub enum StubTarget {
     Named(Vec<u8>),
     /// Whatever the function at this address chose when the program started.
-    ChosenBy(u64),
+    Ifunc(u64),
     /// The code that calls the dynamic linker.
     Linker,
 }
 
+pub const SECTIONS: [&[u8]; 4] = [b".plt", b".plt.sec", b".plt.got", b".iplt"];
 const RELOCATION_LEN: usize = 24;
 const SYMBOL_LEN: usize = 24;
 
 impl Elf {
     fn plt_section(&self, address: u64) -> Option<&Section> {
-        let names: [&[u8]; 4] = [b".plt", b".plt.sec", b".plt.got", b".iplt"];
         self.code_section(address).filter(|section| match self.has_headers {
-            true => names.contains(&self.name_of(section)),
+            true => section.is_plt,
             false => self
                 .decode(section, address)
                 .is_some_and(|(_, _, slot)| slot.is_some_and(|slot| self.is_slot_of_stub(slot))),
@@ -72,16 +72,10 @@ impl Elf {
         })
     }
 
-    /// The pointer at `address`, which a position-independent file may hold only as a relocation.
-    pub fn pointer_at(&self, address: u64) -> Option<u64> {
-        let stored = u64_at(&self.loaded_at(address)?, 0).filter(|pointer| *pointer != 0);
-        stored.or_else(|| Some(self.relocation(address)?.2))
-    }
-
     fn slot_target(&self, slot: u64) -> Option<StubTarget> {
         let (table, symbol, addend) = self.relocation(slot)?;
         if symbol == 0 {
-            return Some(StubTarget::ChosenBy(addend));
+            return Some(StubTarget::Ifunc(addend));
         }
         let symbols = self.sections.get(table.link as usize)?;
         let name = u32_at(&self.contents(symbols)?, symbol * SYMBOL_LEN)?;

@@ -4,11 +4,11 @@ use object::read::elf::Sym;
 use object::{Endianness, elf};
 
 use super::Elf;
-use crate::table::{Binding, Entry, Table};
+use crate::symbol_table::{Binding, Entry, SymbolTable};
 
 impl Elf {
     /// Adds the symbols of code from the table of this kind, if there is one.
-    pub fn add_symbols(&self, kind: u32, table: &mut Table) {
+    pub fn add_symbols(&self, kind: u32, table: &mut SymbolTable) {
         match self.is_64 {
             true => self.add_symbols_as::<elf::Sym64<Endianness>>(kind, table),
             false => self.add_symbols_as::<elf::Sym32<Endianness>>(kind, table),
@@ -18,7 +18,7 @@ impl Elf {
     fn add_symbols_as<S: Sym<Endian = Endianness>>(
         &self,
         kind: u32,
-        table: &mut Table,
+        table: &mut SymbolTable,
     ) -> Option<()> {
         let e = Endianness::Little;
         let section = self.sections.iter().find(|it| it.kind == kind)?;

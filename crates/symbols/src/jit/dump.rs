@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use perfdata::text;
 
-use super::functions::{Function, Functions, Line};
+use super::functions::{JitFunction, JitFunctions, JitLine};
 use crate::files::{c_string, u32_at, u64_at};
 
 const LONGEST_NAME: u64 = 1 << 16;
@@ -30,7 +30,7 @@ pub fn read_dump(
     file: &File,
     position: &mut u64,
     monotonic: bool,
-    functions: &mut Functions,
+    functions: &mut JitFunctions,
 ) -> Option<()> {
     let mut header = [0; HEADER_LEN];
     file.read_exact_at(&mut header, 0).ok().filter(|()| u32_at(&header, 0) == Some(DUMP_MAGIC))?;
@@ -57,7 +57,7 @@ pub fn read_dump(
             _ => None,
         };
         if let Some(function) = function {
-            functions.add(Function { time, ..function });
+            functions.add(JitFunction { time, ..function });
         }
         at = end;
         match kind {
@@ -69,12 +69,12 @@ pub fn read_dump(
     }
 }
 
-fn loaded(body: &[u8], offset: u64, line_table: &[u8], line_shift: u64) -> Option<Function> {
+fn loaded(body: &[u8], offset: u64, line_table: &[u8], line_shift: u64) -> Option<JitFunction> {
     const NAME: usize = 40;
     let (address, len) = (u64_at(body, 16)?, u64_at(body, 24)?.try_into().ok()?);
     let name = c_string(body, NAME);
     let own_lines = u64_at(line_table, 0) == Some(address);
-    Some(Function {
+    Some(JitFunction {
         name: text::from_bytes(name).into(),
         address,
         len,
@@ -88,17 +88,17 @@ fn loaded(body: &[u8], offset: u64, line_table: &[u8], line_shift: u64) -> Optio
     })
 }
 
-fn moved(body: &[u8], functions: &Functions) -> Option<Function> {
+fn moved(body: &[u8], functions: &JitFunctions) -> Option<JitFunction> {
     let (from, address) = (u64_at(body, 16)?, u64_at(body, 24)?);
     let (_, function) = functions.last_at(from, u64::MAX)?;
     // Copying its lines for every move would let a small file fill the memory.
-    Some(Function { address, name: function.name.clone(), lines: Vec::new(), ..*function })
+    Some(JitFunction { address, name: function.name.clone(), lines: Vec::new(), ..*function })
 }
 
 /// `None` unless each file's name is text. Node.js 20 writes freed memory there, in which a stray
 /// NUL then shifts every line that follows.
-fn lines(table: &[u8], start: u64) -> Option<Vec<Line>> {
-    let (mut lines, mut at) = (Vec::<Line>::new(), 16);
+fn lines(table: &[u8], start: u64) -> Option<Vec<JitLine>> {
+    let (mut lines, mut at) = (Vec::<JitLine>::new(), 16);
     let count = u64_at(table, 8).unwrap_or(0);
     while (lines.len() as u64) < count
         && let (Some(address), Some(number)) = (u64_at(table, at), u32_at(table, at + 8))
@@ -112,7 +112,7 @@ fn lines(table: &[u8], start: u64) -> Option<Vec<Line>> {
                 .filter(|name| !name.is_empty() && !name.contains(char::is_control))?
                 .into(),
         };
-        lines.push(Line { from: address.saturating_sub(start) as u32, number, file });
+        lines.push(JitLine { from: address.saturating_sub(start) as u32, number, file });
         at += 16 + name.len() + 1;
     }
     lines.sort_by_key(|line| line.from);

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use perfdata::extension::{FilePosition, JitMapText};
 
-use super::functions::Functions;
+use super::functions::JitFunctions;
 use super::map::MapLines;
 
 /// What a writer's buffer is a multiple of.
@@ -18,8 +18,8 @@ struct Gap {
 }
 
 #[derive(Default)]
-pub struct Followed {
-    pub functions: Functions,
+pub struct FollowedMap {
+    pub functions: JitFunctions,
     pub lines: MapLines,
     /// The runtime writes when its buffer is full, which may be long after it compiled.
     pub is_buffered: bool,
@@ -27,7 +27,7 @@ pub struct Followed {
     gaps: Vec<Gap>,
 }
 
-impl Followed {
+impl FollowedMap {
     pub fn starting_at(position: FilePosition) -> Self {
         Self { position, ..Self::default() }
     }

@@ -11,7 +11,7 @@ const BLOCK_BITS: [u32; 5] = [9, 13, 17, 21, 32];
 const MOST_SEARCHED: usize = 4096;
 
 #[derive(Clone)]
-pub struct Function {
+pub struct JitFunction {
     pub name: Arc<str>,
     pub address: u64,
     pub len: u32,
@@ -20,11 +20,11 @@ pub struct Function {
     /// Where the jitdump has its code.
     pub code: Option<u64>,
     /// Ordered by their distance from `address`.
-    pub lines: Vec<Line>,
+    pub lines: Vec<JitLine>,
 }
 
 #[derive(Clone)]
-pub struct Line {
+pub struct JitLine {
     pub from: u32,
     pub number: u32,
     pub file: Arc<str>,
@@ -39,16 +39,16 @@ pub struct Found {
 }
 
 #[derive(Default)]
-pub struct Functions {
-    all: Vec<Function>,
+pub struct JitFunctions {
+    all: Vec<JitFunction>,
     /// Indexes in `all`, ordered by time and then by index.
     blocks: FxHashMap<(u32, u64), Vec<u32>>,
     /// The blocks that lack a function, because it came too far out of order.
     incomplete: FxHashSet<(u32, u64)>,
 }
 
-impl Functions {
-    pub fn add(&mut self, function: Function) -> Option<u32> {
+impl JitFunctions {
+    pub fn add(&mut self, function: JitFunction) -> Option<u32> {
         let last =
             function.len.checked_sub(1).and_then(|len| function.address.checked_add(len.into()));
         let (last, index) = (last?, u32::try_from(self.all.len()).ok()?);
@@ -86,14 +86,14 @@ impl Functions {
         Some(Found { index, distance: (address - function.address) as u32, is_ambiguous })
     }
 
-    pub fn get(&self, index: u32) -> Option<&Function> {
+    pub fn get(&self, index: u32) -> Option<&JitFunction> {
         self.all.get(index as usize)
     }
 
     /// The function that was at `address` at `time`. Without times, the last that was put there.
     pub fn at_time(&self, address: u64, time: u64) -> Option<Found> {
         let (index, function) = self.last_at(address, time)?;
-        let is_rival = |(_, other): (u32, &Function)| other.name != function.name;
+        let is_rival = |(_, other): (u32, &JitFunction)| other.name != function.name;
         let may_have_rival = |block: &[u32]| {
             block.len() > MOST_SEARCHED || self.holding(address, block).any(is_rival)
         };
@@ -107,7 +107,7 @@ impl Functions {
     }
 
     /// The last function that was put at `address` by `time`, with its index.
-    pub fn last_at(&self, address: u64, time: u64) -> Option<(u32, &Function)> {
+    pub fn last_at(&self, address: u64, time: u64) -> Option<(u32, &JitFunction)> {
         let order = |index: u32| (self.all[index as usize].time, index);
         let (mut last, mut last_unsearched) = (None, None);
         for block in self.blocks_at(address, time) {
@@ -134,7 +134,7 @@ impl Functions {
     }
 
     /// The newest first.
-    fn holding(&self, address: u64, block: &[u32]) -> impl Iterator<Item = (u32, &Function)> {
+    fn holding(&self, address: u64, block: &[u32]) -> impl Iterator<Item = (u32, &JitFunction)> {
         let searched = block.iter().rev().take(MOST_SEARCHED);
         searched.map(|&index| (index, &self.all[index as usize])).filter(move |(_, function)| {
             address.wrapping_sub(function.address) < function.len.into()
@@ -146,19 +146,19 @@ impl Functions {
 mod tests {
     use super::*;
 
-    fn add(functions: &mut Functions, name: &str, address: u64, len: u32, time: Option<u64>) {
+    fn add(functions: &mut JitFunctions, name: &str, address: u64, len: u32, time: Option<u64>) {
         let (name, lines) = (name.into(), Vec::new());
-        functions.add(Function { name, address, len, time, code: None, lines });
+        functions.add(JitFunction { name, address, len, time, code: None, lines });
     }
 
-    fn name_at(functions: &Functions, address: u64, time: u64) -> Option<(&str, bool)> {
+    fn name_at(functions: &JitFunctions, address: u64, time: u64) -> Option<(&str, bool)> {
         let found = functions.at_time(address, time)?;
         Some((&functions.get(found.index)?.name, found.is_ambiguous))
     }
 
     #[test]
     fn times_decide_whatever_the_order_and_the_size() {
-        let mut functions = Functions::default();
+        let mut functions = JitFunctions::default();
         add(&mut functions, "third", 0x1000, 16, Some(30));
         add(&mut functions, "first", 0x1000, 16, Some(10));
         add(&mut functions, "second", 0, 1 << 16, Some(20));
@@ -171,7 +171,7 @@ mod tests {
 
     #[test]
     fn a_function_under_a_pile_of_neighbours_is_unknown_and_never_an_older_one() {
-        let mut functions = Functions::default();
+        let mut functions = JitFunctions::default();
         add(&mut functions, "older", 0, 1 << 16, Some(0));
         add(&mut functions, "buried", 0x1000, 16, Some(1));
         for time in 2..500_000 {
@@ -186,16 +186,16 @@ mod tests {
 
     #[test]
     fn a_name_is_doubted_where_a_pile_may_hide_its_rival() {
-        let pile = |functions: &mut Functions, time| {
+        let pile = |functions: &mut JitFunctions, time| {
             (0..MOST_SEARCHED).for_each(|_| add(functions, "neighbour", 0x1010, 16, time));
         };
-        let mut timed = Functions::default();
+        let mut timed = JitFunctions::default();
         add(&mut timed, "older", 0x1000, 16, Some(1));
         pile(&mut timed, Some(10));
         add(&mut timed, "told late", 0x1000, 16, Some(2));
         assert_eq!(name_at(&timed, 0x1000, 3), Some(("older", true)));
 
-        let mut untimed = Functions::default();
+        let mut untimed = JitFunctions::default();
         add(&mut untimed, "rival", 0x1000, 16, None);
         pile(&mut untimed, None);
         add(&mut untimed, "last", 0x1000, 16, None);

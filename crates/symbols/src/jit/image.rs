@@ -11,18 +11,14 @@ use std::time::{Duration, Instant};
 use perfdata::extension::{FilePosition, JitFiles, JitMapText};
 
 use super::dump::read_dump;
-use super::followed::Followed;
-use super::functions::{Found, Function, Functions};
+use super::followed::FollowedMap;
+use super::functions::{Found, JitFunction, JitFunctions};
 use super::map::MapLines;
 use super::missing::{ANY_RUNTIME, BAD_LINES, NOT_A_FILE, runtime_flag};
 use crate::files::{open_regular, path_of};
-use crate::problems::Problem;
 use crate::search::Search;
 use crate::{SourceFrame, Symbol, running};
 
-/// How often a live view looks for functions that are new.
-const REREAD_AFTER: Duration = Duration::from_millis(250);
-const REREAD_AFTER_MISS: Duration = Duration::from_millis(10);
 /// In an offset: the function is one that the recorder followed.
 const FOLLOWED: u64 = 1 << 63;
 /// A function that only a JVM's map has.
@@ -34,38 +30,34 @@ pub struct Hit {
     pub offset: u64,
     /// It was announced only after the time that was asked about.
     pub is_late: bool,
-    is_ambiguous: bool,
+    pub is_ambiguous: bool,
 }
 
 #[derive(Default)]
 pub struct JitImage {
     pid: u32,
     files: Option<JitFiles>,
-    followed: Followed,
+    followed: FollowedMap,
     /// The map lists what exists when it is asked for, so its times are not those of compiling.
     is_snapshot: bool,
     /// The jitdump that the process mapped, as it saw the path.
     dump_path: Option<Vec<u8>>,
-    map: Source,
+    map: GrowingFile,
     map_lines: MapLines,
-    dump: Source,
+    dump: GrowingFile,
     /// Those of the files.
-    functions: Functions,
+    functions: JitFunctions,
     read_at: Option<Instant>,
-    said_missing: Option<String>,
-    said_ambiguous: bool,
-    named_any: bool,
-    is_used: bool,
 }
 
 /// A file that grows. It moves to the cache when its process ends, so it is looked for each time.
 #[derive(Default)]
-struct Source {
+struct GrowingFile {
     path: PathBuf,
     position: FilePosition,
 }
 
-impl Source {
+impl GrowingFile {
     /// Goes back to the start if the runtime has written its file anew.
     fn open(&mut self, places: Vec<PathBuf>) -> Option<File> {
         let (file, path) =
@@ -88,17 +80,13 @@ impl JitImage {
         Self { pid, ..Self::default() }
     }
 
-    pub fn pid(&self) -> u32 {
-        self.pid
-    }
-
     pub fn has_files(&self) -> bool {
         self.files.is_some()
     }
 
     pub fn set_files(&mut self, files: &JitFiles) {
         (self.files, self.read_at) = (Some(files.clone()), None);
-        self.followed = Followed::starting_at(self.after_stale());
+        self.followed = FollowedMap::starting_at(self.after_stale());
         self.map.position = self.after_stale();
     }
 
@@ -115,15 +103,10 @@ impl JitImage {
         }
     }
 
-    /// Drops what can be read again, unless it was asked about since the last sweep. Returns that.
-    pub fn sweep(&mut self) -> bool {
-        let is_used = std::mem::take(&mut self.is_used);
-        if !is_used {
-            (self.functions, self.map_lines, self.dump, self.read_at) = Default::default();
-            self.map.position = self.after_stale();
-        }
-        (self.said_missing, self.said_ambiguous) = (None, false);
-        is_used
+    /// Drops what can be read again.
+    pub fn forget_files(&mut self) {
+        (self.functions, self.map_lines, self.dump, self.read_at) = Default::default();
+        self.map.position = self.after_stale();
     }
 
     pub fn set_dump(&mut self, path: &[u8]) {
@@ -166,10 +149,11 @@ impl JitImage {
         self.places("map", || running::inner_pid(self.pid).map(path), &path(self.pid), search)
     }
 
-    fn read_if_older(&mut self, age: Duration, search: &Search) {
-        if self.read_at.is_some_and(|then| then.elapsed() < age) {
-            return;
-        }
+    pub fn is_fresh(&self, age: Duration) -> bool {
+        self.read_at.is_some_and(|then| then.elapsed() < age)
+    }
+
+    pub fn read_files(&mut self, search: &Search) {
         if let Some(file) = self.map.open(self.map_places(search)) {
             if self.map.position.offset == 0 {
                 self.map_lines = MapLines::default();
@@ -190,17 +174,9 @@ impl JitImage {
         self.read_at = Some(Instant::now());
     }
 
-    pub fn find(&mut self, address: u64, time: u64, search: &Search) -> Option<Hit> {
-        self.is_used = true;
-        [REREAD_AFTER, REREAD_AFTER_MISS].into_iter().find_map(|age| {
-            self.read_if_older(age, search);
-            self.find_known(address, time)
-        })
-    }
-
     /// A jitdump knows best. Then comes the map as it was followed, and then as it is now: the
     /// recording may tell of a function only long after its samples.
-    fn find_known(&self, address: u64, time: u64) -> Option<Hit> {
+    pub fn find(&self, address: u64, time: u64) -> Option<Hit> {
         let hit = |found: &Found, table: u64, is_late| Hit {
             offset: table | u64::from(found.index) << 32 | u64::from(found.distance),
             is_late,
@@ -224,63 +200,28 @@ impl JitImage {
         })
     }
 
-    /// Tells the user what is doubtful about a look-up for this process's thread `comm`.
-    pub fn tell(&mut self, hit: Option<&Hit>, comm: Option<&str>, search: &mut Search) {
-        let Some(hit) = hit else {
-            // A map that names nothing was left by an earlier process with the pid.
-            if let Some(comm) = comm.filter(|_| !self.named_any) {
-                self.say_missing(comm, search);
-            }
-            return;
-        };
-        self.named_any = true;
-        self.unsay_missing(search);
-        if hit.is_ambiguous && !std::mem::replace(&mut self.said_ambiguous, true) {
-            let subject = format!("{} (pid {})", comm.unwrap_or("a process"), self.pid);
-            search.problems.add(Problem::AmbiguousJitMap, subject);
-        }
-    }
-
     pub fn python_stub(&self, offset: u64) -> Option<u32> {
         let (function, distance) = self.function(offset)?;
         function.name.starts_with(PYTHON_PREFIX).then_some(distance)
     }
 
-    pub fn names_python(&mut self, search: &Search) -> bool {
-        self.read_if_older(REREAD_AFTER, search);
+    pub fn names_python(&self) -> bool {
         [0, FOLLOWED].into_iter().any(|first| self.python_stub(first).is_some())
     }
 
-    fn say_missing(&mut self, comm: &str, search: &mut Search) {
-        // Threads have names of their own, so one that tells the runtime replaces one that does not.
-        let flag = runtime_flag(comm);
-        if self
-            .said_missing
-            .as_ref()
-            .is_some_and(|said| flag.is_none() || !said.ends_with(ANY_RUNTIME))
-        {
-            return;
-        }
+    /// What to do if the code of its thread `comm` has no names.
+    pub fn advice(&self, comm: &str, search: &Search) -> &'static str {
         let is_unreadable = |path: &PathBuf| path.exists() && open_regular(path).is_err();
-        let advice = if self.map_lines.has_bad_line || self.followed.lines.has_bad_line {
+        if self.map_lines.has_bad_line || self.followed.lines.has_bad_line {
             BAD_LINES
         } else if self.map_places(search).iter().any(is_unreadable) {
             NOT_A_FILE
         } else {
-            flag.unwrap_or(ANY_RUNTIME)
-        };
-        self.unsay_missing(search);
-        let subject = format!("{comm} (pid {}): {advice}", self.pid);
-        search.problems.add(Problem::MissingJitMap, self.said_missing.insert(subject).clone());
-    }
-
-    fn unsay_missing(&mut self, search: &mut Search) {
-        if let Some(subject) = self.said_missing.take() {
-            search.problems.remove(Problem::MissingJitMap, &subject);
+            runtime_flag(comm).unwrap_or(ANY_RUNTIME)
         }
     }
 
-    fn function(&self, offset: u64) -> Option<(&Function, u32)> {
+    fn function(&self, offset: u64) -> Option<(&JitFunction, u32)> {
         let functions =
             if offset & FOLLOWED == 0 { &self.functions } else { &self.followed.functions };
         let function = functions.get(((offset & !FOLLOWED) >> 32) as u32)?;

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use perfdata::text;
 use rustix::fs::SeekFrom;
 
-use super::functions::{Function, Functions};
+use super::functions::{JitFunction, JitFunctions};
 
 const LONGEST_LINE: usize = 1 << 16;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -33,7 +33,7 @@ impl MapLines {
         Self { is_headless: tail.last().is_some_and(|byte| !ends_line(byte)), ..Self::default() }
     }
 
-    pub fn add(&mut self, text: &[u8], time: Option<u64>, functions: &mut Functions) {
+    pub fn add(&mut self, text: &[u8], time: Option<u64>, functions: &mut JitFunctions) {
         for piece in text.split_inclusive(ends_line) {
             let is_last = piece.last().is_some_and(ends_line);
             let piece = &piece[..piece.len() - usize::from(is_last)];
@@ -41,7 +41,9 @@ impl MapLines {
             self.unfinished.extend(piece);
             match (parse(&self.unfinished).filter(|_| !self.is_headless), self.index) {
                 (Some(function), Some(index)) => functions.rename(index, function.name),
-                (Some(function), None) => self.index = functions.add(Function { time, ..function }),
+                (Some(function), None) => {
+                    self.index = functions.add(JitFunction { time, ..function })
+                }
                 (None, _) => {
                     self.has_bad_line |= is_last && !self.unfinished.trim_ascii().is_empty()
                 }
@@ -60,7 +62,7 @@ impl MapLines {
         position: &mut u64,
         end: u64,
         time: Option<u64>,
-        functions: &mut Functions,
+        functions: &mut JitFunctions,
     ) -> Option<()> {
         let (mut block, mut at) = (vec![0; LONGEST_LINE], *position);
         loop {
@@ -79,12 +81,12 @@ impl MapLines {
     }
 }
 
-fn parse(line: &[u8]) -> Option<Function> {
+fn parse(line: &[u8]) -> Option<JitFunction> {
     let (address, rest) = number(line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line))?;
     let (len, name) = number(rest)?;
     let name = Some(name.trim_ascii()).filter(|name| !name.is_empty())?;
     let (name, len) = (text::from_bytes(name).into(), len.try_into().ok()?);
-    Some(Function { name, address, len, time: None, code: None, lines: Vec::new() })
+    Some(JitFunction { name, address, len, time: None, code: None, lines: Vec::new() })
 }
 
 fn number(text: &[u8]) -> Option<(u64, &[u8])> {
@@ -98,7 +100,7 @@ fn number(text: &[u8]) -> Option<(u64, &[u8])> {
 mod tests {
     use super::*;
 
-    fn all(functions: &Functions) -> Vec<(u64, u32, &str)> {
+    fn all(functions: &JitFunctions) -> Vec<(u64, u32, &str)> {
         (0..)
             .map_while(|index| functions.get(index))
             .map(|it| (it.address, it.len, &*it.name))
@@ -114,7 +116,7 @@ mod tests {
             "\0\0\0ab0 1f JS:*f a.js:1\nc00 8 g\nd00 1",
         ] {
             for size in 1..=text.len() {
-                let (mut lines, mut functions) = (MapLines::default(), Functions::default());
+                let (mut lines, mut functions) = (MapLines::default(), JitFunctions::default());
                 text.as_bytes().chunks(size).for_each(|it| lines.add(it, None, &mut functions));
                 assert_eq!(all(&functions), [(0xab0, 0x1f, "JS:*f a.js:1"), (0xc00, 8, "g")]);
                 assert_eq!(lines.has_bad_line, text.contains('#'));
@@ -124,7 +126,7 @@ mod tests {
 
     #[test]
     fn holes_are_jumped_over() {
-        let (file, mut functions) = (tempfile::tempfile().unwrap(), Functions::default());
+        let (file, mut functions) = (tempfile::tempfile().unwrap(), JitFunctions::default());
         file.write_all_at(b"10 1 f", 0).unwrap();
         file.write_all_at(b"20 1 g\n", 1 << 38).unwrap();
         file.set_len(1 << 39).unwrap();

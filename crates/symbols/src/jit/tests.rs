@@ -1,7 +1,9 @@
-use perfdata::extension::FilePosition;
+use perfdata::extension::{FilePosition, JitFiles, JitMapText, Notice};
+use rustc_hash::FxHashMap;
 
 use super::*;
 use crate::SearchOptions;
+use crate::search::Search;
 
 /// Above any real pid.
 const PID: u32 = 5_000_000;
@@ -46,19 +48,23 @@ impl Fixture {
         std::fs::write(self.root.path().join(format!("tmp/perf-{PID}.map")), text).unwrap();
     }
 
-    fn name_of(&mut self, at: JitAddress) -> String {
-        let found = self.jits.offset(at, Some("jit"), &mut self.search);
-        found.map_or("?".into(), |(id, offset)| {
+    fn name_of(&self, at: JitAddress) -> String {
+        let found = self.jits.code_at(at, Some("jit"), &self.search);
+        found.map_or("?".into(), |(id, _, offset)| {
             self.jits.image(id).unwrap().symbol(offset).unwrap().name.to_string()
         })
     }
 
-    fn name(&mut self, pid: u32, address: u64, time: u64) -> String {
+    fn name(&self, pid: u32, address: u64, time: u64) -> String {
         self.name_of(JitAddress { pid, address, time, is_shared: false })
     }
 
+    fn notices(&self) -> Vec<Notice> {
+        self.search.problems.notices(self.jits.problems(&self.search))
+    }
+
     fn codes(&self) -> Vec<String> {
-        self.search.problems.notices().into_iter().map(|notice| notice.code.to_string()).collect()
+        self.notices().into_iter().map(|notice| notice.code.to_string()).collect()
     }
 }
 
@@ -138,8 +144,54 @@ fn each_process_with_a_pid_has_its_own_names() {
 
 #[test]
 fn a_map_that_cannot_be_parsed_is_not_said_to_be_missing() {
-    let mut f = Fixture::new();
+    let f = Fixture::new();
     f.leave_file("100,8,hot\n");
     assert_eq!(f.name(PID, 0x100, 1), "?");
-    assert!(f.search.problems.notices()[0].text.contains("START LENGTH NAME"));
+    assert!(f.notices()[0].text.contains("START LENGTH NAME"));
+}
+
+#[test]
+fn a_sample_is_named_by_its_time_after_later_records_are_known() {
+    let (mut f, child, grandchild) = (Fixture::new(), PID + 1, PID + 2);
+    f.write(PID, 10, "100 8 inherited\n");
+    f.jits.forked(PID, child, 20);
+    f.jits.forked(child, grandchild, 30);
+    f.jits.replaced(child, 40);
+    f.jits.exited(grandchild, 60);
+    f.jits.forked(1, grandchild, 70);
+    assert_eq!([39, 40].map(|time| f.name(child, 0x100, time)), ["inherited", "?"]);
+    assert_eq!([50, 70].map(|time| f.name(grandchild, 0x100, time)), ["inherited", "?"]);
+}
+
+#[test]
+fn a_notice_names_the_same_thread_in_any_order() {
+    let mut samples = [(1, "worker"), (2, "node"), (3, "java")];
+    for _ in 0..samples.len() {
+        let f = Fixture::new();
+        for (time, comm) in samples {
+            f.jits.code_at(
+                JitAddress { pid: PID, time, ..Default::default() },
+                Some(comm),
+                &f.search,
+            );
+        }
+        assert!(f.notices()[0].text.contains(&format!("in node (pid {PID}): run node")));
+        assert_eq!(
+            f.notices()[0].subject,
+            perfdata::extension::NoticeSubject::Processes(vec![PID])
+        );
+        samples.rotate_left(1);
+    }
+}
+
+#[test]
+fn a_process_that_no_record_tells_of_keeps_its_image() {
+    let mut f = Fixture::new();
+    f.jits = Jits::default();
+    f.leave_file("100 8 hot\n");
+    let at = JitAddress { pid: PID, address: 0x100, ..Default::default() };
+    let before = f.jits.code_at(at, None, &f.search).unwrap();
+    f.jits.sweep();
+    assert!(f.jits.has(before.0));
+    assert_eq!(f.jits.code_at(at, None, &f.search), Some(before));
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use rustc_hash::FxHashMap;
 
 use crate::files::{Bytes, leading_hex};
-use crate::table::{Binding, Entry, StringsId, Table};
+use crate::symbol_table::{Binding, Entry, StringsId, SymbolTable};
 
 const LONGEST_TEXT: u64 = 256 << 20;
 const LONGEST_LINE: u64 = 4096;
@@ -14,14 +14,15 @@ const PAGE: u64 = 4096;
 const LONGEST_FUNCTION: u64 = 1 << 20;
 
 pub struct Kallsyms {
-    pub core: Table,
-    pub modules: FxHashMap<Vec<u8>, Table>,
+    pub core: SymbolTable,
+    pub modules: FxHashMap<Vec<u8>, SymbolTable>,
 }
 
 impl Kallsyms {
     pub fn read(input: impl Read) -> io::Result<Self> {
         let mut input = BufReader::with_capacity(64 << 10, input.take(LONGEST_TEXT));
-        let (mut core, mut modules) = (Table::default(), FxHashMap::<_, Table>::default());
+        let (mut core, mut modules) =
+            (SymbolTable::default(), FxHashMap::<_, SymbolTable>::default());
         let (mut line, mut names) = (Vec::new(), Vec::new());
         while input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
             if let Some((start, binding, name, module)) = parse_line(line.trim_ascii_end()) {
@@ -62,9 +63,9 @@ impl Kallsyms {
 }
 
 /// A function's address, binding, name and module.
-type Line<'a> = (u64, Binding, &'a [u8], Option<&'a [u8]>);
+type KallsymsLine<'a> = (u64, Binding, &'a [u8], Option<&'a [u8]>);
 
-fn parse_line(line: &[u8]) -> Option<Line<'_>> {
+fn parse_line(line: &[u8]) -> Option<KallsymsLine<'_>> {
     let (start @ 1.., [b' ', kind, b' ', rest @ ..]) = leading_hex(line)? else { return None };
     let binding = match kind {
         _ if rest.starts_with(b"$") => return None,
@@ -88,17 +89,17 @@ mod tests {
 
     #[test]
     fn the_last_alias_names_a_function_and_holes_have_no_name() {
-        let mut symbols = parse(
+        let symbols = parse(
             "ffffffff81000000 T first\nffffffff81000000 t second\nffffffff81000040 T last\n\
              ffffffff83000000 t far\nffffffffc0000000 t in_module\t[veth]",
         )
         .unwrap();
-        let mut name = |address| symbols.core.find(address, false).map(|it| it.name.to_string());
+        let name = |address| symbols.core.find(address, false).map(|it| it.name.to_string());
         assert_eq!(name(0xffff_ffff_8100_003f).as_deref(), Some("second"));
         assert_eq!(name(0xffff_ffff_8100_0040).as_deref(), Some("last"));
         assert_eq!(name(0xffff_ffff_8200_0000), None);
         assert_eq!(name(0xffff_ffff_c000_0000), None);
-        let module = symbols.modules.get_mut(b"veth".as_slice()).unwrap();
+        let module = symbols.modules.get(b"veth".as_slice()).unwrap();
         assert_eq!(&*module.find(0xffff_ffff_c000_0010, false).unwrap().name, "in_module");
     }
 

@@ -1,15 +1,18 @@
 //! A kernel module at the address where it was loaded.
 
+use std::sync::OnceLock;
+
 use binary::{BuildId, MappedFile};
 use perfdata::record::Mmap;
 use perfdata::text;
 
-use super::{Kernel, shifted};
-use crate::binary::Binary;
+use super::image::{Kernel, shifted};
 use crate::debuginfod::Artifact;
+use crate::dso::Dso;
 use crate::elf::Elf;
 use crate::files::path_of;
 use crate::problems::Problem;
+use crate::reopened::Reopened;
 use crate::search::{Search, first};
 use crate::{Symbol, running};
 
@@ -22,8 +25,8 @@ pub struct Module {
     name: String,
     start: u64,
     /// The kernel's list of symbols has this module, at this address.
-    listed: Option<bool>,
-    binary: Option<Option<Box<Binary>>>,
+    listed: OnceLock<bool>,
+    binary: Reopened<Dso>,
 }
 
 impl Module {
@@ -31,7 +34,7 @@ impl Module {
         let path = text::from_bytes(&file.path);
         let name = path.rsplit('/').next().unwrap_or_default().trim_matches(['[', ']']);
         let name = name.split(".ko").next().unwrap_or_default().replace('-', "_");
-        Self { name, file, start: mmap.start, listed: None, binary: None }
+        Self { name, file, start: mmap.start, listed: OnceLock::new(), binary: Reopened::default() }
     }
 
     pub fn build_id(&self, search: &Search) -> Option<BuildId> {
@@ -43,20 +46,15 @@ impl Module {
             .or_else(|| recorded(format!("[{}]", self.name).as_bytes()))
     }
 
-    pub fn symbol(
-        &mut self,
-        address: u64,
-        kernel: &mut Kernel,
-        search: &mut Search,
-    ) -> Option<Symbol> {
+    pub fn symbol(&self, address: u64, kernel: &Kernel, search: &Search) -> Option<Symbol> {
         if let Some(symbol) = kernel.recorded(address) {
             return Some(symbol);
         }
-        if let Some(list) = kernel.list(search)
-            && let Some(table) = list.symbols.modules.get_mut(self.name.as_bytes())
+        if let Some(list) = kernel.kallsyms(search)
+            && let Some(table) = list.symbols.modules.get(self.name.as_bytes())
         {
             // Modules move from boot to boot, each by its own distance, and can be replaced.
-            let listed = self.listed.unwrap_or_else(|| {
+            let listed = *self.listed.get_or_init(|| {
                 let same_build = |id: BuildId| {
                     running::module_build_id(&self.name).is_some_and(|running| id.is(&running))
                 };
@@ -65,28 +63,25 @@ impl Module {
                     .is_some_and(|lowest| lowest.wrapping_sub(self.start) < FIRST_SYMBOL_WITHIN)
                     && (!list.is_running || self.build_id(search).is_none_or(same_build))
             });
-            self.listed = Some(listed);
             if listed {
                 return table.find(address, search.options.no_demangle);
             }
         }
-        self.binary.take_if(|found| found.as_mut().is_some_and(|binary| binary.was_overwritten()));
-        if self.binary.is_none() {
+        let binary = self.binary.get(|| {
             let elf = self.find_file(search);
-            if elf.is_none() && kernel.recorded.is_empty() {
+            if elf.is_none() && !kernel.has_recorded() {
+                let subject = format!("the module {}", self.name);
                 search
                     .problems
-                    .add(Problem::MissingKernelSymbols, format!("the module {}", self.name));
+                    .add(Problem::MissingKernelSymbols.in_binary(&self.file.name(), &subject));
             }
-            self.binary =
-                Some(elf.map(|elf| Box::new(Binary::new(elf, path_of(&self.file.path).into()))));
-        }
-        let symbol =
-            self.binary.as_mut()?.as_mut()?.symbol(address.checked_sub(self.start)?, search)?;
+            Some(Dso::new(elf?, path_of(&self.file.path).into()))
+        });
+        let symbol = binary?.symbol(address.checked_sub(self.start)?, search)?;
         Some(shifted(symbol, self.start))
     }
 
-    fn find_file(&self, search: &mut Search) -> Option<Elf> {
+    fn find_file(&self, search: &Search) -> Option<Elf> {
         let path = path_of(&self.file.path);
         let places = [search.rooted(path)];
         let places = &places[..usize::from(path.is_absolute())];

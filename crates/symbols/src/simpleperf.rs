@@ -4,11 +4,11 @@ use perfdata::Features;
 use rustc_hash::FxHashMap;
 
 use crate::Symbol;
-use crate::table::shown_name;
+use crate::symbol_table::shown_name;
 
-pub struct Stored(FxHashMap<Vec<u8>, Vec<(u64, u32, String)>>);
+pub struct StoredSymbols(FxHashMap<Vec<u8>, Vec<(u64, u32, String)>>);
 
-impl Stored {
+impl StoredSymbols {
     pub fn new(features: &Features) -> Self {
         let tables = features.symbol_tables.iter().filter(|table| !table.functions.is_empty());
         Self(tables.map(|table| (table.path.clone().into(), table.functions.clone())).collect())

@@ -1,10 +1,9 @@
-//! The table of functions and lines that Go's runtime needs, and that stripping therefore leaves.
+//! The table of functions, frames and lines that Go's runtime needs, and that stripping therefore leaves.
 
-use perfdata::text;
+use std::ops::Range;
 
+use crate::bytes::{Bytes, c_string, u32_at, u64_at};
 use crate::elf::Elf;
-use crate::files::{Bytes, c_string, u32_at, u64_at};
-use crate::{SourceFrame, Symbol};
 
 /// Each is named for the first release that wrote it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,14 +11,18 @@ enum Layout {
     Go1_2,
     Go1_16,
     Go1_18,
+    Go1_20,
 }
 
 /// The fields of a function's record, in words of 32 bits after its address.
 mod field {
     pub const NAME: usize = 0;
+    pub const FRAME_SIZES: usize = 3;
     pub const FILES: usize = 4;
     pub const LINES: usize = 5;
     pub const UNIT: usize = 7;
+    /// Its second byte. Go 1.20 put a line number before it.
+    pub const FLAGS: usize = 8;
 }
 
 /// Where the runtime's `moduledata` has the address of the first function.
@@ -42,19 +45,28 @@ pub struct GoTable {
     records: usize,
 }
 
+pub struct GoFunction<'a> {
+    pub code: Range<u64>,
+    pub name: &'a [u8],
+    table: &'a GoTable,
+    /// Where its fields are in the table.
+    fields: usize,
+}
+
 impl GoTable {
-    pub fn find(elf: &Elf) -> Option<Self> {
+    pub(crate) fn find(elf: &Elf) -> Option<Self> {
         let at = |address: u64| {
             let mut table = Self::parse(elf.loaded_at(address)?)?;
-            if table.layout == Layout::Go1_18 {
-                let in_module =
-                    || elf.pointer_at(elf.section(".go.module")?.address.checked_add(MODULE_TEXT)?);
+            if table.layout >= Layout::Go1_18 {
+                let in_module = || {
+                    elf.pointer_at(elf.section(b".go.module")?.address.checked_add(MODULE_TEXT)?)
+                };
                 table.text = elf.pointer_at(address.checked_add(24)?).or_else(in_module)?;
             }
             Some(table)
         };
         if let Some(section) =
-            elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"))
+            elf.section(b".gopclntab").or_else(|| elf.section(b".data.rel.ro.gopclntab"))
         {
             return at(section.address);
         }
@@ -63,12 +75,12 @@ impl GoTable {
             let headers = words.filter(|(_, word)| header(word).is_some());
             headers.take(16).find_map(|(index, _)| at(start.wrapping_add(index as u64 * 8)))
         };
-        if !elf.has_headers {
+        if elf.sections.iter().all(|section| section.address == 0) {
             return elf.loads().find_map(|it| search(it.address, elf.loaded_at(it.address)?));
         }
         // The system's linker merges the table with other data.
-        elf.section(".go.buildinfo")?;
-        let section = elf.section(".data.rel.ro")?;
+        elf.section(b".go.buildinfo")?;
+        let section = elf.section(b".data.rel.ro")?;
         search(section.address, elf.contents(section)?)
     }
 
@@ -102,7 +114,7 @@ impl GoTable {
 
     /// The width of an address or offset in the index.
     fn width(&self) -> usize {
-        if self.layout == Layout::Go1_18 { 4 } else { 8 }
+        if self.layout >= Layout::Go1_18 { 4 } else { 8 }
     }
 
     fn index_word(&self, word: usize) -> Option<u64> {
@@ -114,8 +126,8 @@ impl GoTable {
         }
     }
 
-    /// The start and end of the function that holds `address`, and where its fields are.
-    fn function(&self, address: u64) -> Option<(u64, u64, usize)> {
+    /// The function that holds `address`.
+    pub fn function(&self, address: u64) -> Option<GoFunction<'_>> {
         let start_of = |function: usize| self.index_word(function * 2)?.checked_add(self.text);
         let (mut low, mut high) = (0, self.count);
         while low + 1 < high {
@@ -124,31 +136,14 @@ impl GoTable {
         }
         let (start, end) = (start_of(low)?, start_of(low + 1)?);
         let record = u32::try_from(self.index_word(low * 2 + 1)?).ok()? as usize;
-        (start..end).contains(&address).then(|| (start, end, self.records + record + self.width()))
+        let fields = self.records + record + self.width();
+        let name = c_string(&self.bytes, self.names + self.field(fields, field::NAME)?);
+        let code = Some(start..end).filter(|code| code.contains(&address))?;
+        Some(GoFunction { code, name, table: self, fields })
     }
 
     fn field(&self, fields: usize, field: usize) -> Option<usize> {
         u32_at(&self.bytes, fields + field * 4).map(|value| value as usize)
-    }
-
-    pub fn symbol(&self, address: u64) -> Option<Symbol> {
-        let (start, end, fields) = self.function(address)?;
-        let name = c_string(&self.bytes, self.names + self.field(fields, field::NAME)?);
-        (!name.is_empty()).then(|| Symbol {
-            name: text::from_bytes(name).into(),
-            start,
-            len: end - start,
-        })
-    }
-
-    pub fn line(&self, address: u64) -> Option<SourceFrame> {
-        let (start, _, fields) = self.function(address)?;
-        let value = |field| self.value_at(self.field(fields, field)?, address - start);
-        let unit = if self.layout == Layout::Go1_2 { 0 } else { self.field(fields, field::UNIT)? };
-        let file = u32_at(&self.bytes, self.units + (unit + value(field::FILES)? as usize) * 4)?;
-        let file = c_string(&self.bytes, self.files + file as usize);
-        let file = (!file.is_empty()).then(|| text::from_bytes(file).into());
-        Some(SourceFrame { file, line: value(field::LINES), ..SourceFrame::default() })
     }
 
     /// Runs through pairs of a change in value and the distance for which the value holds.
@@ -176,12 +171,50 @@ impl GoTable {
     }
 }
 
+impl<'a> GoFunction<'a> {
+    fn value(&self, field: usize, address: u64) -> Option<u32> {
+        let values = self.table.field(self.fields, field)?;
+        self.table.value_at(values, address.checked_sub(self.code.start)?)
+    }
+
+    pub fn file(&self, address: u64) -> Option<&'a [u8]> {
+        let GoTable { bytes, layout, units, files, .. } = self.table;
+        let unit = if *layout == Layout::Go1_2 {
+            0
+        } else {
+            self.table.field(self.fields, field::UNIT)?
+        };
+        let file = u32_at(bytes, units + (unit + self.value(field::FILES, address)? as usize) * 4)?;
+        Some(c_string(bytes, files + file as usize)).filter(|file| !file.is_empty())
+    }
+
+    pub fn line(&self, address: u64) -> Option<u32> {
+        self.value(field::LINES, address)
+    }
+
+    /// How far it has moved the stack pointer at `address`.
+    pub(super) fn frame_size(&self, address: u64) -> Option<u32> {
+        self.value(field::FRAME_SIZES, address)
+    }
+
+    /// `None` before Go 1.18.
+    pub(super) fn flags(&self) -> Option<u8> {
+        let field = match self.table.layout {
+            Layout::Go1_2 | Layout::Go1_16 => return None,
+            Layout::Go1_18 => field::FLAGS,
+            Layout::Go1_20 => field::FLAGS + 1,
+        };
+        Some((self.table.field(self.fields, field)? >> 8) as u8)
+    }
+}
+
 fn header(bytes: &[u8; 8]) -> Option<(Layout, u64)> {
     let [magic, 0xff, 0xff, 0xff, 0, 0, quantum @ (1 | 2 | 4), 8] = *bytes else { return None };
     let layout = match magic {
         0xfb => Layout::Go1_2,
         0xfa => Layout::Go1_16,
-        0xf0 | 0xf1 => Layout::Go1_18,
+        0xf0 => Layout::Go1_18,
+        0xf1 => Layout::Go1_20,
         _ => return None,
     };
     Some((layout, quantum.into()))

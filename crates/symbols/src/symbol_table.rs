@@ -1,10 +1,9 @@
 //! Symbols sorted by address. Names are read, and aliases chosen, only when one is asked for.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use perfdata::text;
-use rustc_hash::FxHashMap;
 
 use crate::Symbol;
 use crate::demangle::demangle;
@@ -42,30 +41,38 @@ const MOST_ALIASES: usize = 4096;
 const LONGEST_NAME: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct Table {
+pub struct SymbolTable {
     entries: Vec<Entry>,
     /// The start of every `BLOCK`th entry. A search of these stays in the processor's cache.
     block_starts: Vec<u64>,
     strings: Vec<Bytes>,
-    found: FxHashMap<usize, Found>,
+    /// For each block, and each entry in it, the alias that was chosen.
+    chosen: Vec<OnceLock<Box<[OnceLock<Alias>; BLOCK]>>>,
 }
 
-struct Found {
-    symbol: Symbol,
-    entry: Entry,
-    has_aliases: bool,
+struct Alias {
+    shown_name: Arc<str>,
+    index: u32,
+    has_others: bool,
 }
 
 /// A symbol as the file has it.
 #[derive(Clone, Copy)]
 pub struct RawSymbol<'a> {
-    pub name: &'a [u8],
+    table: &'a SymbolTable,
+    pub index: u32,
     pub start: u64,
     /// Whether its code has other names too.
     pub has_aliases: bool,
 }
 
-impl Table {
+impl<'a> RawSymbol<'a> {
+    pub fn name(self) -> &'a [u8] {
+        self.table.raw_name(&self.table.entries[self.index as usize])
+    }
+}
+
+impl SymbolTable {
     pub fn add_strings(&mut self, strings: Bytes) -> StringsId {
         self.strings.push(strings);
         StringsId((self.strings.len() - 1) as u8)
@@ -92,6 +99,7 @@ impl Table {
         }
         self.entries.shrink_to_fit();
         self.block_starts = self.entries.iter().step_by(BLOCK).map(|entry| entry.start).collect();
+        self.chosen.resize_with(self.block_starts.len(), OnceLock::new);
     }
 
     /// Gives each symbol that is longer than `longest` the length that `len` gives for its address.
@@ -118,52 +126,53 @@ impl Table {
         (after.saturating_sub(MOST_NESTED)..after).rfind(|&index| covers(&self.entries[index]))
     }
 
-    pub fn find(&mut self, address: u64, no_demangle: bool) -> Option<Symbol> {
-        self.find_preferring(address, no_demangle, |_, _| false)
+    pub fn find(&self, address: u64, no_demangle: bool) -> Option<Symbol> {
+        Some(self.find_preferring(address, no_demangle, |_, _| false)?.0)
     }
 
     /// Among names for the same code, one for which `is_preferred` holds comes before perf's choice.
     /// It is given the start and the name.
     pub fn find_preferring(
-        &mut self,
+        &self,
         address: u64,
         no_demangle: bool,
-        mut is_preferred: impl FnMut(u64, &[u8]) -> bool,
-    ) -> Option<Symbol> {
+        is_preferred: impl Fn(u64, &[u8]) -> bool,
+    ) -> Option<(Symbol, RawSymbol<'_>)> {
         let last = self.holder(address)?;
-        if let Some(known) = self.found.get(&last) {
-            return Some(known.symbol.clone());
-        }
         let Entry { start, len, .. } = self.entries[last];
-        let before = self.entries[..=last].iter().rev().take(MOST_ALIASES);
-        let aliases =
-            before.take_while(|entry| entry.start == start).filter(|entry| entry.len >= len);
-        let a_name = self.raw_name(&self.entries[last]);
-        let has_aliases = aliases.clone().any(|entry| self.raw_name(entry) != a_name);
-        let mut rank = |entry: &Entry| {
-            (has_aliases && is_preferred(start, self.raw_name(entry)), entry.typed, entry.binding)
-        };
-        let best = aliases.clone().map(&mut rank).max()?;
-        // `max_by_key` takes the last of equals, which is the first in the file, as perf does.
-        let (name, &entry) = aliases
-            .filter(|entry| rank(entry) == best)
-            .map(|entry| (shown_name(self.raw_name(entry), no_demangle), entry))
-            .max_by_key(|(name, _)| {
-                (Reverse(name.bytes().take_while(|&byte| byte == b'_').count()), name.len())
-            })?;
-        let symbol = Symbol { name, start, len: len.into() };
-        self.found.insert(last, Found { symbol: symbol.clone(), entry, has_aliases });
-        Some(symbol)
+        let chosen = &self.chosen[last / BLOCK].get_or_init(Box::default)[last % BLOCK];
+        let alias = chosen.get_or_init(|| self.choose_alias(last, no_demangle, is_preferred));
+        Some((
+            Symbol { name: alias.shown_name.clone(), start, len: len.into() },
+            RawSymbol { table: self, index: alias.index, start, has_aliases: alias.has_others },
+        ))
     }
 
-    /// The symbol that [`Table::find`] has given for this address.
-    pub fn found_at(&self, address: u64) -> Option<RawSymbol<'_>> {
-        let Found { entry, has_aliases, .. } = self.found.get(&self.holder(address)?)?;
-        Some(RawSymbol {
-            name: self.raw_name(entry),
-            start: entry.start,
-            has_aliases: *has_aliases,
-        })
+    fn choose_alias(
+        &self,
+        last: usize,
+        no_demangle: bool,
+        is_preferred: impl Fn(u64, &[u8]) -> bool,
+    ) -> Alias {
+        let Entry { start, len, .. } = self.entries[last];
+        let name = |index: usize| self.raw_name(&self.entries[index]);
+        let aliases = ((0..=last).rev().take(MOST_ALIASES))
+            .take_while(|&index| self.entries[index].start == start)
+            .filter(|&index| self.entries[index].len >= len);
+        let has_others = aliases.clone().skip(1).any(|index| name(index) != name(last));
+        let rank = |index: usize| {
+            let Entry { typed, binding, .. } = self.entries[index];
+            (has_others && is_preferred(start, name(index)), typed, binding)
+        };
+        let best = aliases.clone().map(rank).max();
+        // `max_by_key` takes the last of equals, which is the first in the file, as perf does.
+        let (shown_name, index) = (aliases.filter(|&index| Some(rank(index)) == best))
+            .map(|index| (shown_name(name(index), no_demangle), index))
+            .max_by_key(|(name, _)| {
+                (Reverse(name.bytes().take_while(|&byte| byte == b'_').count()), name.len())
+            })
+            .unwrap_or_else(|| (shown_name(name(last), no_demangle), last));
+        Alias { shown_name, index: index as u32, has_others }
     }
 
     fn raw_name(&self, entry: &Entry) -> &[u8] {

@@ -1,0 +1,6 @@
+//! Go's own tables.
+
+mod frames;
+mod table;
+
+pub use table::{GoFunction, GoTable};
