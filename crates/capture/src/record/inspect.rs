@@ -1,4 +1,4 @@
-//! Looks at every record on its way out, and adds what a reader will need to understand it.
+//! Looks at every record as soon as it is drained, and adds what a reader will need to understand it.
 
 use perfdata::attr::field;
 use perfdata::record::{HEADER_SIZE, kind, misc};

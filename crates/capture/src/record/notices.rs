@@ -4,6 +4,32 @@ use perfdata::extension::{Notice, NoticeCode, Privilege};
 
 use super::summary::SampleStats;
 
+const MOST_NOTICES: usize = 256;
+
+/// The notices so far, each once.
+#[derive(Default)]
+pub struct Told {
+    all: Vec<Notice>,
+    taken: usize,
+}
+
+impl Told {
+    pub fn has(&self, notice: &Notice) -> bool {
+        self.all.contains(notice)
+    }
+
+    pub fn add(&mut self, notice: Notice) {
+        if self.all.len() < MOST_NOTICES && !self.has(&notice) {
+            self.all.push(notice);
+        }
+    }
+
+    /// Those that have come since the last call.
+    pub fn take_new(&mut self) -> Vec<Notice> {
+        self.all[std::mem::replace(&mut self.taken, self.all.len())..].to_vec()
+    }
+}
+
 /// What the next level of privilege would add.
 pub fn privilege(privilege: Privilege, user_only: bool) -> Option<Notice> {
     let text = match privilege {

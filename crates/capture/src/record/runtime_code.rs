@@ -40,9 +40,13 @@ impl RuntimeCode {
         }
     }
 
-    /// Adds what names the code in the records that were observed.
+    /// Adds what names a JIT's code in the records that were observed.
     pub fn supply(&mut self, binaries: &mut Binaries, out: &mut RecordBuf) {
         self.jits.supply(binaries.cache(), out);
+    }
+
+    /// Adds the mappings of binaries whose text has been copied.
+    pub fn correct(&mut self, binaries: &mut Binaries, out: &mut RecordBuf) {
         for correction in self.remapped.corrections() {
             binaries.record(&correction.mmap(), correction.at, out);
         }

@@ -21,6 +21,16 @@ pub struct Sink {
     pub other_processes: Vec<u32>,
 }
 
+impl Sink {
+    pub fn new(tracking: &Event) -> Self {
+        Self {
+            records: RecordBuf::new(tracking),
+            kernel_addresses: Vec::new(),
+            other_processes: Vec::new(),
+        }
+    }
+}
+
 /// What the target did, each thing with its time. It is gathered only for less than the whole machine.
 #[derive(Default)]
 pub struct Activity {

@@ -1,0 +1,151 @@
+//! The stages that every record goes through: a first look, order by time, names, and the output.
+
+use std::io;
+
+use perfdata::extension::{MachineRecord, Notice};
+use perfdata::{Event, Extension, Features, RecordBuf};
+use rustc_hash::FxHashMap;
+
+use super::existing;
+use super::inspect::Inspector;
+use super::notices::{self, Told};
+use super::order::Order;
+use super::output::OutputWriter;
+use super::runtime_code::RuntimeCode;
+use crate::source::{Sink, Source};
+use crate::sys::Ring;
+
+pub struct Pipeline {
+    pub sink: Sink,
+    pub inspector: Inspector,
+    runtime_code: RuntimeCode,
+    order: Order,
+    /// Names and notices, which are written ahead of the records that need them.
+    pub names: RecordBuf,
+    ordered: RecordBuf,
+    pub features: Features,
+    pub writer: OutputWriter,
+    pub told: Told,
+    /// Round marks that are still to be written before a reader lets go of the last records.
+    pub marks_owed: u8,
+    ring_copy: Vec<u8>,
+}
+
+impl Pipeline {
+    /// Side-band records belong to `tracking`.
+    pub fn new(
+        tracking: &Event,
+        inspector: Inspector,
+        features: Features,
+        writer: OutputWriter,
+    ) -> Self {
+        let empty = RecordBuf::new(tracking);
+        Self {
+            sink: Sink::new(tracking),
+            inspector,
+            runtime_code: RuntimeCode::new(tracking.attr.clockid, tracking.attr),
+            order: Order::new(tracking),
+            names: empty.clone(),
+            ordered: empty,
+            features,
+            writer,
+            told: Told::default(),
+            marks_owed: 0,
+            ring_copy: Vec::new(),
+        }
+    }
+
+    /// Takes what a ring holds. Returns whether there was anything.
+    pub fn drain(&mut self, ring: &mut Ring, index_of: &FxHashMap<u64, usize>) -> bool {
+        let mut records = std::mem::take(&mut self.ring_copy);
+        records.clear();
+        let had_any = ring.drain(&mut records);
+        self.take(|inspector, out| inspector.ring_records(&mut records, index_of, out));
+        self.ring_copy = records;
+        had_any
+    }
+
+    /// Takes the records that `make` writes, as if a ring had held them.
+    pub fn take<T>(&mut self, make: impl FnOnce(&mut Inspector, &mut RecordBuf) -> T) -> T {
+        let (made, records) = self.order.add(|out| make(&mut self.inspector, out));
+        self.runtime_code.observe(records);
+        made
+    }
+
+    /// Writes what the sources have given, and the other records up to `horizon`. Returns whether
+    /// everything in them has its name by now.
+    pub fn write(
+        &mut self,
+        sources: &mut [Box<dyn Source>],
+        horizon: u64,
+        wait_for_names: bool,
+    ) -> io::Result<bool> {
+        if self.inspector.garbled {
+            self.notify(notices::garbled());
+        }
+        self.take_from_sources(sources);
+        self.order.add(|out| self.runtime_code.correct(&mut self.inspector.binaries, out));
+        self.order.release(horizon, |raw| self.ordered.raw(raw));
+        self.runtime_code.supply(&mut self.inspector.binaries, &mut self.ordered);
+        let named = self.supply_names(wait_for_names);
+        for part in [&mut self.names, &mut self.sink.records, &mut self.ordered] {
+            if !part.is_empty() {
+                self.writer.write(part.as_bytes())?;
+                self.marks_owed = 2;
+                part.clear();
+            }
+        }
+        Ok(named)
+    }
+
+    fn take_from_sources(&mut self, sources: &mut [Box<dyn Source>]) {
+        self.inspector.source_records(self.sink.records.as_bytes());
+        let activity = self.inspector.activity.as_mut().map(std::mem::take).unwrap_or_default();
+        for source in sources {
+            source.follow_up(&activity, &mut self.sink, &mut self.features);
+        }
+        for pid in self.sink.other_processes.drain(..) {
+            existing::process(pid, &mut self.inspector.binaries, &mut self.names);
+        }
+        self.runtime_code.observe(self.names.as_bytes());
+        self.sink.kernel_addresses.drain(..).for_each(|at| self.inspector.kernel.need(at));
+        for notice in Notice::all_in(self.sink.records.as_bytes()) {
+            self.told.add(notice);
+        }
+    }
+
+    fn supply_names(&mut self, wait: bool) -> bool {
+        let Inspector { cgroups, binaries, kernel, .. } = &mut self.inspector;
+        let named = cgroups.as_mut().is_none_or(|cgroups| cgroups.supply(&mut self.names, wait))
+            & binaries.supply(&mut self.names, wait)
+            & kernel.supply(&mut self.names, wait);
+        std::mem::take(&mut kernel.notices).into_iter().for_each(|notice| self.notify(notice));
+        named
+    }
+
+    /// Waits for the copies of binaries, after the last sample has been written.
+    pub fn finish_names(&mut self) {
+        let Inspector { cgroups, binaries, .. } = &mut self.inspector;
+        self.runtime_code.finish(binaries);
+        let unnamed = cgroups.as_ref().and_then(|cgroups| cgroups.notice());
+        [unnamed, binaries.finish()].into_iter().flatten().for_each(|it| self.notify(it));
+    }
+
+    pub fn update_features(&mut self) {
+        self.features.sample_time = self.inspector.stats.span;
+        self.features.build_ids = self.inspector.kernel.build_ids.clone();
+        self.features.build_ids.extend(self.inspector.binaries.build_ids());
+    }
+
+    pub fn say(&mut self, record: MachineRecord) {
+        self.names.extension(&Extension::Machine(record));
+    }
+
+    /// Stores a notice in the recording, once.
+    pub fn notify(&mut self, notice: Notice) {
+        if !self.told.has(&notice) {
+            self.names.extension(&Extension::Notice(notice.clone()));
+            self.told.add(notice);
+        }
+    }
+}
