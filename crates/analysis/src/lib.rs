@@ -40,6 +40,7 @@ pub mod function;
 pub mod annotate;
 pub mod diff;
 mod notices;
+pub mod table;
 
 pub use about::About;
 pub use cgroup::Container;

@@ -1,16 +1,13 @@
 //! How every view words what is known of a BPF program.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::sync::Arc;
 
-use analysis::programs::{KernelRuns, Summary, TailCall};
+use analysis::programs::{KernelRuns, Summary, TailCall, list};
 use serde_json::{Value, json};
 
 /// Stands where the share would, for a program that may have run unseen.
 pub const NOT_SAMPLED: &str = "not sampled";
-/// How many of a list are named in text.
-const MOST_NAMED: usize = 3;
 
 pub fn tail_calls_json(calls: &BTreeSet<TailCall>) -> Value {
     let call = |it: &TailCall| json!({"table": *it.table, "slot": it.slot, "prog": *it.program});
@@ -47,13 +44,4 @@ pub fn describe_ids(ids: &[u32]) -> String {
 pub fn describe_tail_calls(calls: &BTreeSet<TailCall>) -> Option<String> {
     let targets: BTreeSet<&Arc<str>> = calls.iter().map(|call| &call.program).collect();
     (!targets.is_empty()).then(|| format!("its tail calls can lead to {}", list(&targets)))
-}
-
-/// The first few, and how many more there are.
-pub fn list<T: Display>(all: &BTreeSet<T>) -> String {
-    let named: Vec<String> = all.iter().take(MOST_NAMED).map(T::to_string).collect();
-    match all.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
-    }
 }

@@ -93,7 +93,7 @@ impl Profile {
     /// Adds the sample to the totals alone. If it passes the filter, returns it as a row that has
     /// no stack.
     #[inline]
-    pub fn count(&mut self, recording: &Recording, sample: &Sample<'_>) -> Option<Row> {
+    pub(crate) fn count(&mut self, recording: &Recording, sample: &Sample<'_>) -> Option<Row> {
         let (wait, period) = self.waits.admit(recording, &self.filter, sample)?;
         slot(&mut self.totals, sample.event).add(1, period);
         self.filter.matches(recording, sample).then(|| {
@@ -136,23 +136,18 @@ impl Profile {
         self.stacks.intern(stack, StackHash::of(stack))
     }
 
-    /// Frees the rows and their stacks, for a reader that has summed them. The totals stay.
-    pub fn forget_rows(&mut self) {
-        self.rows.clear();
-        self.first_rows.clear();
-        self.later_rows.clear();
-        self.stacks.clear();
+    /// Takes over what another thread has passed to [`Profile::count`].
+    pub(crate) fn add_counted(&mut self, other: &Self) {
+        for (event, &total) in other.totals.iter().enumerate() {
+            *slot(&mut self.totals, event) += total;
+        }
+        self.filter.add_met(&other.filter);
     }
 
     /// The leaf comes first. A stack is never empty.
     #[inline]
     pub fn stack(&self, id: StackId) -> &[LocationId] {
         self.stacks.get(id)
-    }
-
-    /// In all stacks together.
-    pub fn frame_count(&self) -> usize {
-        self.stacks.frame_count()
     }
 
     /// The sum for one event, of rows that the filter dropped too.

@@ -59,14 +59,4 @@ impl Stacks {
         let start = id.index().checked_sub(1).map_or(0, |before| self.ends[before]);
         &self.locations[start..self.ends[id.index()]]
     }
-
-    pub fn frame_count(&self) -> usize {
-        self.locations.len()
-    }
-
-    pub fn clear(&mut self) {
-        self.locations.clear();
-        self.ends.clear();
-        self.ids.clear();
-    }
 }

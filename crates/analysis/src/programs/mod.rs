@@ -12,7 +12,7 @@ pub use attribution::{MapAccess, innermost, map_access};
 pub(crate) use attribution::{access_at, architecture, call_sites, kernel_function};
 pub use dispatch::{Dispatch, dispatch, dispatch_costs};
 pub(crate) use names::make_names_comparable;
-pub use names::{KERNEL_NAME_LEN, frame_name, name, name_at, with_tag, without_tag};
+pub use names::{KERNEL_NAME_LEN, frame_name, list, name, name_at, with_tag, without_tag};
 pub use notices::{disagreement, helpers_uncounted};
 pub(crate) use notices::{no_btf, notices};
 pub use summary::{Grouping, KernelRuns, NotSampled, Summary, summarize};

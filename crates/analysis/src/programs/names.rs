@@ -1,6 +1,8 @@
 //! What programs and maps are called. The kernel cuts their names, and only BTF has the rest, so
 //! different ones can end up with one name. Those get `#` and their tag or id after it.
 
+use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use perfdata::extension::BpfProgram;
@@ -115,5 +117,14 @@ pub(super) fn map_name(recording: &Recording, id: u32) -> Arc<str> {
         (Some(map), Some(lowest)) => format!("{}#{lowest}", map.name).into(),
         (Some(map), None) => map.name.as_str().into(),
         (None, _) => format!("map {id}").into(),
+    }
+}
+
+/// The first few, and how many more there are.
+pub fn list<T: Display>(all: &BTreeSet<T>) -> String {
+    let named: Vec<String> = all.iter().take(3).map(T::to_string).collect();
+    match all.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
     }
 }

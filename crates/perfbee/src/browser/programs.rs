@@ -7,7 +7,7 @@ use std::sync::Arc;
 use analysis::Cost;
 use analysis::NoticeCode;
 use analysis::annotate::{Choice, Subject};
-use analysis::programs::{self, Grouping, MapAccess, Summary};
+use analysis::programs::{self, Grouping, MapAccess, Summary, list};
 use analysis::{LocationId, Total};
 use rustc_hash::FxHashMap;
 
@@ -15,7 +15,7 @@ use super::functions::Function;
 use super::scope::{Scope, Zoom};
 use super::sheet::{self, Column, Line, Look, Sheet};
 use super::{Place, source};
-use crate::program_facts::{NOT_SAMPLED, describe_ids, list, own_runs, remarks};
+use crate::program_facts::{NOT_SAMPLED, describe_ids, own_runs, remarks};
 
 /// The snapshot's programs, with the costs of the stacks in focus.
 fn in_focus(scope: &mut Scope<'_>) -> Vec<Summary> {

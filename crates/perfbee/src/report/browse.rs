@@ -3,14 +3,13 @@
 use std::process::ExitCode;
 
 use analysis::annotate::Choice;
+use analysis::table::{self, Entry, Key, Summation};
 use analysis::{Profile, Replay, programs};
 use anyhow::Result;
 
-use super::keys::Key;
+use super::args::{Args, Percentage};
+use super::columns;
 use super::layout::Layout;
-use super::section::Entry;
-use super::table::Table;
-use super::{Args, Percentage, text};
 use crate::browser::sheet::{Column, Line, Role, Sheet};
 use crate::browser::{self, Browser, Function, Place, Scope, Snapshot, Zoom};
 use crate::input;
@@ -39,8 +38,8 @@ fn shapes_the_table(args: &Args) -> bool {
         || args.percentage == Percentage::Relative
 }
 
-pub fn run(args: Args, layout: Layout, replay: Replay, mut profile: Profile) -> Result<ExitCode> {
-    args.view.prepare(&mut profile);
+pub fn run(mut layout: Layout, replay: Replay, profile: Profile) -> Result<ExitCode> {
+    let args = &layout.args;
     let (replay, mut profile) = input::profile(replay, profile)?;
     let recording = &replay.recording();
     let mut tables = args.view.apply(recording, &mut profile)?;
@@ -51,46 +50,46 @@ pub fn run(args: Args, layout: Layout, replay: Replay, mut profile: Profile) -> 
 
     let snapshot = Snapshot::new(recording, profile, tables, None);
     let mut browser = Browser::of_file("report", args.input.path(), snapshot);
-    if shapes_the_table(&args) {
-        let layout = Layout { graph: None, ..layout };
-        browser.add_report(Box::new(move |scope| sheet(&args, &layout, scope)));
+    if shapes_the_table(args) {
+        layout.query.graph = None;
+        browser.add_report(Box::new(move |scope| sheet(&layout, scope)));
     }
     browser::run(browser, recording)
 }
 
-fn sheet(args: &Args, layout: &Layout, scope: &mut Scope<'_>) -> Sheet {
+fn sheet(layout: &Layout, scope: &mut Scope<'_>) -> Sheet {
     let (recording, profile) = (scope.recording, scope.profile);
-    let mut section =
-        super::sum::section(Table::default(), layout, recording, profile, &scope.selection);
-    let events = &scope.selection.events;
+    let selections = vec![scope.selection.clone()];
+    let mut table =
+        Summation::of_rows(&layout.query).tables(recording, profile, selections).remove(0);
     // Under a zoom, most programs would seem to have no samples.
     let notices = match scope.is_zoomed {
         true => Vec::new(),
-        false => super::programs::complete(&mut section, &layout.keys, recording, profile, events),
+        false => table::add_whole_programs(&mut table, &layout.query.keys, recording, profile),
     };
-    let columns = text::columns(args, layout, &section);
+    let columns = columns::columns(layout, recording, &table);
     let mut sheet = Sheet { notices, ..Sheet::default() };
     // These would crowd out the program's name. They show while its row is selected.
-    let has_room = |column: &&text::Column| !["Type", "Note"].contains(&column.heading);
+    let has_room = |column: &&columns::Column| !["Type", "Note"].contains(&column.heading);
     for column in columns.iter().filter(has_room) {
         let is_name = ["Symbol", "Source", "Program", "Map"].contains(&column.heading);
         let role = if is_name { Role::Name } else { Role::Text };
         let role = if column.is_number { Role::Number } else { role };
         sheet.columns.push(Column { heading: column.heading.trim(), role });
     }
-    for (row, entry) in section.entries.iter().enumerate() {
-        let cell = |column: &text::Column| column.cell(row).trim().to_owned();
+    for (row, entry) in table.entries.iter().enumerate() {
+        let cell = |column: &columns::Column| column.cell(row).trim().to_owned();
         let cells = columns.iter().filter(has_room).map(cell).collect();
         let texts = columns.iter().filter(|column| !column.is_number).map(cell);
         let key = texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("  ");
         let mut line = Line {
             detail: key.clone(),
             key,
-            heat: section.percent(entry.whole),
+            heat: table.percent(entry.whole),
             cells,
             ..Line::default()
         };
-        link(&mut line, entry, &layout.keys, scope);
+        link(&mut line, entry, &layout.query.keys, scope);
         sheet.lines.push(line);
     }
     sheet

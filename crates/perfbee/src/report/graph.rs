@@ -3,13 +3,11 @@
 use std::io::{self, Write};
 
 use analysis::Total;
+use analysis::table::{Branch, CallGraph, Entry, Label, Table};
 use analysis::text::printable;
 use anyhow::{Result, bail};
 
-use super::Args;
-use super::callers::Branch;
-use super::section::{Entry, Section};
-use crate::values::quantity;
+use super::args::{Args, parse_percent};
 
 const MARGIN: &str = "            ";
 
@@ -17,8 +15,8 @@ pub struct Style {
     shape: Shape,
     threshold: f64,
     most_paths: usize,
-    pub from_caller: bool,
-    pub label: Label,
+    from_caller: bool,
+    label: Label,
     value: Value,
 }
 
@@ -31,25 +29,11 @@ enum Shape {
     Folded,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Label {
-    Function,
-    Address,
-    Srcline,
-}
-
 #[derive(Clone, Copy)]
 enum Value {
     Percent,
     Period,
     Count,
-}
-
-pub fn parse_percent(text: &str) -> Result<f64, String> {
-    let percent = quantity::percent(text);
-    percent
-        .filter(|percent| (0.0..=100.0).contains(percent))
-        .ok_or("give a number from 0 to 100".into())
 }
 
 impl Style {
@@ -91,25 +75,25 @@ impl Style {
         Ok(wanted.then_some(style))
     }
 
-    /// Entries under this share have nothing to print.
-    pub fn least_entry_percent(&self) -> f64 {
-        if self.shape == Shape::Fractal { 0.0 } else { self.threshold }
+    pub fn call_graph(&self) -> CallGraph {
+        let least_percent = if self.shape == Shape::Fractal { 0.0 } else { self.threshold };
+        CallGraph { from_caller: self.from_caller, label: self.label, least_percent }
     }
 
     /// An entry's distinct stacks, as far as they are shown.
-    pub fn stacks<'a>(&self, section: &'a Section, entry: &Entry) -> Vec<(Vec<&'a str>, Total)> {
-        let distinct = section.callers.distinct(&entry.paths).into_iter();
-        let shown = distinct.filter(|(_, total)| section.percent(*total) >= self.threshold);
-        let names = |labels: &[u32]| labels.iter().map(|&it| section.callers.label(it)).collect();
+    pub fn stacks<'a>(&self, table: &'a Table, entry: &Entry) -> Vec<(Vec<&'a str>, Total)> {
+        let distinct = table.callers.distinct(&entry.paths).into_iter();
+        let shown = distinct.filter(|(_, total)| table.percent(*total) >= self.threshold);
+        let names = |labels: &[u32]| labels.iter().map(|&it| table.callers.label(it)).collect();
         shown.take(self.most_paths).map(|(labels, total)| (names(labels), total)).collect()
     }
 
-    pub fn write(&self, out: &mut impl Write, section: &Section, entry: &Entry) -> io::Result<()> {
+    pub fn write(&self, out: &mut impl Write, table: &Table, entry: &Entry) -> io::Result<()> {
         if matches!(self.shape, Shape::Graph | Shape::Fractal) {
-            return self.write_tree(out, section, entry);
+            return self.write_tree(out, table, entry);
         }
-        for (names, total) in self.stacks(section, entry) {
-            let value = self.value(total, section.total);
+        for (names, total) in self.stacks(table, entry) {
+            let value = self.value(total, table.total);
             if self.shape == Shape::Folded {
                 let names = names.iter().map(|name| printable(name).replace(';', ":"));
                 writeln!(out, "{value} {}", names.collect::<Vec<_>>().join(";"))?;
@@ -123,7 +107,7 @@ impl Style {
     }
 
     /// A loop and no recursion, since a file may hold stacks thousands of frames deep.
-    fn write_tree(&self, out: &mut impl Write, section: &Section, entry: &Entry) -> io::Result<()> {
+    fn write_tree(&self, out: &mut impl Write, table: &Table, entry: &Entry) -> io::Result<()> {
         struct Pending {
             branch: Branch,
             indent: String,
@@ -132,9 +116,9 @@ impl Style {
         }
         let mut pending = Vec::new();
         let push = |pending: &mut Vec<Pending>, paths: &[_], indent: &str, above: Total| {
-            let base = if self.shape == Shape::Fractal { above } else { section.total };
+            let base = if self.shape == Shape::Fractal { above } else { table.total };
             let branches =
-                section.callers.branches(paths, |it| it.percent_of(base) >= self.threshold);
+                table.callers.branches(paths, |it| it.percent_of(base) >= self.threshold);
             for (index, branch) in branches.into_iter().rev().enumerate() {
                 pending.push(Pending {
                     branch,
@@ -160,7 +144,7 @@ impl Style {
             };
             writeln!(out, "{indent}|")?;
             for &label in &branch.labels {
-                writeln!(out, "{lead}{}", printable(section.callers.label(label)))?;
+                writeln!(out, "{lead}{}", printable(table.callers.label(label)))?;
                 lead.clone_from(&inner);
             }
             let before = pending.len();

@@ -1,80 +1,38 @@
 //! A report in the layout of `perf report --stdio`.
 
-use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
-use std::rc::Rc;
 
+use analysis::table::Table;
 use analysis::text::printable;
-use analysis::waits::{Lengths, View};
-use analysis::{Notice, Recording};
+use analysis::waits::{ThreadTotals, View};
+use analysis::{Notice, Recording, parallel};
 use export::duration;
 
-use super::keys::Key;
+use super::args::Args;
+use super::columns::{Column, WIDEST_PADDING, characters, columns};
 use super::layout::Layout;
-use super::section::{Entry, Section};
-use super::{Args, programs, wall};
+use super::{header, programs, threads};
 use crate::{csv, output};
 
-/// One long name must not push every other row's columns off the screen.
-const WIDEST_PADDING: usize = 100;
 const SPACES: &str = match str::from_utf8(&[b' '; WIDEST_PADDING]) {
     Ok(spaces) => spaces,
     Err(_) => "",
 };
-/// Fields of a cell that get a column of their own, if any row has them.
-const EXTRAS: [(Key, &str, &str); 3] = [
-    (Key::Cgroup, "container_id", "Container"),
-    (Key::Cgroup, "pod_uid", "Pod"),
-    (Key::Srcline, "source", "Source"),
-];
-
-pub struct Column {
-    pub heading: &'static str,
-    pub is_number: bool,
-    /// Its cells, one after another.
-    text: String,
-    ends: Vec<usize>,
-}
-
-impl Column {
-    fn new<'a, Text: AsRef<str>>(
-        heading: &'static str,
-        is_number: bool,
-        section: &'a Section,
-        mut cell: impl FnMut(&'a Entry) -> Text,
-    ) -> Self {
-        let mut text = String::new();
-        let ends = section.entries.iter().map(|entry| {
-            text.push_str(cell(entry).as_ref());
-            text.len()
-        });
-        Self { heading, is_number, ends: ends.collect(), text }
-    }
-
-    pub fn cell(&self, row: usize) -> &str {
-        &self.text[row.checked_sub(1).map_or(0, |above| self.ends[above])..self.ends[row]]
-    }
-
-    fn width(&self) -> usize {
-        let widest = (0..self.ends.len()).map(|row| characters(self.cell(row))).max().unwrap_or(0);
-        widest.min(WIDEST_PADDING).max(self.heading.len())
-    }
-}
-
-fn characters(text: &str) -> usize {
-    if text.is_ascii() { text.len() } else { text.chars().count() }
-}
+/// So many rows are one thread's part, without call graphs and with them.
+const ROWS_AT_ONCE: usize = 2048;
+const GRAPHS_AT_ONCE: usize = 16;
 
 pub fn write(
     out: &mut impl Write,
-    args: &Args,
     layout: &Layout,
     recording: &Recording,
-    sections: &[Section],
+    tables: &[Table],
+    threads: &[ThreadTotals],
     notices: &[Notice],
 ) -> io::Result<()> {
+    let args = &layout.args;
     if args.header {
-        write_loose(out, args, |out| super::write_header(out, recording))?;
+        write_loose(out, args, |out| header::write_header(out, recording))?;
     }
     if !args.quiet {
         // A saved report keeps its warnings. A terminal has just shown them.
@@ -83,26 +41,25 @@ pub fn write(
         }
         writeln!(out, "#\n# Total Lost Samples: {}", recording.about.lost())?;
     }
-    for section in sections {
-        if let Some(view) = section.view.filter(|_| !args.quiet) {
-            if view == View::Wall && !section.threads.is_empty() {
+    for table in tables {
+        if let Some(view) = table.selection.view.filter(|_| !args.quiet) {
+            if view == View::Wall && !threads.is_empty() {
                 writeln!(out, "#")?;
-                write_loose(out, args, |out| {
-                    wall::write_threads(out, recording, &section.threads)
-                })?;
+                write_loose(out, args, |out| threads::write(out, recording, threads))?;
             }
-            let (time, samples) = (duration(section.total.period), section.total.samples);
+            let (time, samples) = (duration(table.total.period), table.total.samples);
             writeln!(out, "#\n# View '{}': {time} in {samples} samples\n#", view.name())?;
         } else if !args.quiet {
-            let (samples, name) = (with_unit(section.total.samples), printable(&section.name));
+            let (samples, name) =
+                (with_unit(table.total.samples), printable(&table.selection.name));
             write_loose(out, args, |out| {
                 writeln!(out, "#\n# Samples: {samples} of event '{name}'")
             })?;
-            writeln!(out, "# Event count (approx.): {}\n#", section.total.period)?;
+            writeln!(out, "# Event count (approx.): {}\n#", table.total.period)?;
         }
-        write_section(out, args, layout, section)?;
+        write_table(out, layout, recording, table)?;
         if !args.quiet && args.field_separator.is_none() {
-            programs::write_tail_calls(out, section)?;
+            programs::write_tail_calls(out, table)?;
         }
         writeln!(out)?;
     }
@@ -120,138 +77,72 @@ fn write_loose(
     out.write_all(&csv::loose_lines(&text, args.field_separator.as_deref()))
 }
 
-fn write_section(
+fn write_table(
     out: &mut impl Write,
-    args: &Args,
     layout: &Layout,
-    section: &Section,
+    recording: &Recording,
+    table: &Table,
 ) -> io::Result<()> {
-    let columns = columns(args, layout, section);
+    let (args, columns) = (&layout.args, columns(layout, recording, table));
     let widths: Vec<usize> = columns.iter().map(Column::width).collect();
     let separator = args.field_separator.as_deref();
-    let mut line = String::new();
-    let mut write_line =
-        |out: &mut dyn Write, margin: &str, cells: &mut dyn Iterator<Item = &str>| {
-            line.clear();
-            for (index, ((cell, column), width)) in cells.zip(&columns).zip(&widths).enumerate() {
-                line.push_str(if index == 0 { margin } else { separator.unwrap_or("  ") });
-                let padding = &SPACES[..width.saturating_sub(characters(cell))];
-                match separator {
-                    Some(separator) => line.push_str(&as_field(cell, separator, column.is_number)),
-                    None if column.is_number => line.extend([padding, cell]),
-                    None if index + 1 == columns.len() => line.push_str(cell),
-                    None => line.extend([cell, padding]),
-                }
+    let put_line = |text: &mut Vec<u8>, margin: &str, cells: &mut dyn Iterator<Item = &str>| {
+        let start = text.len();
+        let mut put = |parts: &[&str]| parts.iter().for_each(|part| text.extend(part.as_bytes()));
+        for (index, ((cell, column), width)) in cells.zip(&columns).zip(&widths).enumerate() {
+            let gap = if index == 0 { margin } else { separator.unwrap_or("  ") };
+            let padding = &SPACES[..width.saturating_sub(characters(cell))];
+            match separator {
+                Some(separator) => put(&[gap, &as_field(cell, separator, column.is_number)]),
+                None if column.is_number => put(&[gap, padding, cell]),
+                None if index + 1 == columns.len() => put(&[gap, cell]),
+                None => put(&[gap, cell, padding]),
             }
-            writeln!(out, "{}", if separator.is_some() { &line } else { line.trim_end() })
-        };
+        }
+        if separator.is_none() {
+            text.truncate(start + text[start..].trim_ascii_end().len());
+        }
+        text.push(b'\n');
+    };
     if !args.quiet {
-        write_line(out, "# ", &mut columns.iter().map(|column| column.heading))?;
+        let mut text = Vec::new();
+        put_line(&mut text, "# ", &mut columns.iter().map(|column| column.heading));
         if separator.is_none() {
             let dots: Vec<_> = widths.iter().map(|&width| ".".repeat(width)).collect();
-            write_line(out, "# ", &mut dots.iter().map(String::as_str))?;
-            writeln!(out, "#")?;
+            put_line(&mut text, "# ", &mut dots.iter().map(String::as_str));
+            text.extend(b"#\n");
         }
+        out.write_all(&text)?;
     }
-    for (row, entry) in section.entries.iter().enumerate() {
-        let margin = if separator.is_some() { "" } else { "  " };
-        write_line(out, margin, &mut columns.iter().map(|column| column.cell(row)))?;
-        if let Some(style) = &layout.graph {
-            match separator {
-                Some(_) => write_loose(out, args, |out| style.write(out, section, entry))?,
-                None => style.write(out, section, entry)?,
+
+    let margin = if separator.is_some() { "" } else { "  " };
+    let has_graphs = table.entries.iter().rposition(|entry| !entry.paths.is_empty());
+    let (with_graphs, without) = table.entries.split_at(has_graphs.map_or(0, |last| last + 1));
+    let parts = with_graphs.chunks(GRAPHS_AT_ONCE).chain(without.chunks(ROWS_AT_ONCE));
+    let parts =
+        parts.scan(0, |next, part| Some((std::mem::replace(next, *next + part.len()), part)));
+    let parts: Vec<_> = parts.collect();
+    let print = |(): &mut (), part: usize| {
+        let (mut text, (first, entries)) = (Vec::new(), parts[part]);
+        for (entry, row) in entries.iter().zip(first..) {
+            put_line(&mut text, margin, &mut columns.iter().map(|column| column.cell(row)));
+            match (&layout.graph, separator) {
+                (None, _) => {}
+                (Some(style), None) => style.write(&mut text, table, entry)?,
+                (Some(style), Some(_)) => {
+                    write_loose(&mut text, args, |out| style.write(out, table, entry))?;
+                }
             }
         }
-    }
-    Ok(())
-}
-
-pub fn columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
-    // Most rows of a long report have the share of the row above.
-    let mut last = (None, Rc::<str>::from(""));
-    let mut share = |total| {
-        if last.0.replace(total) != Some(total) {
-            last.1 = format!("{:7.2}%", section.percent(total)).into();
+        Ok(text)
+    };
+    let (mut workers, mut written) = (vec![(); parallel::threads(parts.len())], Ok(()));
+    parallel::in_order(parts.len(), &mut workers, print, |text: io::Result<Vec<u8>>| {
+        if written.is_ok() {
+            written = text.and_then(|text| out.write_all(&text));
         }
-        last.1.clone()
-    };
-    let mut columns = Vec::new();
-    if layout.children {
-        columns.push(Column::new("Children", true, section, |entry| share(entry.whole)));
-    }
-    let own = if layout.children { "Self" } else { "Overhead" };
-    columns.push(Column::new(own, true, section, |entry| {
-        let is_unseen = entry.program.as_ref().is_some_and(|it| it.not_sampled.is_some());
-        if is_unseen { crate::program_facts::NOT_SAMPLED.into() } else { share(entry.own) }
-    }));
-    if section.is_time {
-        columns.extend(time_columns(args, layout, section));
-    }
-    if args.show_nr_samples {
-        columns.push(Column::new("Samples", true, section, |entry| {
-            format!("{:12}", entry.own.samples)
-        }));
-    }
-    if args.show_total_period {
-        columns
-            .push(Column::new("Period", true, section, |entry| format!("{:12}", entry.own.period)));
-    }
-    for (index, key) in layout.keys.iter().enumerate() {
-        columns.push(Column::new(key.heading(), false, section, |entry| {
-            match entry.cells[index].text() {
-                Cow::Borrowed(name) => printable(name),
-                address => address,
-            }
-        }));
-    }
-    // With -t, the columns follow from the flags alone.
-    if args.field_separator.is_some() {
-        return columns;
-    }
-    for (key, field, heading) in EXTRAS {
-        let Some(index) = layout.keys.iter().position(|&it| it == key) else { continue };
-        let column = Column::new(heading, false, section, |entry| {
-            let value = entry.cells[index].field(field).unwrap_or_default();
-            printable(value.as_str().unwrap_or_default()).into_owned()
-        });
-        columns.extend((!column.text.is_empty()).then_some(column));
-    }
-    let has_programs = section.entries.iter().any(|entry| entry.program.is_some());
-    for (heading, is_number, fact) in programs::FACTS.into_iter().filter(|_| has_programs) {
-        let column = Column::new(heading, is_number, section, |entry| {
-            printable(&entry.program.as_deref().and_then(fact).unwrap_or_default()).into_owned()
-        });
-        let is_new = columns.iter().all(|it| it.heading != heading);
-        columns.extend((is_new && !column.text.is_empty()).then_some(column));
-    }
-    columns
-}
-
-/// With -t, times are plain nanoseconds.
-fn time_columns(args: &Args, layout: &Layout, section: &Section) -> Vec<Column> {
-    let time = |nanoseconds: u64| match args.field_separator {
-        Some(_) => nanoseconds.to_string(),
-        None => duration(nanoseconds),
-    };
-    let of_waits = |heading, cell: &dyn Fn(&str, &Lengths) -> String| {
-        Column::new(heading, true, section, |entry| {
-            let longer = entry.waited.as_ref().map(|waited| waited.longer());
-            longer.map(|(state, lengths)| cell(state, lengths)).unwrap_or_default()
-        })
-    };
-    let mut columns = vec![Column::new("Time", true, section, |entry| time(entry.whole.period))];
-    if section.view == Some(View::Cpu) {
-        return columns;
-    }
-    columns.push(of_waits("Waits", &|_, lengths| lengths.count().to_string()));
-    let tells_state = layout.keys.iter().any(|key| matches!(key, Key::State | Key::Reason));
-    if section.view.is_some() && !tells_state {
-        columns.push(of_waits("Of State", &|state, _| state.to_owned()));
-    }
-    columns.push(of_waits("p50", &|_, lengths| time(lengths.percentile(50.0))));
-    columns.push(of_waits("p99", &|_, lengths| time(lengths.percentile(99.0))));
-    columns.push(of_waits("Max", &|_, lengths| time(lengths.max())));
-    columns
+    });
+    written
 }
 
 /// A name must not add a column, open a quotation or be run by a spreadsheet.

@@ -1,24 +1,18 @@
-//! One finished table of a report.
-
-use analysis::programs::Summary;
-use analysis::waits::{ThreadTotals, View};
-use analysis::{LocationId, StackId, Total};
+//! A finished table.
 
 use super::callers::{Callers, Path};
 use super::cell::Cell;
-use super::wall::Waited;
+use super::waited::Waited;
+use crate::programs::Summary;
+use crate::{LocationId, Selection, StackId, Total};
 
-pub struct Section {
-    pub name: String,
+pub struct Table {
+    pub selection: Selection,
     /// What the shares are of.
     pub total: Total,
     /// The costliest first.
     pub entries: Vec<Entry>,
     pub callers: Callers,
-    pub view: Option<View>,
-    /// Periods are shown as times.
-    pub is_time: bool,
-    pub threads: Vec<ThreadTotals>,
 }
 
 #[derive(Default)]
@@ -26,7 +20,7 @@ pub struct Entry {
     /// One for each key.
     pub cells: Vec<Cell>,
     pub own: Total,
-    /// With what it calls, if the layout has children.
+    /// With what it calls, if the query has children.
     pub whole: Total,
     /// Its stacks, if its call graph is shown.
     pub paths: Vec<Path>,
@@ -37,14 +31,14 @@ pub struct Entry {
     pub example: Option<Example>,
 }
 
-/// One of the stacks of an entry, and one of the locations.
+/// The first of the stacks of an entry, and the first of the locations.
 #[derive(Clone, Copy)]
 pub struct Example {
     pub stack: StackId,
     pub location: LocationId,
 }
 
-impl Section {
+impl Table {
     pub fn percent(&self, part: Total) -> f64 {
         part.percent_of(self.total)
     }

@@ -1,14 +1,13 @@
-//! The stacks under the entries of a report, and the trees that they merge into.
+//! The stacks under the entries of a table, and the trees that they merge into.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use analysis::{Frame, Location, LocationId, Profile, Recording, Row, Total};
 use rustc_hash::FxHashMap;
 
-use super::graph::{Label, Style};
 use super::keys::source_line;
-use super::layout::Layout;
+use super::query::{CallGraph, Label, Query};
+use crate::{Frame, Location, LocationId, Recording, Total};
 
 /// Stacks as lists of labels.
 #[derive(Default)]
@@ -38,11 +37,11 @@ pub struct Branch {
 
 impl Path {
     /// The part that is shown under the entry of one frame, which is counted from the leaf.
-    pub fn from(&self, frame: Option<usize>, style: &Style) -> Self {
+    pub(super) fn from(&self, frame: Option<usize>, graph: &CallGraph) -> Self {
         let Range { start, end } = self.labels;
         let start = match frame {
             None => start,
-            Some(frame) if style.from_caller => end - frame - 1,
+            Some(frame) if graph.from_caller => end - frame - 1,
             Some(frame) => start + frame,
         };
         Self { labels: start..end, total: self.total }
@@ -50,21 +49,22 @@ impl Path {
 }
 
 impl Callers {
-    pub fn add(
+    pub(super) fn add(
         &mut self,
-        layout: &Layout,
-        style: &Style,
+        query: &Query,
+        graph: &CallGraph,
         recording: &Recording,
-        profile: &Profile,
-        row: &Row,
+        stack: &[LocationId],
+        total: Total,
     ) -> Path {
         let start = self.stacks.len();
-        for &at in layout.stack(profile, row) {
+        for &at in query.cut(stack) {
             let known = self.at.entry(at).or_default();
             if known.is_empty() {
-                for frame in layout.frames(recording, at, style.label != Label::Function) {
-                    let text =
-                        label(&frame, recording.location(at), style.label, layout.full_paths);
+                for frame in
+                    query.policy.frames(recording, at, graph.label != Label::Function).iter()
+                {
+                    let text = label(frame, recording.location(at), graph.label, query.full_paths);
                     let number = self.numbers.entry(text).or_insert_with_key(|text| {
                         self.labels.push(text.clone());
                         self.labels.len() as u32 - 1
@@ -74,13 +74,10 @@ impl Callers {
             }
             self.stacks.extend_from_slice(known);
         }
-        if style.from_caller {
+        if graph.from_caller {
             self.stacks[start..].reverse();
         }
-        Path {
-            labels: start..self.stacks.len(),
-            total: Total { samples: row.samples, period: row.period },
-        }
+        Path { labels: start..self.stacks.len(), total }
     }
 
     pub fn label(&self, number: u32) -> &str {
@@ -92,7 +89,7 @@ impl Callers {
         let mut by_label = FxHashMap::<u32, (Total, Vec<Path>)>::default();
         for path in paths.iter().filter(|path| !path.labels.is_empty()) {
             let (total, paths) = by_label.entry(self.stacks[path.labels.start]).or_default();
-            total.add(path.total.samples, path.total.period);
+            *total += path.total;
             paths.push(path.clone());
         }
         let kept = by_label.into_values().filter(|(total, _)| keep(*total));
@@ -116,7 +113,7 @@ impl Callers {
         let mut totals = FxHashMap::<&[u32], Total>::default();
         for path in paths {
             let total = totals.entry(&self.stacks[path.labels.clone()]).or_default();
-            total.add(path.total.samples, path.total.period);
+            *total += path.total;
         }
         let mut distinct: Vec<_> = totals.into_iter().collect();
         distinct.sort_by_key(|(labels, total)| (Reverse(total.period), *labels));
