@@ -2,7 +2,7 @@
 
 use crate::bytes::Put;
 use crate::record::{
-    BpfEvent, Comm, FileId, Ksymbol, MAX_SIZE, Mmap, PROT_EXEC, RawRecord, Task, kind, misc,
+    BpfEvent, Comm, FileId, Ksymbol, Mmap, PROT_EXEC, RawRecord, Task, kind, misc, put_record,
 };
 use crate::{Attr, Event, Extension, Sample, SampleId};
 
@@ -171,25 +171,4 @@ impl RecordBuf {
 
 fn put_name(out: &mut Vec<u8>, name: &[u8]) {
     out.put_padded(&name[..name.len().min(LONGEST_NAME)], 8);
-}
-
-/// Appends a record and returns 0, or appends nothing and returns the bytes it is too long by.
-pub(crate) fn put_record(
-    out: &mut Vec<u8>,
-    kind: u32,
-    misc: u16,
-    body: impl FnOnce(&mut Vec<u8>),
-) -> usize {
-    let start = out.len();
-    out.put_u32(kind);
-    out.put_u16(misc);
-    out.put_u16(0);
-    body(out);
-    let size = out.len() - start;
-    if size > MAX_SIZE {
-        out.truncate(start);
-        return size - MAX_SIZE;
-    }
-    out[start + 6..start + 8].copy_from_slice(&(size as u16).to_le_bytes());
-    0
 }

@@ -2,22 +2,31 @@
 //!
 //! Nothing here trusts a length found in a file. [`limits`] states the bounds.
 
+// Modules use only those above them.
+mod error;
+pub mod limits;
+pub mod text;
+
+mod bytes;
+
 pub mod attr;
 pub mod btf;
-mod bytes;
-pub mod call_chain;
-mod encode;
-mod error;
-mod event_name;
-pub mod extension;
-pub mod features;
-pub mod limits;
-mod notice;
-mod reader;
 pub mod record;
-pub mod sample;
-pub mod text;
 pub mod tracing;
+
+mod build_id;
+mod event_name;
+pub mod sample;
+
+pub mod call_chain;
+mod notice;
+
+pub mod extension;
+
+mod encode;
+pub mod features;
+
+mod reader;
 mod writer;
 
 pub use attr::{Attr, Event};

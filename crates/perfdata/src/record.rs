@@ -1,6 +1,6 @@
 //! Records other than samples, borrowed from the bytes they were read from.
 
-use crate::bytes::{Cursor, until_nul};
+use crate::bytes::{Cursor, Put, until_nul};
 use crate::{Malformed, Words};
 
 pub const HEADER_SIZE: usize = 8;
@@ -324,4 +324,25 @@ fn parse_mmap(raw: RawRecord<'_>) -> Result<Mmap<'_>, Malformed> {
     }
     mmap.path = until_nul(input.0);
     Ok(mmap)
+}
+
+/// Appends a record and returns 0, or appends nothing and returns the bytes it is too long by.
+pub(crate) fn put_record(
+    out: &mut Vec<u8>,
+    kind: u32,
+    misc: u16,
+    body: impl FnOnce(&mut Vec<u8>),
+) -> usize {
+    let start = out.len();
+    out.put_u32(kind);
+    out.put_u16(misc);
+    out.put_u16(0);
+    body(out);
+    let size = out.len() - start;
+    if size > MAX_SIZE {
+        out.truncate(start);
+        return size - MAX_SIZE;
+    }
+    out[start + 6..start + 8].copy_from_slice(&(size as u16).to_le_bytes());
+    0
 }

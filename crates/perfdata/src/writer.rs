@@ -3,16 +3,14 @@
 use std::io::{self, Seek, SeekFrom, Write};
 
 use crate::bytes::Put;
-use crate::encode::put_record;
-use crate::features::{attr_size, id};
-use crate::record::{MAX_SIZE, RawRecord, kind};
+use crate::features::{DECOMPRESSION_ROOM, attr_size, id};
+use crate::record::{MAX_SIZE, RawRecord, kind, put_record};
 use crate::{Event, Extension, FILE_HEADER_SIZE, Features, MAGIC, PIPE_HEADER_SIZE};
 
 const DATA_SIZE_OFFSET: u64 = 48;
 const FEATURE_BITS_OFFSET: u64 = 72;
 /// Input compressed at a time. perf must have room for all that one record grows to.
-const COMPRESSION_STEP: usize = 256 << 10;
-pub(crate) const DECOMPRESSION_ROOM: u32 = 2 * COMPRESSION_STEP as u32;
+const COMPRESSION_STEP: usize = DECOMPRESSION_ROOM as usize / 2;
 
 /// A file, or a buffer in memory.
 pub trait Seekable: Write + Seek + Send {}

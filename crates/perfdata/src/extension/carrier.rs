@@ -6,9 +6,8 @@
 
 use super::Extension;
 use crate::bytes::{Cursor, Put};
-use crate::encode::put_record;
 use crate::limits;
-use crate::record::kind;
+use crate::record::{kind, put_record};
 
 const NAME: &[u8; 7] = b"perfbee";
 const VERSION: u8 = 1;

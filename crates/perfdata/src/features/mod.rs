@@ -1,14 +1,12 @@
 //! Header features: what a recording says about itself.
 
 mod bpf;
-mod build_id;
 
-pub use build_id::BuildId;
-
+pub use crate::build_id::BuildId;
 use crate::bytes::{Cursor, Put};
 use crate::extension::{BpfBtf, BpfProgram};
 use crate::tracing::TracingData;
-use crate::{Attr, Event, Malformed, limits};
+use crate::{Attr, Event, Malformed, build_id, limits};
 
 pub(crate) mod id {
     pub const TRACING_DATA: u32 = 1;
@@ -98,6 +96,8 @@ pub struct Clock {
 }
 
 const LONGEST_LIST: u32 = 1 << 20;
+/// The bytes that perf is told to set aside for one decompressed record.
+pub(crate) const DECOMPRESSION_ROOM: u32 = 512 << 10;
 
 fn list<T>(
     input: &mut Cursor<'_>,
@@ -204,7 +204,7 @@ impl Features {
         add(id::BPF_BTF, &|out| put_list(out, &self.bpf_btfs, bpf::put_btf));
         add(id::COMPRESSED, &|out| {
             const ZSTD: u32 = 1;
-            let fields = [0, ZSTD, self.compression?, 1, crate::writer::DECOMPRESSION_ROOM];
+            let fields = [0, ZSTD, self.compression?, 1, DECOMPRESSION_ROOM];
             fields.into_iter().for_each(|field| out.put_u32(field));
             Some(())
         });

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use super::chunk::Chunk;
 use super::queue::{Placed, Queue};
-use super::stream::Chunk;
 use super::{Damage, Header, ReadSummary, simpleperf};
 use crate::bytes::{Cursor, until_nul};
 use crate::extension::{Assembler, Carried, MachineRecord};
 use crate::features::{BuildId, id};
-use crate::record::{RawRecord, kind};
-use crate::{Attr, Extension, Malformed, Words, attr, text};
+use crate::record::{HEADER_SIZE, RawRecord, kind};
+use crate::{Attr, Extension, Malformed, Words, attr, limits, text};
 
 #[derive(Default)]
 pub(super) struct Intake {
@@ -128,7 +128,7 @@ impl Intake {
                 self.extensions.push(Extension::Machine(MachineRecord::BuildId(entry)));
             }
             kind::TRACING_DATA | kind::SIMPLEPERF_KERNEL_SYMBOL..=kind::SIMPLEPERF_DEBUG => {
-                simpleperf::add_record(self, record)?;
+                self.add_simpleperfs(record)?;
             }
             other if kind::name(other).is_none() => {
                 self.summary.first_unknown.get_or_insert(offset);
@@ -137,6 +137,34 @@ impl Intake {
             _ => {}
         }
         Ok(true)
+    }
+
+    fn add_simpleperfs(&mut self, record: RawRecord<'_>) -> Result<(), Malformed> {
+        let mut input = Cursor(record.body);
+        match record.kind {
+            kind::TRACING_DATA | kind::SIMPLEPERF_TRACING_DATA => {
+                let size = input.u32()?;
+                self.add_feature(id::TRACING_DATA, input.take(size.into())?);
+            }
+            kind::SIMPLEPERF_EVENT_ID => {
+                for _ in 0..input.u64()? {
+                    let (event, id) = (input.u64()?, input.u64()?);
+                    self.header_mut().add_ids(event as usize, std::iter::once(id))?;
+                }
+            }
+            kind::SIMPLEPERF_SPLIT if self.split.len() > limits::SECTION_BYTES => {
+                return Err(Malformed);
+            }
+            kind::SIMPLEPERF_SPLIT => self.split.extend_from_slice(record.body),
+            kind::SIMPLEPERF_SPLIT_END => {
+                let whole = std::mem::take(&mut self.split);
+                let (kind, body) =
+                    (Cursor(&whole).u32()?, whole.get(HEADER_SIZE..).ok_or(Malformed)?);
+                self.add_simpleperfs(RawRecord { kind, misc: 0, body })?;
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     fn add_carried(&mut self, body: &[u8]) -> Result<bool, Malformed> {

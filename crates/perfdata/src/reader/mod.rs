@@ -1,20 +1,28 @@
 //! Reading a recording as batches of records in time order, in bounded memory.
 
-mod header;
-mod intake;
+mod chunk;
 mod packed;
+
 mod queue;
+
+mod header;
+
 mod simpleperf;
+
+mod intake;
+
+mod file_header;
 mod stream;
 
 use std::collections::BTreeMap;
 use std::io::{Read, Seek, SeekFrom};
 use std::sync::Arc;
 
+use chunk::Chunk;
 pub use header::Header;
 use intake::Intake;
 use queue::Entry;
-use stream::{Chunk, Stream};
+use stream::Stream;
 
 use crate::record::{HEADER_SIZE, RawRecord};
 use crate::{Error, Extension, FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE};
@@ -63,7 +71,7 @@ impl Reader {
             return Self::piped(Box::new(file));
         }
         let mut intake = Intake::default();
-        let layout = header::read_file_header(&mut file, &mut intake)?;
+        let layout = file_header::read(&mut file, &mut intake)?;
         file.seek(SeekFrom::Start(layout.data_offset))?;
         let stream = Stream::new(Box::new(file), layout.data_offset, layout.data_end);
         Self::started(stream, intake)

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::stream::Chunk;
+use super::chunk::Chunk;
 use crate::limits;
 use crate::record::RawRecord;
 

@@ -1,11 +1,10 @@
 //! What Android's simpleperf adds to the format.
 
 use super::Header;
-use super::intake::Intake;
 use crate::bytes::Cursor;
-use crate::features::{SymbolTable, id};
-use crate::record::{HEADER_SIZE, RawRecord, kind};
-use crate::{Malformed, limits, text};
+use crate::features::SymbolTable;
+use crate::record::{RawRecord, kind};
+use crate::{Malformed, text};
 
 const FILES: u32 = 128;
 const META_INFO: u32 = 129;
@@ -18,33 +17,6 @@ const DEX_FILE: u64 = 3;
 /// perf's record only gives the size of what follows it. Early simpleperf put the data inside.
 pub fn holds_tracing_data(record: RawRecord<'_>) -> bool {
     record.kind == kind::TRACING_DATA && record.body.len() > 8
-}
-
-pub fn add_record(intake: &mut Intake, record: RawRecord<'_>) -> Result<(), Malformed> {
-    let mut input = Cursor(record.body);
-    match record.kind {
-        kind::TRACING_DATA | kind::SIMPLEPERF_TRACING_DATA => {
-            let size = input.u32()?;
-            intake.add_feature(id::TRACING_DATA, input.take(size.into())?);
-        }
-        kind::SIMPLEPERF_EVENT_ID => {
-            for _ in 0..input.u64()? {
-                let (event, id) = (input.u64()?, input.u64()?);
-                intake.header_mut().add_ids(event as usize, std::iter::once(id))?;
-            }
-        }
-        kind::SIMPLEPERF_SPLIT if intake.split.len() > limits::SECTION_BYTES => {
-            return Err(Malformed);
-        }
-        kind::SIMPLEPERF_SPLIT => intake.split.extend_from_slice(record.body),
-        kind::SIMPLEPERF_SPLIT_END => {
-            let whole = std::mem::take(&mut intake.split);
-            let (kind, body) = (Cursor(&whole).u32()?, whole.get(HEADER_SIZE..).ok_or(Malformed)?);
-            add_record(intake, RawRecord { kind, misc: 0, body })?;
-        }
-        _ => {}
-    }
-    Ok(())
 }
 
 /// `None` for a feature that is not known.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
+use super::chunk::Chunk;
 use super::intake::Intake;
 use super::simpleperf;
 use crate::bytes::Cursor;
@@ -16,21 +17,6 @@ use crate::record::{RawRecord, kind};
 /// Small enough to stay in the processor's cache from the read until the analysis.
 const CHUNK_BYTES: usize = 256 << 10;
 const SPARE_CHUNKS: usize = 64;
-
-/// Whole records, which stay in memory while the queue or a batch refers to them.
-#[derive(Default)]
-pub(super) struct Chunk {
-    pub bytes: Vec<u8>,
-    offset: u64,
-    decompressed: bool,
-}
-
-impl Chunk {
-    #[inline]
-    pub fn offset_of(&self, start: usize) -> u64 {
-        if self.decompressed { self.offset } else { self.offset + start as u64 }
-    }
-}
 
 pub(super) struct Stream {
     input: Box<dyn Read + Send>,

@@ -4,8 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Malformed;
 use crate::bytes::{Cursor, Put, until_nul};
-use crate::encode::put_record;
-use crate::record::misc;
+use crate::record::{misc, put_record};
 
 const ROOM: usize = 20;
 
@@ -44,7 +43,7 @@ impl BuildId {
     }
 }
 
-pub(super) fn parse_table(bytes: &[u8]) -> Result<Vec<BuildId>, Malformed> {
+pub(crate) fn parse_table(bytes: &[u8]) -> Result<Vec<BuildId>, Malformed> {
     let (mut input, mut table) = (Cursor(bytes), Vec::new());
     while !input.0.is_empty() {
         let (_kind, flags, size) = (input.u32()?, input.u16()?, input.u16()?);
