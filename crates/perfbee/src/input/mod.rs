@@ -1,6 +1,7 @@
 //! The flags that every command that reads a recording shares.
 
 mod progress;
+mod stdin;
 pub mod view;
 
 use std::io::IsTerminal;
@@ -125,24 +126,8 @@ impl FilterArgs {
 }
 
 impl Args {
-    /// As in perf, a pipe on standard input is the default. A file beside an idle pipe wins here,
-    /// since a script's standard input is often one.
     pub fn path(&self) -> &Path {
-        const DEFAULT: &str = "perf.data";
-        let has_data = || {
-            use rustix::event::{PollFd, PollFlags, Timespec, poll};
-            let stdin = std::io::stdin();
-            let mut fds = [PollFd::new(&stdin, PollFlags::IN)];
-            let patience = Path::new(DEFAULT).exists().then(Timespec::default);
-            poll(&mut fds, patience.as_ref()).is_ok() && fds[0].revents().contains(PollFlags::IN)
-        };
-        let is_pipe = || {
-            let mode = rustix::fs::fstat(std::io::stdin()).map_or(0, |stat| stat.st_mode);
-            rustix::fs::FileType::from_raw_mode(mode) == rustix::fs::FileType::Fifo
-        };
-        self.input
-            .as_deref()
-            .unwrap_or_else(|| Path::new(if is_pipe() && has_data() { "-" } else { DEFAULT }))
+        self.input.as_deref().unwrap_or_else(|| stdin::default_path())
     }
 
     pub fn open(&self) -> Result<(Replay, Filter)> {

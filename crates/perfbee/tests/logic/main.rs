@@ -13,6 +13,7 @@ mod hybrid;
 mod manual;
 mod report;
 mod script;
+mod stdin;
 mod symbols;
 mod values;
 mod versions;
