@@ -27,6 +27,13 @@ impl Synthetic {
         Reader::file(Cursor::new(self.as_file())).unwrap()
     }
 
+    /// Takes out the records so far, for a test that puts them back in another order.
+    pub fn take_records(&mut self) -> Vec<u8> {
+        let taken = self.records.as_bytes().to_vec();
+        self.records.clear();
+        taken
+    }
+
     fn bytes(&self, start: Start) -> Vec<u8> {
         let (mut file, mut bytes) = (tempfile::tempfile().unwrap(), Vec::new());
         self.write(start, file.try_clone().unwrap());

@@ -59,7 +59,7 @@ impl Program {
     }
 
     /// The name that the kernel gives to each function, and where that is.
-    pub(crate) fn symbols(&self) -> impl Iterator<Item = (String, BpfFunction)> {
+    pub fn symbols(&self) -> impl Iterator<Item = (String, BpfFunction)> {
         (1..).zip(&self.code.0).map(|(number, function)| {
             let tag = if number == 1 { self.tag } else { fingerprint(function) };
             let place = BpfFunction {

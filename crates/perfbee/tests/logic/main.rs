@@ -11,6 +11,7 @@ mod diff;
 mod export;
 mod hybrid;
 mod manual;
+mod replay;
 mod report;
 mod script;
 mod stdin;
