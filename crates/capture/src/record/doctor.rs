@@ -8,6 +8,7 @@ use perfdata::Attr;
 use perfdata::attr::{field, flag};
 
 use super::plan::UNWIND_REGISTERS;
+use super::stacks::Copier;
 use super::{cgroups, rings};
 use crate::event;
 use crate::source::Options;
@@ -36,6 +37,7 @@ pub fn probe() -> Vec<Finding> {
     let tracepoints = on_ourselves("sched:sched_switch", |attr| attr.sample_type |= field::RAW);
     vec![
         Finding::of("user-sampling", user.clone(), "your own tasks' user code can be sampled"),
+        given_user("whole-stacks", &whole_stacks),
         Finding::of("dwarf-stacks", dwarf, "registers and user stacks can be copied"),
         Finding::of("kernel-sampling", kernel, "kernel code and its stacks can be sampled"),
         Finding::of("kernel-symbols", symbols, "/proc/kallsyms gives the kernel's addresses"),
@@ -46,6 +48,20 @@ pub fn probe() -> Vec<Finding> {
         given_user("build-ids", &build_ids),
         given_user("buffers", &buffers),
     ]
+}
+
+fn whole_stacks(feature: &'static str) -> Finding {
+    let clock = event::parse("cpu-clock").map_err(Cause::from_line);
+    match clock.and_then(|mut clock| Copier::start(&mut clock, true, 0, libc::CLOCK_MONOTONIC)) {
+        Ok(_) => {
+            Finding::works(feature, "BPF copies the stack in use, and the recorder unwinds it")
+        }
+        Err(Cause { detail, fix }) => {
+            let cost =
+                "-g unwinds perf's copy of a fixed size instead, which cuts deep stacks short";
+            Finding::fallback(feature, Cause { detail: format!("{detail}; {cost}"), fix })
+        }
+    }
 }
 
 fn cycles(feature: &'static str) -> Finding {
@@ -67,9 +83,9 @@ fn build_ids(feature: &'static str) -> Finding {
 
 fn buffers(feature: &'static str) -> Finding {
     let (options, online) = (Options::default(), cpus::online().unwrap_or_default());
-    let wanted = rings::default_size(options.call_graph, online.len()) >> 10;
+    let wanted = rings::default_size(false, online.len()) >> 10;
     let explain = |error: &io::Error| perf_open_failure(error, &Attr::default(), None);
-    match rings::map_all(&online, &online, &options, explain).map(|(_, size)| size >> 10) {
+    match rings::map_all(&online, &online, &options, false, explain).map(|(_, size)| size >> 10) {
         Err(cause) => Finding::unavailable(feature, cause),
         Ok(size) if size == wanted => Finding::works(feature, format!("each CPU gets {size} KiB")),
         Ok(size) => {

@@ -5,13 +5,14 @@ use std::io::{self, ErrorKind::PermissionDenied};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
-use perfdata::attr::flag;
+use perfdata::attr::{field, flag};
 use perfdata::extension::{Notice, NoticeCode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::plan::Plan;
 use super::siblings::{self, Siblings};
-use super::{Error, rings};
+use super::stacks::Copier;
+use super::{Error, copying, rings};
 use crate::event::{self, Cores};
 use crate::source::{CallGraph, Options};
 use crate::sys::explain::{file_limit, has_pmu, perf_open_failure};
@@ -33,6 +34,7 @@ pub struct Events {
     pub plan: Plan,
     pub rings: Vec<Ring>,
     pub ring_bytes: usize,
+    pub copier: Option<Copier>,
     /// The index in the plan of each id that the kernel gave.
     pub index_of: FxHashMap<u64, usize>,
     /// A thread that started during the attach may have inherited events besides its own.
@@ -62,7 +64,7 @@ impl Events {
         }
         let mut cycles = event::parse("cycles")?;
         // A precise sample's address need not belong with the registers that unwinding starts from.
-        if !matches!(options.call_graph, CallGraph::Dwarf { .. }) {
+        if !matches!(options.call_graph, CallGraph::Whole | CallGraph::Dwarf { .. }) {
             for spec in &mut cycles {
                 spec.most_precise = true;
                 spec.attr.set_precise(3);
@@ -79,21 +81,27 @@ impl Events {
         Ok(events)
     }
 
-    fn open_plan(plan: Plan, options: &Options, scope: &Scope) -> Result<Self, Error> {
+    fn open_plan(mut plan: Plan, options: &Options, scope: &Scope) -> Result<Self, Error> {
         let online = cpus::online()?;
         let (cpus, cgroups) = match scope {
             Scope::Machine { cgroups, .. } => (online.clone(), &cgroups[..]),
             // A task's events outlast hotplug, so they are ready on the CPUs that may return.
             _ => (cpus::present().unwrap_or_else(|_| online.clone()), &[][..]),
         };
+        let copier = plan.unwinds.then(|| copying::start(&mut plan, options, scope, online.len()));
+        let holds_stacks = plan.specs.iter().any(|spec| spec.attr.samples(field::STACK_USER));
         let task = (!matches!(scope, Scope::Machine { .. })).then(std::process::id);
         let explain = |error: &io::Error| perf_open_failure(error, &plan.specs[0].attr, task);
         let (rings, ring_bytes) =
-            rings::map_all(&cpus, &online, options, explain).map_err(Error::Rings)?;
+            rings::map_all(&cpus, &online, options, holds_stacks, explain).map_err(Error::Rings)?;
+        if plan.unwinds {
+            copying::fit_fixed(&mut plan, ring_bytes);
+        }
         let offline = cpus.iter().copied().filter(|cpu| !online.contains(cpu));
         let mut events = Self {
             rings,
             ring_bytes,
+            copier: copier.flatten(),
             index_of: FxHashMap::default(),
             may_overlap: false,
             attached: Vec::new(),
@@ -301,6 +309,7 @@ impl Events {
             }
         };
         self.settled[index] = true;
+        self.copier.iter().try_for_each(|copier| copier.hooks.opened(index, &event))?;
         event.set_output(&self.rings[ring].owner)?;
         self.index_of.insert(event.id()?, index);
         self.descriptors.push(Descriptor { event, index, cpu });
@@ -347,6 +356,7 @@ impl Events {
     /// spared the interrupt that reading an event costs.
     pub fn follow_hotplug(&mut self, busy: &FxHashSet<u32>) -> Vec<Notice> {
         let mut notices = Vec::new();
+        self.copier.iter_mut().for_each(Copier::repair);
         self.heartbeats.retain(|cpu, heartbeat| busy.contains(cpu) || heartbeat.is_alive());
         for cpu in cpus::online().unwrap_or_default() {
             let text = if !matches!(self.scope, Scope::Machine { .. }) {

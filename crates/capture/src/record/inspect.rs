@@ -1,6 +1,7 @@
 //! Looks at every record as soon as it is drained, and adds what a reader will need to understand it.
 
 use perfdata::attr::field;
+use perfdata::call_chain::set_aside_user_chain;
 use perfdata::record::{HEADER_SIZE, kind, misc};
 use perfdata::sample::context;
 use perfdata::{Attr, Event, RawRecord, Record, RecordBuf, Sample, SampleId};
@@ -40,6 +41,7 @@ pub struct Inspector {
     pub follows_family: bool,
     /// Tasks outside our pid namespace all appear as pid 0, so what they map belongs to nobody.
     pub hides_outsiders: bool,
+    /// As they are opened, which is not always as the recording has them.
     pub events: Vec<Event>,
     pub stats: SampleStats,
     /// Records were dropped as unreadable. When two events sample one hit of a software event,
@@ -55,6 +57,14 @@ impl Inspector {
         index_of: &FxHashMap<u64, usize>,
         out: &mut RecordBuf,
     ) {
+        // A process's mappings may be in an earlier ring than its fork.
+        for raw in RawRecord::all(records).filter(|raw| raw.kind == kind::FORK) {
+            if let Ok(Record::Fork(task)) = Record::parse(raw)
+                && task.pid != task.parent_pid
+            {
+                self.binaries.opener.forked(task.pid, task.parent_pid);
+            }
+        }
         let mut previous = None;
         while let Ok(Some(raw)) = RawRecord::first(records) {
             let (kind, size) = (raw.kind, raw.size());
@@ -91,6 +101,9 @@ impl Inspector {
             let overlap = self.overlap.as_mut();
             if overlap.is_none_or(|overlap| overlap.admits(sample.tid, sample.cpu, event, id)) {
                 self.sample(&sample, raw.misc, &attr);
+                if attr.samples(field::STACK_USER) && self.binaries.images.is_none() {
+                    set_aside_user_chain(&mut record[HEADER_SIZE..], &attr);
+                }
                 out.append(record);
             }
         }
@@ -167,7 +180,6 @@ impl Inspector {
 
     fn sample(&mut self, sample: &Sample<'_>, flags: u16, attr: &Attr) {
         self.stats.count_sample(sample.time);
-        self.binaries.sample(sample);
         for address in kernel_frames(sample, flags) {
             self.kernel.need(address);
             if let Some(activity) = &mut self.activity {

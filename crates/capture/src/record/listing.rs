@@ -42,7 +42,7 @@ pub fn list_existing(
         for some in procfs::threads_of(pid).unwrap_or_default().chunks(256) {
             let others = some.iter().filter(|&&tid| tid != pid);
             pipeline.take(|_, out| others.for_each(|&tid| existing::task(pid, tid, out)));
-            events.rings.iter_mut().for_each(|ring| _ = pipeline.drain(ring, &events.index_of));
+            pipeline.drain(events, |_| {});
         }
     }
     if !unreadable.is_empty() {

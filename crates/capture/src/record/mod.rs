@@ -4,6 +4,7 @@ mod binaries;
 mod cache;
 mod cgroups;
 mod control;
+mod copying;
 mod doctor;
 mod events;
 mod existing;
@@ -24,6 +25,7 @@ mod remapped;
 mod rings;
 mod runtime_code;
 mod siblings;
+mod stacks;
 mod summary;
 
 pub use binary::cache::default_folder as default_cache;

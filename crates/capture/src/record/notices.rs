@@ -71,3 +71,15 @@ pub fn losses(stats: SampleStats, ring_bytes: usize) -> impl Iterator<Item = Not
     lost.into_iter()
         .chain((throttles > 0).then(|| Notice::warning(NoticeCode::Throttled, throttled_text)))
 }
+
+/// `ring_bytes` is the size of the rings for copies, which is at least twice what `-m` says.
+pub fn skipped_stacks(skipped: u64, stats: SampleStats, ring_bytes: usize) -> Option<Notice> {
+    let share = 100.0 * skipped as f64 / stats.samples.max(1) as f64;
+    let text = format!(
+        "{skipped} stacks ({share:.1}%) are incomplete because the recorder could not keep up with \
+         their copies; lower -F, or pass -m {}K",
+        (ring_bytes * 2) >> 10
+    );
+    (skipped > 0)
+        .then(|| Notice { warning: share >= 1.0, ..Notice::note(NoticeCode::StackCopyShort, text) })
+}

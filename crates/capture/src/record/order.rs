@@ -8,12 +8,15 @@ use std::mem;
 use perfdata::record::kind;
 use perfdata::{Attr, Event, RawRecord, RecordBuf, SampleId};
 
+use crate::source::UserStack;
+
 /// Every sample begins with its identifier, its ip and its thread.
 const SAMPLE_TIME_AT: usize = 24;
 
 struct Entry {
     time: u64,
     offset: usize,
+    stack: Option<Box<UserStack>>,
 }
 
 pub struct Order {
@@ -46,22 +49,33 @@ impl Order {
         let new = &self.records.as_bytes()[self.indexed..];
         for raw in RawRecord::all(new) {
             let time = time_of(raw, &self.tracking).unwrap_or(0);
-            self.entries.push(Entry { time, offset: self.indexed });
+            self.entries.push(Entry { time, offset: self.indexed, stack: None });
             self.indexed += raw.size();
         }
         (made, new)
     }
 
+    pub fn add_with_stack(&mut self, sample: RawRecord<'_>, stack: UserStack) {
+        self.add(|records| records.raw(sample));
+        if let Some(entry) = self.entries.last_mut() {
+            entry.stack = Some(Box::new(stack));
+        }
+    }
+
     /// Hands over the records up to `horizon`, a time from before the rings were last drained. None
     /// is held back twice, whatever the clock does.
-    pub fn release(&mut self, horizon: u64, mut each: impl FnMut(RawRecord<'_>)) {
+    pub fn release(
+        &mut self,
+        horizon: u64,
+        mut each: impl FnMut(RawRecord<'_>, Option<&UserStack>),
+    ) {
         let horizon = horizon.max(self.held_until.unwrap_or(0));
         self.entries.sort_by_key(|entry| entry.time);
         self.entries.retain_mut(|entry| {
             let bytes = &self.records.as_bytes()[entry.offset..];
             let Ok(Some(raw)) = RawRecord::first(bytes) else { return false };
             if entry.time <= horizon {
-                each(raw);
+                each(raw, entry.stack.as_deref());
                 return false;
             }
             entry.offset = self.spare.as_bytes().len();
@@ -112,7 +126,7 @@ mod tests {
 
     fn release(order: &mut Order, horizon: u64) -> Vec<u64> {
         let (attr, mut times) = (order.tracking, Vec::new());
-        order.release(horizon, |raw| times.extend(time_of(raw, &attr)));
+        order.release(horizon, |raw, _| times.extend(time_of(raw, &attr)));
         times
     }
 

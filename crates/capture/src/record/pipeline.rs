@@ -1,25 +1,30 @@
-//! The stages that every record goes through: a first look, order by time, names, and the output.
+//! The stages that every record goes through: a first look, order by time, whole stacks, names,
+//! and the output.
 
 use std::io;
 
 use perfdata::extension::{MachineRecord, Notice};
-use perfdata::{Event, Extension, Features, RecordBuf};
-use rustc_hash::FxHashMap;
+use perfdata::record::kind;
+use perfdata::{Event, Extension, Features, RawRecord, RecordBuf};
 
-use super::existing;
-use super::inspect::Inspector;
+use super::events::Events;
+use super::inspect::{Inspector, parse_sample};
 use super::notices::{self, Told};
 use super::order::Order;
 use super::output::OutputWriter;
 use super::runtime_code::RuntimeCode;
+use super::stacks::{Copier, Means, Stacks};
+use super::{copying, existing};
 use crate::source::{Sink, Source};
-use crate::sys::Ring;
 
 pub struct Pipeline {
     pub sink: Sink,
     pub inspector: Inspector,
     runtime_code: RuntimeCode,
     order: Order,
+    pub stacks: Option<Stacks>,
+    /// As the recording has them.
+    recorded: Vec<Event>,
     /// Names and notices, which are written ahead of the records that need them.
     pub names: RecordBuf,
     ordered: RecordBuf,
@@ -32,16 +37,20 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// Side-band records belong to `tracking`.
     pub fn new(
-        tracking: &Event,
+        events: &Events,
+        recorded: Vec<Event>,
         inspector: Inspector,
         features: Features,
         writer: OutputWriter,
     ) -> Self {
+        let tracking = &recorded[events.plan.tracking].clone();
+        let stacks = || Stacks::new(&inspector.events, &recorded, copying::why_fixed(&events.plan));
         let empty = RecordBuf::new(tracking);
         Self {
             sink: Sink::new(tracking),
+            stacks: events.plan.unwinds.then(stacks),
+            recorded,
             inspector,
             runtime_code: RuntimeCode::new(tracking.attr.clockid, tracking.attr),
             order: Order::new(tracking),
@@ -55,14 +64,17 @@ impl Pipeline {
         }
     }
 
-    /// Takes what a ring holds. Returns whether there was anything.
-    pub fn drain(&mut self, ring: &mut Ring, index_of: &FxHashMap<u64, usize>) -> bool {
+    /// Takes what the rings hold, and tells the CPU of each that held anything.
+    pub fn drain(&mut self, events: &mut Events, mut was_busy: impl FnMut(u32)) {
         let mut records = std::mem::take(&mut self.ring_copy);
         records.clear();
-        let had_any = ring.drain(&mut records);
-        self.take(|inspector, out| inspector.ring_records(&mut records, index_of, out));
+        for ring in &mut events.rings {
+            if ring.drain(&mut records) {
+                was_busy(ring.cpu);
+            }
+        }
+        self.take(|inspector, out| inspector.ring_records(&mut records, &events.index_of, out));
         self.ring_copy = records;
-        had_any
     }
 
     /// Takes the records that `make` writes, as if a ring had held them.
@@ -77,6 +89,7 @@ impl Pipeline {
     pub fn write(
         &mut self,
         sources: &mut [Box<dyn Source>],
+        copier: Option<&mut Copier>,
         horizon: u64,
         wait_for_names: bool,
     ) -> io::Result<bool> {
@@ -85,7 +98,13 @@ impl Pipeline {
         }
         self.take_from_sources(sources);
         self.order.add(|out| self.runtime_code.correct(&mut self.inspector.binaries, out));
-        self.order.release(horizon, |raw| self.ordered.raw(raw));
+        self.release(horizon, copier);
+        for part in [&self.sink.records, &self.ordered] {
+            let samples = RawRecord::all(part.as_bytes()).filter(|raw| raw.kind == kind::SAMPLE);
+            for (sample, _) in samples.filter_map(|raw| parse_sample(raw, &self.recorded)) {
+                self.inspector.binaries.sample(&sample);
+            }
+        }
         self.runtime_code.supply(&mut self.inspector.binaries, &mut self.ordered);
         let named = self.supply_names(wait_for_names);
         for part in [&mut self.names, &mut self.sink.records, &mut self.ordered] {
@@ -98,8 +117,28 @@ impl Pipeline {
         Ok(named)
     }
 
+    fn release(&mut self, horizon: u64, copier: Option<&mut Copier>) {
+        let (Some(stacks), Some(images)) = (&mut self.stacks, &mut self.inspector.binaries.images)
+        else {
+            return self.order.release(horizon, |raw, _| self.ordered.raw(raw));
+        };
+        RawRecord::all(self.names.as_bytes()).for_each(|raw| stacks.follow(raw, images));
+        let mut means = Means { copier, images };
+        self.order
+            .release(horizon, |raw, given| stacks.pass(raw, given, &mut means, &mut self.ordered));
+        means.copier.into_iter().for_each(|copier| copier.forget_until(horizon));
+        stacks.end_round(images).into_iter().for_each(|notice| self.notify(notice));
+    }
+
     fn take_from_sources(&mut self, sources: &mut [Box<dyn Source>]) {
         self.inspector.source_records(self.sink.records.as_bytes());
+        self.inspector.source_records(self.sink.unfinished.as_bytes());
+        for (raw, stack) in
+            RawRecord::all(self.sink.unfinished.as_bytes()).zip(self.sink.stacks.drain(..))
+        {
+            self.order.add_with_stack(raw, stack);
+        }
+        self.sink.unfinished.clear();
         let activity = self.inspector.activity.as_mut().map(std::mem::take).unwrap_or_default();
         for source in sources {
             source.follow_up(&activity, &mut self.sink, &mut self.features);

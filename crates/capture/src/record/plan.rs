@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 use super::Error;
 use crate::event::{self, Cores, Spec};
 use crate::source::{CallGraph, Options, Rate};
+use crate::sys::Cause;
 use crate::sys::explain::perf_open_failure;
 use crate::sys::perf_event::join_recording;
 use crate::sys::settings::sysctl;
@@ -36,6 +37,10 @@ pub struct Plan {
     pub tracking: usize,
     /// That event samples nothing, and covers every CPU and cgroup.
     pub tracks_apart: bool,
+    /// The recorder unwinds, so what the kernel gives for that stays out of the recording.
+    pub unwinds: bool,
+    /// Why no BPF program copies stacks for it.
+    pub why_fixed: Option<Cause>,
     pub notices: Vec<Notice>,
 }
 
@@ -77,7 +82,14 @@ impl Plan {
             spec.attr.set(flag::ENABLE_ON_EXEC, leads && matches!(scope, Scope::Command { .. }));
             spec.attr.set(flag::INHERIT, options.inherit && !whole_machine);
         }
-        Ok(Self { specs, tracking, tracks_apart, notices })
+        let unwinds = options.call_graph == CallGraph::Whole;
+        Ok(Self { specs, tracking, tracks_apart, unwinds, why_fixed: None, notices })
+    }
+
+    /// All but one that only tracks.
+    pub fn sampling_specs(&mut self) -> &mut [Spec] {
+        let count = self.specs.len() - usize::from(self.tracks_apart);
+        &mut self.specs[..count]
     }
 
     /// Asks for less after the kernel refused an event. `false` if nothing is left to give up.
@@ -128,8 +140,19 @@ impl Plan {
         parts.peek().is_some() && !parts.any(|part| part.opens_on(cpu))
     }
 
+    /// As the recording describes them.
+    pub fn recorded_events(&self) -> Vec<Event> {
+        let mut events = self.opened_events();
+        for Event { attr, .. } in events.iter_mut().filter(|_| self.unwinds) {
+            attr.sample_type &= !(field::REGS_USER | field::STACK_USER);
+            (attr.sample_regs_user, attr.sample_stack_user) = (0, 0);
+            attr.config2 = if attr.is_clock() { 0 } else { attr.config2 };
+        }
+        events
+    }
+
     /// Each event has one id in the recording, however many descriptors stand behind it.
-    pub fn events(&self) -> Vec<Event> {
+    pub fn opened_events(&self) -> Vec<Event> {
         let event = |(index, spec): (usize, &Spec)| Event {
             name: spec.name.clone(),
             attr: spec.attr,
@@ -203,12 +226,12 @@ fn set_fields(attr: &mut Attr, options: &Options) {
     }
     match options.call_graph {
         CallGraph::None => return,
+        CallGraph::Whole => attr.sample_regs_user = UNWIND_REGISTERS,
         CallGraph::FramePointers => attr.sample_regs_user = FRAME_POINTER_REGISTERS,
         CallGraph::Dwarf { stack_bytes } => {
             attr.sample_type |= field::STACK_USER;
             attr.sample_stack_user = stack_bytes;
             attr.sample_regs_user = UNWIND_REGISTERS;
-            attr.set(flag::EXCLUDE_CALLCHAIN_USER, true);
         }
     }
     attr.sample_type |= field::CALLCHAIN;

@@ -59,12 +59,12 @@ impl Recorder {
         );
         let cgroups = options.all_cgroups.then(Cgroups::new).transpose()?;
         let mut events = Events::open(&options, &scope)?;
-        let mut all = events.plan.events();
-        all.extend(sources.iter().flat_map(|source| source.events()));
-        let tracking = all[events.plan.tracking].clone();
+        let made_up: Vec<_> = sources.iter().flat_map(|source| source.events()).collect();
+        let opened = [events.plan.opened_events(), made_up.clone()].concat();
+        let recorded = [events.plan.recorded_events(), made_up].concat();
         let mut features = header::features(&options, &events.plan)?;
         features.build_ids = kernel.build_ids.clone();
-        let writer = OutputWriter::open(output, all.clone(), events.plan.tracking, &features);
+        let writer = OutputWriter::open(output, recorded.clone(), events.plan.tracking, &features);
         let writer = writer.map_err(Error::Write)?;
         let inspector = Inspector {
             kernel,
@@ -75,11 +75,11 @@ impl Recorder {
             activity: (!scope.is_whole_machine()).then(Activity::default),
             follows_family: options.inherit && !matches!(scope, Scope::Machine { .. }),
             hides_outsiders: !settings::in_first_pid_namespace(),
-            events: all,
+            events: opened,
             stats: SampleStats::default(),
             garbled: false,
         };
-        let pipeline = Pipeline::new(&tracking, inspector, features, writer);
+        let pipeline = Pipeline::new(&events, recorded, inspector, features, writer);
         let mut recorder = Self { options, events, sources, pipeline, busy: FxHashSet::default() };
         recorder.begin(&scope)?;
         target.start()?;
@@ -124,6 +124,8 @@ impl Recorder {
         let (rings, descriptors) = (self.events.rings.len(), self.events.index_of.len());
         let size = self.events.ring_bytes >> 10;
         lines.push(format!("{descriptors} descriptors write to {rings} rings of {size} KiB"));
+        let copies = self.events.copier.as_ref().map(|copier| copier.ring_bytes >> 10);
+        lines.extend(copies.map(|size| format!("BPF copies stacks to rings of {size} KiB")));
         lines
     }
 
@@ -187,6 +189,7 @@ impl Recorder {
         let mut fds = vec![control.wake_fd()];
         fds.extend(target.wake_fds());
         fds.extend(self.events.rings.iter().map(|ring| ring.wake_fd()));
+        fds.extend(self.events.copier.iter().flat_map(|copier| copier.wake_fds()));
         fds.extend(self.sources.iter().flat_map(|source| source.wake_fds()));
         let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
         // Whatever ends the sleep, a signal included, the same things are looked at next.
@@ -197,7 +200,8 @@ impl Recorder {
     }
 
     fn round(&mut self, wait_for_names: bool) -> Result<(), Error> {
-        let began = self.now();
+        let lag = self.events.copier.as_ref().map_or(0, |copier| copier.lag());
+        let began = self.now().saturating_sub(lag);
         self.drain()?;
         // The mark lets a reader resolve older samples, so it waits until they have their names.
         let named = self.write(began, wait_for_names)?;
@@ -214,17 +218,17 @@ impl Recorder {
 
     fn drain(&mut self) -> Result<(), Error> {
         self.busy.clear();
-        for ring in &mut self.events.rings {
-            if self.pipeline.drain(ring, &self.events.index_of) {
-                self.busy.insert(ring.cpu);
-            }
-        }
+        self.pipeline.drain(&mut self.events, |cpu| _ = self.busy.insert(cpu));
+        self.events.copier.iter_mut().for_each(|copier| copier.drain());
         let mut sources = self.sources.iter_mut();
         sources.try_for_each(|source| source.drain(&mut self.pipeline.sink)).map_err(Error::Source)
     }
 
     fn write(&mut self, horizon: u64, wait_for_names: bool) -> Result<bool, Error> {
-        self.pipeline.write(&mut self.sources, horizon, wait_for_names).map_err(Error::Write)
+        let copier = self.events.copier.as_mut();
+        self.pipeline
+            .write(&mut self.sources, copier, horizon, wait_for_names)
+            .map_err(Error::Write)
     }
 
     fn checkpoint(&mut self) -> Result<(), Error> {
@@ -248,7 +252,10 @@ impl Recorder {
 
         self.pipeline.finish_names();
         // Readers count these from the records, so they are only told here.
+        let skipped = self.pipeline.stacks.as_ref().map_or(0, |stacks| stacks.skipped);
+        let copy_ring = self.events.copier.as_ref().map_or(0, |copier| copier.ring_bytes);
         notices::losses(self.pipeline.inspector.stats, self.events.ring_bytes)
+            .chain(notices::skipped_stacks(skipped, self.pipeline.inspector.stats, copy_ring))
             .for_each(|notice| self.pipeline.told.add(notice));
         self.pipeline.say(MachineRecord::Stopped { time });
         self.write(u64::MAX, true)?;

@@ -2,15 +2,15 @@
 
 use std::io;
 
-use crate::source::{CallGraph, Options};
+use crate::source::Options;
 use crate::sys::{Capabilities, Cause, Ring};
 
 const SMALLEST_RING: usize = 16 << 10;
 
-pub fn default_size(call_graph: CallGraph, cpus: usize) -> usize {
-    let (total, least, most) = match call_graph {
-        CallGraph::Dwarf { .. } => (32 << 20, 2 << 20, 8 << 20),
-        _ => (16 << 20, 512 << 10, 4 << 20),
+pub fn default_size(holds_stacks: bool, cpus: usize) -> usize {
+    let (total, least, most) = match holds_stacks {
+        true => (32 << 20, 2 << 20, 8 << 20),
+        false => (16 << 20, 512 << 10, 4 << 20),
     };
     (total / cpus.next_power_of_two()).clamp(least, most)
 }
@@ -21,9 +21,10 @@ pub fn map_all(
     cpus: &[u32],
     online: &[u32],
     options: &Options,
+    holds_stacks: bool,
     explain: impl Fn(&io::Error) -> Cause,
 ) -> Result<(Vec<Ring>, usize), Cause> {
-    let wanted = options.ring_bytes.unwrap_or(default_size(options.call_graph, cpus.len()));
+    let wanted = options.ring_bytes.unwrap_or(default_size(holds_stacks, cpus.len()));
     let smallest = options.ring_bytes.unwrap_or(SMALLEST_RING.max(rustix::param::page_size()));
     // Sources map rings of their own, out of the same allowance.
     let mut must_leave_room = Capabilities::current().perfmon;

@@ -1,11 +1,13 @@
 //! Records that come from somewhere other than a perf ring, such as a BPF ring buffer.
 
 mod options;
+pub(crate) mod user_stack;
 
 use std::os::fd::BorrowedFd;
 
 pub use options::{CallGraph, Options, Rate};
-use perfdata::{Event, Features, RecordBuf};
+use perfdata::{Attr, Event, Features, RecordBuf, Sample};
+pub use user_stack::UserStack;
 
 use crate::target::Scope;
 
@@ -19,6 +21,9 @@ pub struct Sink {
     pub kernel_addresses: Vec<u64>,
     /// Processes outside the target whose mappings are needed, since samples have their stacks.
     pub other_processes: Vec<u32>,
+    /// Samples that wait to be unwound, and the stack of each.
+    pub(crate) unfinished: RecordBuf,
+    pub(crate) stacks: Vec<UserStack>,
 }
 
 impl Sink {
@@ -27,7 +32,23 @@ impl Sink {
             records: RecordBuf::new(tracking),
             kernel_addresses: Vec::new(),
             other_processes: Vec::new(),
+            unfinished: RecordBuf::new(tracking),
+            stacks: Vec::new(),
         }
+    }
+
+    /// With [`CallGraph::Whole`], has the user part of the sample's chain replaced by what `stack`
+    /// unwinds to. It may be written a round later than the other records.
+    pub fn sample_with_stack(
+        &mut self,
+        attr: &Attr,
+        mode: u16,
+        sample: &Sample<'_>,
+        stack: UserStack,
+    ) {
+        let before = self.unfinished.as_bytes().len();
+        self.unfinished.sample(attr, mode, sample);
+        self.stacks.extend((self.unfinished.as_bytes().len() > before).then_some(stack));
     }
 }
 

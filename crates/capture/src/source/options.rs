@@ -9,6 +9,8 @@ use crate::event::Spec;
 pub enum CallGraph {
     #[default]
     None,
+    /// Copy the stack in use, unwind it while recording, and write ordinary call chains.
+    Whole,
     FramePointers,
     /// Copy the registers and this many bytes of the user stack.
     Dwarf {

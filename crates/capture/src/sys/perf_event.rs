@@ -92,6 +92,12 @@ impl PerfEvent {
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) })
     }
 
+    /// Has a BPF program run for each of its samples, and for those of the events that inherit it.
+    pub fn set_program(&self, program: BorrowedFd<'_>) -> io::Result<()> {
+        // SAFETY: the descriptor is a perf event, and the argument is no pointer.
+        check(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) })
+    }
+
     /// Its `read_format` must be `TOTAL_TIME_ENABLED | TOTAL_TIME_RUNNING`. All is zero for a
     /// pinned event that lost its counter.
     pub fn read(&self) -> io::Result<Count> {

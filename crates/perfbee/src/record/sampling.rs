@@ -63,6 +63,7 @@ fn frequency(text: &str) -> Result<Rate, &'static str> {
 pub fn call_graph(text: &str) -> Result<CallGraph, String> {
     let (mode, size) = text.split_once(',').unwrap_or((text, ""));
     match (text::trim(mode), text::trim(size)) {
+        ("whole", "") => Ok(CallGraph::Whole),
         ("fp", "") => Ok(CallGraph::FramePointers),
         ("dwarf", "") => Ok(CallGraph::Dwarf { stack_bytes: DEFAULT_STACK_BYTES }),
         ("dwarf", size) => match quantity::bytes(size, 1).and_then(|size| u32::try_from(size).ok())

@@ -19,6 +19,7 @@ mod packages;
 mod reading;
 mod record;
 mod serve;
+mod stacks;
 mod stat;
 mod symbols;
 mod terminal;

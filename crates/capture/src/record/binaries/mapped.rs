@@ -14,6 +14,8 @@ use rustix::fs::{Mode, OFlags};
 use crate::sys::clock;
 
 const MOST_IDS: usize = 1 << 15;
+const MOST_PARENTS: usize = 1 << 15;
+const MOST_ANCESTORS: usize = 8;
 
 pub struct Opened {
     pub handle: File,
@@ -28,18 +30,31 @@ pub struct Opener {
     clockid: i32,
     /// By device and version. `None` for what is not ELF.
     ids: FxHashMap<(u64, Version), Option<Vec<u8>>>,
+    /// Of recent processes. One that has ended leaves its container's files within their reach.
+    parents: FxHashMap<u32, u32>,
 }
 
 impl Opener {
     pub fn new(clockid: i32) -> Self {
-        Self { clockid, ids: FxHashMap::default() }
+        Self { clockid, ids: FxHashMap::default(), parents: FxHashMap::default() }
+    }
+
+    pub fn forked(&mut self, pid: u32, parent: u32) {
+        if self.parents.len() >= MOST_PARENTS {
+            self.parents.clear();
+        }
+        self.parents.insert(pid, parent);
     }
 
     /// The ELF file that was mapped at this time.
     pub fn open(&mut self, mmap: &Mmap<'_>, time: u64) -> Option<Opened> {
         let age = clock::now(self.clockid).saturating_sub(time);
         let mapped_at = clock::now(libc::CLOCK_REALTIME).saturating_sub(age);
-        places(mmap).find_map(|(handle, meta, is_mapped)| {
+        let parent = |pid: &u32| self.parents.get(pid).copied();
+        let ancestors = std::iter::successors(parent(&mmap.pid), parent).take(MOST_ANCESTORS);
+        let elsewhere = ancestors.collect::<Vec<_>>().into_iter();
+        let elsewhere = elsewhere.filter_map(|pid| regular(in_root_of(pid, mmap), false));
+        places(mmap).chain(elsewhere).find_map(|(handle, meta, is_mapped)| {
             let version = Version::of(&meta);
             let since = mapped_at..clock::now(libc::CLOCK_REALTIME);
             // A file that is unlinked while it runs has a new time of change, and the same content.
@@ -84,19 +99,25 @@ pub fn candidates(mmap: &Mmap<'_>) -> impl Iterator<Item = (File, Metadata)> + u
 /// Each with whether the process has it mapped now.
 fn places(mmap: &Mmap<'_>) -> impl Iterator<Item = (File, Metadata, bool)> + use<> {
     let (task, path) = (format!("/proc/{}", mmap.tid), OsStr::from_bytes(mmap.path));
-    let mut in_its_root = std::ffi::OsString::from(format!("{task}/root"));
-    in_its_root.push(path);
     let end = mmap.start.wrapping_add(mmap.len);
     let paths: [(PathBuf, bool); 4] = [
         (format!("{task}/map_files/{:x}-{end:x}", mmap.start).into(), true),
-        (in_its_root.into(), false),
+        (in_root_of(mmap.tid, mmap), false),
         (format!("{task}/exe").into(), true),
         (path.into(), false),
     ];
-    paths.into_iter().filter_map(|(path, is_mapped)| {
-        let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-        let handle = File::from(handle.ok()?);
-        let meta = handle.metadata().ok().filter(Metadata::is_file)?;
-        Some((handle, meta, is_mapped))
-    })
+    paths.into_iter().filter_map(|(path, is_mapped)| regular(path, is_mapped))
+}
+
+fn in_root_of(tid: u32, mmap: &Mmap<'_>) -> PathBuf {
+    let mut path = std::ffi::OsString::from(format!("/proc/{tid}/root"));
+    path.push(OsStr::from_bytes(mmap.path));
+    path.into()
+}
+
+fn regular(path: PathBuf, is_mapped: bool) -> Option<(File, Metadata, bool)> {
+    let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    let handle = File::from(handle.ok()?);
+    let meta = handle.metadata().ok().filter(Metadata::is_file)?;
+    Some((handle, meta, is_mapped))
 }

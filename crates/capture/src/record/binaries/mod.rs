@@ -1,12 +1,15 @@
 //! Identifies each mapped binary while it can still be opened, and keeps those that are sampled.
 
 mod held;
+mod images;
 mod keeper;
 mod mapped;
 mod sampled;
+pub mod sigbus;
 mod stamps;
 
 use binary::{VDSO, readable, without_deleted};
+pub use images::{Image, Images};
 use keeper::Keeper;
 use mapped::Opener;
 pub(super) use mapped::candidates;
@@ -31,7 +34,9 @@ pub struct Binaries {
     cache: Option<Cache>,
     /// `None` for a live view, which opens the files itself while they run.
     keeper: Option<Keeper>,
-    opener: Opener,
+    /// `None` unless the recorder unwinds.
+    pub images: Option<Images>,
+    pub opener: Opener,
     stamps: Stamps,
     /// perf's unwinder reads the data of libraries too.
     keeps_data_mappings: bool,
@@ -48,6 +53,7 @@ impl Binaries {
         Self {
             cache: keeps.then(|| Cache::new(options.cache.clone())),
             keeper: keeps.then(|| Keeper::new(options.cache.is_some(), vdso)),
+            images: (options.call_graph == CallGraph::Whole).then(|| Images::new(vdso)),
             opener: Opener::new(options.clockid),
             stamps: Stamps::default(),
             keeps_data_mappings: matches!(options.call_graph, CallGraph::Dwarf { .. }),
@@ -87,6 +93,9 @@ impl Binaries {
             generation => FileId::Inode { major, minor, inode: stamp.inode, generation },
         };
         out.mmap(&Mmap { file, ..*mmap }, at);
+        if let Some(images) = &mut self.images {
+            images.add(&Mmap { file, ..*mmap }, &opened);
+        }
         self.list(mmap.path, &stamp.build_id);
         let (Some(keeper), Some(cache)) = (&mut self.keeper, &self.cache) else { return };
         match keeper.needs(key).then(|| readable(&opened.handle)).flatten() {

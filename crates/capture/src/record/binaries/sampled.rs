@@ -116,7 +116,8 @@ impl<F> Sampled<F> {
             }
         };
         add(sample.ip);
-        sample.callchain.iter().chain(sample.user_regs.iter()).for_each(&mut add);
+        let words = [sample.callchain, sample.frame_pointer_chain, sample.user_regs];
+        words.into_iter().flat_map(|words| words.iter()).for_each(&mut add);
         sample.user_stack.as_chunks().0.iter().for_each(|word| add(u64::from_le_bytes(*word)));
     }
 

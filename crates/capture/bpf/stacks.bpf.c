@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Copies the user stack for each sample, into a ring of its own.
+//
+// An event that has a program drops every sample taken within a kprobe or tracepoint program, or
+// within a system call on a map. So these hooks run beside the sample, in the same interrupt.
+enum hook { HOOK_TIMER, HOOK_PMU, HOOK_TRACEPOINT, HOOK_EVENT, HOOKS };
+#define STACK_DRAFTS HOOKS
+#include "user_stack.h"
+
+#define BPF_F_CURRENT_CPU 0xffffffffULL
+// Copies in interrupts may take one part in this many of a CPU, after a burst. A copy that seems
+// to take longer than any can was held up by a hypervisor.
+#define SHARE_OF_CPU 4
+#define BURST_NS 10000000
+#define LONGEST_COPY_NS 1000000
+// "arm-pmu"
+#define ARM_PMU_NAME 0x756d702d6d7261ULL
+
+char LICENSE[] SEC("license") = "Dual BSD/GPL";
+
+// What the recording's clock events have as `config2`.
+const volatile u64 token = 0;
+// The events are opened on tasks, and not on whole CPUs.
+const volatile bool follows_tasks = false;
+
+// These bring their types into the skeleton.
+const struct piece_header *unused_header;
+const enum piece_kind *unused_kind;
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct perf_event_attr {
+	u64 config2;
+};
+struct hrtimer {
+	void *function;
+};
+struct hw_perf_event {
+	struct hrtimer hrtimer;
+};
+struct perf_event {
+	struct perf_event_attr attr;
+	struct hw_perf_event hw;
+};
+struct irqaction {
+	const char *name;
+};
+struct task_struct___events {
+	void *perf_event_ctxp;
+};
+struct task_struct___two_contexts {
+	void *perf_event_ctxp[2];
+};
+#pragma clang attribute pop
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+	__uint(key_size, 4);
+	__uint(value_size, 4);
+} rings SEC(".maps");
+
+// For each CPU, the time by which its copies so far are paid for.
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, u64);
+} paid_until SEC(".maps");
+
+static __always_inline bool send_piece(void *ctx, struct stack_piece *piece, u64 size)
+{
+	return bpf_perf_event_output(ctx, &rings, BPF_F_CURRENT_CPU, piece, size) == 0;
+}
+
+// The kernel's own throttling does not see this time, and a high rate would leave no other.
+static __always_inline int copy_within_budget(void *ctx, enum hook hook)
+{
+	u32 zero = 0;
+	u64 *paid = bpf_map_lookup_elem(&paid_until, &zero);
+	u64 began = bpf_ktime_get_ns(), took;
+
+	if (!paid || *paid > began + BURST_NS)
+		return 0;
+	send_user_stack(ctx, hook);
+	took = bpf_ktime_get_ns() - began;
+	took = took < LONGEST_COPY_NS ? took : LONGEST_COPY_NS;
+	*paid = (*paid > began ? *paid : began) + took * SHARE_OF_CPU;
+	return 0;
+}
+
+// Most timers are in no event, and what is read around them is then something else.
+SEC("raw_tp/hrtimer_expire_entry")
+int BPF_PROG(perfbee_timer, void *timer)
+{
+	struct perf_event *event = timer - bpf_core_field_offset(struct perf_event, hw.hrtimer);
+
+	return BPF_CORE_READ(event, attr.config2) == token ? copy_within_budget(ctx, HOOK_TIMER) : 0;
+}
+
+// Neither says whose counter it was. A copy for another profiler's sample is never claimed.
+#if defined(__TARGET_ARCH_arm64)
+SEC("raw_tp/irq_handler_entry")
+int BPF_PROG(perfbee_pmu, int irq, struct irqaction *action)
+{
+	u64 name = 0;
+
+	bpf_probe_read_kernel(&name, sizeof(name), BPF_CORE_READ(action, name));
+	return name == ARM_PMU_NAME ? copy_within_budget(ctx, HOOK_PMU) : 0;
+}
+#else
+SEC("raw_tp/nmi_handler")
+int BPF_PROG(perfbee_pmu, void *handler, s64 took, int handled)
+{
+	return handled > 0 ? copy_within_budget(ctx, HOOK_PMU) : 0;
+}
+#endif
+
+// A tracepoint fires for every task. Before 6.2, a task had two places for its events.
+static __always_inline bool may_be_sampled(void)
+{
+	struct task_struct___two_contexts *older = (void *)bpf_get_current_task();
+	struct task_struct___events *task = (void *)older;
+
+	if (!follows_tasks)
+		return true;
+	if (bpf_core_field_exists(task->perf_event_ctxp))
+		return BPF_CORE_READ(task, perf_event_ctxp);
+	return BPF_CORE_READ(older, perf_event_ctxp[0]) || BPF_CORE_READ(older, perf_event_ctxp[1]);
+}
+
+SEC("raw_tp")
+int perfbee_trace(void *ctx)
+{
+	if (may_be_sampled())
+		send_user_stack(ctx, HOOK_TRACEPOINT);
+	return 0;
+}
+
+// The rest do sit on events, which no program or map operation can cause. 1 keeps the sample.
+SEC("tracepoint")
+int perfbee_syscall(void *ctx)
+{
+	if (may_be_sampled())
+		send_user_stack(ctx, HOOK_TRACEPOINT);
+	return 1;
+}
+
+SEC("perf_event")
+int perfbee_event(void *ctx)
+{
+	send_user_stack(ctx, HOOK_EVENT);
+	return 1;
+}
