@@ -11,7 +11,7 @@ use symbols::Symbol;
 
 use crate::{Frame, Location, LocationId, Module};
 
-/// So many parts of the table of locations have a lock of their own.
+/// So many parts of a table have a lock of their own.
 const SHARDS: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -50,21 +50,24 @@ struct Known {
 }
 
 /// With its hash beside each id, a table grows without reading a location.
+type LocationTable = HashTable<(u32, LocationId)>;
+/// A name is known by its address in memory, which [`Ids::extents`] keeps from being reused.
+type ExtentTable = FxHashMap<(usize, u64, u64), usize>;
+
 #[derive(Default)]
 #[repr(align(64))]
-struct Shard(Mutex<HashTable<(u32, LocationId)>>);
+struct Shard<Table>(Mutex<Table>);
 
 /// A live view starts new ids for each interval, and keeps those of the one that it shows.
 pub struct Ids {
     threads: boxcar::Vec<Thread>,
     locations: boxcar::Vec<Known>,
-    shards: Box<[Shard; SHARDS]>,
+    shards: Box<[Shard<LocationTable>; SHARDS]>,
     /// Random, so that no file can pile its addresses on one hash.
     spread: u64,
     /// The first stands for code that nothing bounds.
     extents: boxcar::Vec<Option<Extent>>,
-    /// A name is known by its address in memory, which `extents` keeps from being reused.
-    extent_indexes: Mutex<FxHashMap<(usize, u64, u64), usize>>,
+    extent_indexes: Box<[Shard<ExtentTable>; SHARDS]>,
     frames: boxcar::Vec<Box<[Frame]>>,
 }
 
@@ -76,7 +79,7 @@ impl Default for Ids {
             shards: Box::new(std::array::from_fn(|_| Shard::default())),
             spread: RandomState::new().hash_one(0) | 1,
             extents: boxcar::vec![None],
-            extent_indexes: Mutex::default(),
+            extent_indexes: Box::new(std::array::from_fn(|_| Shard::default())),
             frames: boxcar::Vec::new(),
         }
     }
@@ -145,7 +148,7 @@ impl Ids {
             let Some(extent) = find() else { return 0 };
             let Symbol { name, start, len } = &extent.symbol;
             let key = (Arc::as_ptr(name).addr(), *start, *len);
-            let mut indexes = self.extent_indexes.lock();
+            let mut indexes = self.extent_indexes[(*start >> 6) as usize % SHARDS].0.lock();
             *indexes.entry(key).or_insert_with(|| self.extents.push(Some(extent)))
         });
         self.extents[index].as_ref()

@@ -27,7 +27,7 @@ pub fn threads(parts: usize) -> usize {
 
 /// Calls `work` for each number below `parts`, and `deliver` with the results in that order, on
 /// this thread. Each of the `workers` is the state of one thread, which gets its parts in order;
-/// there must be one at least.
+/// there must be one at least. Align a worker to 128 bytes, so that no two share a line of cache.
 pub fn in_order<Worker: Send, Part: Send>(
     parts: usize,
     workers: &mut [Worker],

@@ -51,7 +51,14 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
+    /// What [`Sample::parse`] gives as `ip`, if the event records it.
     #[inline]
+    pub fn ip_of(body: &[u8], attr: &Attr) -> Option<u64> {
+        let index = usize::from(attr.samples(field::IDENTIFIER));
+        Words::new(body).get(index).filter(|_| attr.samples(field::IP))
+    }
+
+    #[inline(always)]
     pub fn parse(body: &'a [u8], attr: &Attr) -> Result<Self, Malformed> {
         let mut input = Cursor(body);
         let mut word = |wanted, absent| if attr.samples(wanted) { input.u64() } else { Ok(absent) };
@@ -78,7 +85,9 @@ impl<'a> Sample<'a> {
             sample.callchain = input.words(depth)?;
         }
         if !input.0.is_empty() || attr.sample_type & !field::IDENTIFIER >= field::RAW {
-            sample.parse_rare_fields(input, attr)?;
+            // On a copy, so that the usual sample can stay in registers.
+            let mut whole = sample;
+            return whole.parse_rare_fields(input, attr).map(|()| whole);
         }
         Ok(sample)
     }

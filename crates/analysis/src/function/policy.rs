@@ -43,6 +43,14 @@ impl FramePolicy {
         }
     }
 
+    /// Whether all the locations of this one's real function are charged alike, lines aside.
+    pub(crate) fn charges_real(self, recording: &Recording, at: LocationId) -> bool {
+        match recording.location(at).module.kind {
+            CodeKind::Bpf => self == Self::Real,
+            CodeKind::User | CodeKind::Kernel => self != Self::InlineAll,
+        }
+    }
+
     /// The frame whose own cost a sample at a location is. As in perf, that is the real function.
     /// A BPF program is often one function with all the others inlined, so there it is the
     /// innermost. Its line is always the innermost.

@@ -3,6 +3,10 @@
 use std::iter::Sum;
 use std::ops::AddAssign;
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
 use super::stacks::StackId;
 use crate::ThreadId;
 
@@ -26,6 +30,15 @@ impl Row {
     #[inline]
     pub fn total(&self) -> Total {
         Total { samples: self.samples, period: self.period }
+    }
+
+    pub(super) fn key_hash(&self) -> u32 {
+        FxBuildHasher.hash_one(self.key()) as u32
+    }
+
+    pub(super) fn absorb(&mut self, same: &Self) {
+        self.samples += same.samples;
+        self.period = self.period.saturating_add(same.period);
     }
 
     pub(super) fn key(&self) -> impl std::hash::Hash + Eq + use<> {

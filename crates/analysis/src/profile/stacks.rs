@@ -54,6 +54,18 @@ impl Stacks {
         id
     }
 
+    /// The ids of most of the stacks that are known. Each look-up misses the processor's cache three
+    /// times; in short loops over many stacks, the misses overlap.
+    pub fn find_all(&self, stacks: &[(&[LocationId], StackHash)]) -> Vec<Option<StackId>> {
+        let guess = |&(_, hash): &(_, StackHash)| self.ids.find(widened(hash.0), |it| it.0 == hash);
+        let guesses: Vec<_> = stacks.iter().map(|it| Some(guess(it)?.1)).collect();
+        let known: Vec<_> = guesses.iter().map(|id| id.map(|id| (id, self.get(id)))).collect();
+        let check = |(known, wanted): (Option<(StackId, &[_])>, &(&[_], _))| {
+            known.filter(|known| known.1 == wanted.0).map(|known| known.0)
+        };
+        known.into_iter().zip(stacks).map(check).collect()
+    }
+
     #[inline]
     pub fn get(&self, id: StackId) -> &[LocationId] {
         let start = id.index().checked_sub(1).map_or(0, |before| self.ends[before]);

@@ -1,6 +1,10 @@
 //! From an address to its location, in the address spaces of a sample's moment.
 
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
 use perfdata::record::misc;
+use rustc_hash::FxBuildHasher;
 use symbols::JitAddress;
 
 use super::kernel::KernelSpace;
@@ -8,8 +12,8 @@ use super::mappings::{Jit, Mappings};
 use super::modules::Modules;
 use crate::{LocationId, Recording, ThreadId};
 
-/// Slots of a thread's cache. More would not stay in the processor's.
-const CACHE_BITS: u32 = 15;
+/// A thread forgets the addresses of one kind when it has this many.
+const MOST_CACHED: usize = 200_000;
 
 /// The address spaces that one process saw between two changes to them.
 #[derive(Clone)]
@@ -20,21 +24,53 @@ pub(super) struct Spaces {
     pub before_exec: Option<Mappings>,
 }
 
-/// The locations that one thread found last.
-pub(super) struct Cache(Box<[Slot]>);
+impl Spaces {
+    /// A number for the mappings that an address of this mode is in.
+    #[inline(always)]
+    fn version(&self, mode: u16) -> Option<u32> {
+        match mode {
+            misc::USER => u32::try_from(self.user.version() << 1).ok(),
+            misc::KERNEL => u32::try_from(self.kernel.version() << 1 | 1).ok(),
+            _ => None,
+        }
+    }
+}
 
-#[derive(Clone, Copy)]
-struct Slot {
+/// The locations that one thread has found. Return addresses are few and often met, so they have
+/// a table of their own, which stays in the processor's cache.
+#[derive(Default)]
+pub(super) struct Cache {
+    sampled: HashTable<Known>,
+    returns: HashTable<Known>,
+}
+
+struct Known {
     address: u64,
-    /// The version of the address space, and what kind of address it is. Never 0 in a full slot.
-    context: u64,
+    version: u32,
     location: LocationId,
 }
 
-impl Default for Cache {
-    fn default() -> Self {
-        let empty = Slot { address: 0, context: 0, location: LocationId(0) };
-        Self(vec![empty; 1 << CACHE_BITS].into())
+#[inline(always)]
+fn hash(version: u32, address: u64) -> u64 {
+    FxBuildHasher.hash_one(address ^ u64::from(version) << 40)
+}
+
+impl Cache {
+    #[inline(always)]
+    pub fn get(&self, of: &Spaces, mode: u16, address: u64, is_return: bool) -> Option<LocationId> {
+        let (table, version) =
+            (if is_return { &self.returns } else { &self.sampled }, of.version(mode)?);
+        let is_same = |it: &Known| (it.address, it.version) == (address, version);
+        Some(table.find(hash(version, address), is_same)?.location)
+    }
+
+    fn add(&mut self, known: Known, is_return: bool) {
+        let table = if is_return { &mut self.returns } else { &mut self.sampled };
+        if table.len() == MOST_CACHED {
+            table.clear();
+        }
+        let hash = |it: &Known| hash(it.version, it.address);
+        table.insert_unique(hash(&known), known, hash);
     }
 }
 
@@ -51,24 +87,20 @@ pub(super) struct Locator<'a> {
 impl Locator<'_> {
     #[inline(always)]
     pub fn locate(&mut self, mode: u16, address: u64, is_return: bool) -> LocationId {
-        let context = match mode {
-            misc::USER => self.spaces.user.version() << 3 | 2,
-            misc::KERNEL => self.spaces.kernel.version() << 3 | 4,
-            // Code of a hypervisor or a guest, of which the recording knows nothing.
-            _ => return self.recording.ids.intern(&self.modules.unknown_kernel, address, false),
-        } | u64::from(is_return);
-        let hash = (address ^ context << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let index = (hash >> (64 - CACHE_BITS)) as usize;
-        let slot = &self.cache.0[index];
-        if (slot.address, slot.context) == (address, context) {
-            return slot.location;
-        }
+        let known = self.cache.get(self.spaces, mode, address, is_return);
+        known.unwrap_or_else(|| self.find(mode, address, is_return))
+    }
+
+    #[inline(never)]
+    fn find(&mut self, mode: u16, address: u64, is_return: bool) -> LocationId {
         let (location, lasts) = match mode {
             misc::USER => self.in_process(address, is_return),
-            _ => self.in_kernel(address, is_return),
+            misc::KERNEL => self.in_kernel(address, is_return),
+            // Code of a hypervisor or a guest, of which the recording knows nothing.
+            _ => (self.recording.ids.intern(&self.modules.unknown_kernel, address, false), false),
         };
-        if lasts {
-            self.cache.0[index] = Slot { address, context, location };
+        if let Some(version) = self.spaces.version(mode).filter(|_| lasts) {
+            self.cache.add(Known { address, version, location }, is_return);
         }
         location
     }

@@ -17,14 +17,16 @@ pub struct Callers {
     /// The labels of each location's frames.
     at: FxHashMap<LocationId, Vec<u32>>,
     /// One stack after another, each in the order that it is printed in.
-    stacks: Vec<u32>,
+    frames: Vec<u32>,
+    /// Where each stack starts in `frames`, and what was sampled there.
+    stacks: Vec<(Range<usize>, Total)>,
 }
 
-/// A part of one stack, and what was sampled there.
-#[derive(Clone)]
+/// One stack, without its first frames. An entry has one for each stack that it is in.
+#[derive(Clone, Copy)]
 pub struct Path {
-    labels: Range<usize>,
-    total: Total,
+    stack: u32,
+    skipped: u32,
 }
 
 /// Frames that follow each other in every path through the first of them.
@@ -33,19 +35,6 @@ pub struct Branch {
     pub total: Total,
     /// What follows, still to be merged.
     pub paths: Vec<Path>,
-}
-
-impl Path {
-    /// The part that is shown under the entry of one frame, which is counted from the leaf.
-    pub(super) fn from(&self, frame: Option<usize>, graph: &CallGraph) -> Self {
-        let Range { start, end } = self.labels;
-        let start = match frame {
-            None => start,
-            Some(frame) if graph.from_caller => end - frame - 1,
-            Some(frame) => start + frame,
-        };
-        Self { labels: start..end, total: self.total }
-    }
 }
 
 impl Callers {
@@ -57,7 +46,7 @@ impl Callers {
         stack: &[LocationId],
         total: Total,
     ) -> Path {
-        let start = self.stacks.len();
+        let start = self.frames.len();
         for &at in query.cut(stack) {
             let known = self.at.entry(at).or_default();
             if known.is_empty() {
@@ -72,12 +61,32 @@ impl Callers {
                     known.push(*number);
                 }
             }
-            self.stacks.extend_from_slice(known);
+            self.frames.extend_from_slice(known);
         }
         if graph.from_caller {
-            self.stacks[start..].reverse();
+            self.frames[start..].reverse();
         }
-        Path { labels: start..self.stacks.len(), total }
+        self.stacks.push((start..self.frames.len(), total));
+        Path { stack: self.stacks.len() as u32 - 1, skipped: 0 }
+    }
+
+    /// The part of a whole stack that is shown under the entry of one frame, which is counted from
+    /// the leaf.
+    #[inline]
+    pub(super) fn part(&self, whole: Path, frame: Option<usize>, graph: &CallGraph) -> Path {
+        let skipped = match frame {
+            None => 0,
+            Some(frame) if graph.from_caller => self.get(whole).0.len() - frame - 1,
+            Some(frame) => frame,
+        };
+        Path { skipped: skipped as u32, ..whole }
+    }
+
+    /// Its labels, and what was sampled there.
+    #[inline]
+    fn get(&self, path: Path) -> (&[u32], Total) {
+        let (Range { start, end }, total) = self.stacks[path.stack as usize];
+        (&self.frames[start + path.skipped as usize..end], total)
     }
 
     pub fn label(&self, number: u32) -> &str {
@@ -86,34 +95,45 @@ impl Callers {
 
     /// Merges paths by their first label, the costliest first. Those that `keep` refuses are dropped.
     pub fn branches(&self, paths: &[Path], keep: impl Fn(Total) -> bool) -> Vec<Branch> {
-        let mut by_label = FxHashMap::<u32, (Total, Vec<Path>)>::default();
-        for path in paths.iter().filter(|path| !path.labels.is_empty()) {
-            let (total, paths) = by_label.entry(self.stacks[path.labels.start]).or_default();
-            *total += path.total;
-            paths.push(path.clone());
+        // Loops of their own, whose misses of the processor's cache overlap.
+        let found: Vec<_> = paths.iter().map(|&path| self.get(path)).collect();
+        let firsts: Vec<_> = found.iter().map(|(labels, _)| labels.first().copied()).collect();
+        let mut totals = FxHashMap::<u32, Total>::default();
+        for (first, (_, total)) in firsts.iter().zip(&found) {
+            first.inspect(|&label| *totals.entry(label).or_default() += *total);
         }
-        let kept = by_label.into_values().filter(|(total, _)| keep(*total));
-        let mut branches: Vec<_> = kept.map(|(total, paths)| self.branch(total, paths)).collect();
+        let kept = totals.into_iter().filter(|&(_, total)| keep(total));
+        let mut kept: FxHashMap<_, _> =
+            kept.map(|(label, total)| (label, (total, Vec::new()))).collect();
+        for (first, &path) in firsts.iter().zip(paths) {
+            if let Some((_, paths)) = first.and_then(|label| kept.get_mut(&label)) {
+                paths.push(path);
+            }
+        }
+        let mut branches: Vec<_> =
+            kept.into_values().map(|(total, paths)| self.branch(total, paths)).collect();
         branches.sort_by_key(|branch| (Reverse(branch.total.period), self.label(branch.labels[0])));
         branches
     }
 
     fn branch(&self, total: Total, mut paths: Vec<Path>) -> Branch {
-        let mut shared = &self.stacks[paths[0].labels.clone()];
-        for path in &paths {
-            let labels = self.stacks[path.labels.clone()].iter();
+        let mut shared = self.get(paths[0]).0;
+        for &path in &paths {
+            let labels = self.get(path).0.iter();
             shared = &shared[..labels.zip(shared).take_while(|(a, b)| a == b).count()];
+            if shared.len() == 1 {
+                break;
+            }
         }
-        paths.iter_mut().for_each(|path| path.labels.start += shared.len());
+        paths.iter_mut().for_each(|path| path.skipped += shared.len() as u32);
         Branch { labels: shared.to_vec(), total, paths }
     }
 
     /// Merges the paths that are equal, the costliest first.
     pub fn distinct(&self, paths: &[Path]) -> Vec<(&[u32], Total)> {
         let mut totals = FxHashMap::<&[u32], Total>::default();
-        for path in paths {
-            let total = totals.entry(&self.stacks[path.labels.clone()]).or_default();
-            *total += path.total;
+        for (labels, total) in paths.iter().map(|&path| self.get(path)) {
+            *totals.entry(labels).or_default() += total;
         }
         let mut distinct: Vec<_> = totals.into_iter().collect();
         distinct.sort_by_key(|(labels, total)| (Reverse(total.period), *labels));

@@ -12,8 +12,12 @@ mod callers;
 mod places;
 mod waited;
 
+mod alike;
 mod entries;
+
 mod sums;
+
+mod leaves;
 
 mod summation;
 mod whole_programs;

@@ -69,10 +69,22 @@ impl Places {
     #[inline]
     pub fn of_leaf(&mut self, job: &Job<'_>, at: LocationId) -> u32 {
         slot(&mut self.of_leaves, at.index()).unwrap_or_else(|| {
-            let frame = job.query.policy.charged(job.recording, at, job.query.reads_lines());
-            let place = self.of_frame(job, at, &frame);
+            let place = self.find_leaf(job, at);
             *self.of_leaves[at.index()].insert(place)
         })
+    }
+
+    /// Like [`Places::of_leaf`], for a location that is asked about once.
+    #[cold]
+    pub fn find_leaf(&mut self, job: &Job<'_>, at: LocationId) -> u32 {
+        let Job { query, recording, .. } = *job;
+        // Making a frame counts references that all threads share, which is slow.
+        let symbol = recording.symbol(at).filter(|_| query.policy.charges_real(recording, at));
+        let module = Arc::as_ptr(&recording.location(at).module).addr();
+        let function = symbol.map(|it| (it.start, module, Arc::as_ptr(&it.name).addr()));
+        function.and_then(|function| self.of_function.get(&function).copied()).unwrap_or_else(
+            || self.of_frame(job, at, &query.policy.charged(recording, at, query.reads_lines())),
+        )
     }
 
     /// The places of a location's frames, the innermost first.

@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use super::alike::Alike;
 use super::callers::{Callers, Path};
 use super::entries::{Entry, Table};
 use super::keys::{self, Key};
+use super::leaves::{self, Leaves};
 use super::places::{Cells, Job, Places};
-use super::query::Query;
+use super::query::{Label, Query};
 use super::sums::{Group, Stacked, Sum, Sums};
 use super::waited::Waited;
 use crate::{
@@ -19,14 +21,26 @@ const ROWS_AT_ONCE: usize = 512;
 
 pub struct Summation<'a> {
     query: &'a Query,
-    /// Samples go straight into the sums, and the profile gets only their totals.
-    is_direct: bool,
+    method: Method,
     cells: Cells,
     workers: Vec<Worker>,
 }
 
+/// What is kept of the samples, from the most to the least.
+enum Method {
+    Rows,
+    /// Rows, in which one location stands for all that look alike.
+    Paths(Alike),
+    /// Samples go straight into the sums, and the profile gets only their totals.
+    Stacks,
+    Leaves,
+}
+
 #[derive(Default)]
+#[repr(align(128))]
 struct Worker {
+    leaves: Leaves,
+    stand_ins: Vec<Option<LocationId>>,
     places: Places,
     sums: Sums,
     /// By event: what passed the filter.
@@ -46,30 +60,47 @@ struct Details {
 impl<'a> Summation<'a> {
     /// For a profile that is complete.
     pub fn of_rows(query: &'a Query) -> Self {
-        Self { query, is_direct: false, cells: Cells::default(), workers: Vec::new() }
+        Self { query, method: Method::Rows, cells: Cells::default(), workers: Vec::new() }
     }
 
     /// For [`Summation::add_step`]. It keeps no stack that neither the query nor the caller needs.
     pub fn of_replay(query: &'a Query, replay: &mut Replay, keeps_rows: bool) -> Self {
         let needs_stacks = query.graph.is_some() || query.keys_read_stack();
         replay.set_leaves_only(!needs_stacks && !query.children);
-        // A cgroup's path may come after its first sample.
-        let needs_rows =
-            needs_stacks || replay.recording().has_waits() || query.keys.contains(&Key::Cgroup);
-        Self { is_direct: !keeps_rows && !needs_rows, ..Self::of_rows(query) }
+        let method = match query.graph {
+            _ if keeps_rows || query.keys_read_stack() || replay.recording().has_waits() => {
+                Method::Rows
+            }
+            Some(graph) if graph.label == Label::Function => Method::Paths(Alike::default()),
+            Some(_) => Method::Rows,
+            // A cgroup's path may come after its first sample.
+            None if query.keys.contains(&Key::Cgroup) => Method::Rows,
+            None if query.children => Method::Stacks,
+            None => Method::Leaves,
+        };
+        Self { method, ..Self::of_rows(query) }
     }
 
     /// Adds the samples of the replay's next step. Returns false once the recording has ended.
     pub fn add_step(&mut self, replay: &mut Replay, profile: &mut Profile) -> bool {
-        if !self.is_direct {
-            return profile.add_step(replay);
-        }
-        let Self { query, cells, workers, .. } = self;
-        let new = || Worker { counted: profile.clone(), ..Worker::default() };
-        let add = |worker: &mut Worker, recording: &Recording, samples: Samples<'_>| {
-            worker.add_samples(&Job { query, cells, recording }, samples);
+        let Self { query, method, cells, workers } = self;
+        let add = match method {
+            Method::Rows => return profile.add_step(replay),
+            Method::Paths(alike) => {
+                return profile.add_step_with(replay, workers, |worker, recording, leaf| {
+                    let known = (&mut worker.places, &mut worker.stand_ins);
+                    alike.stand_in(&Job { query, cells, recording }, known, leaf)
+                });
+            }
+            Method::Stacks => Worker::add_stacks,
+            Method::Leaves => Worker::add_leaves,
         };
-        let more = replay.step_in_parallel(Duration::MAX, (workers, new), add, |_, ()| ());
+        let more = replay.step_in_parallel(
+            Duration::MAX,
+            (workers, || Worker { counted: profile.clone(), ..Worker::default() }),
+            |worker, recording, samples| add(worker, &Job { query, cells, recording }, samples),
+            |_, ()| (),
+        );
         if !more {
             workers.iter().for_each(|worker| profile.add_counted(&worker.counted));
         }
@@ -89,11 +120,15 @@ impl<'a> Summation<'a> {
         }
         let job = &Job { query: self.query, cells: &self.cells, recording };
         add_rows(job, &mut self.workers, profile, &table_of);
+        if matches!(self.method, Method::Leaves) {
+            let counts = self.workers.iter_mut().map(|it| std::mem::take(&mut it.leaves));
+            leaves::add_to_sums(job, &Vec::from_iter(counts), &mut self.workers[0].sums);
+        }
         let mut tables: Vec<_> = selections.into_iter().map(|it| self.empty_table(it)).collect();
 
         let (mut sums, mut places) = (Sums::default(), None);
-        for worker in self.workers {
-            for sum in &worker.sums.all {
+        for mut worker in self.workers {
+            for sum in worker.sums.all() {
                 table_of[sum.group.table as usize].inspect(|&table| sums.merge(sum, table));
             }
             places.get_or_insert(worker.places);
@@ -103,7 +138,7 @@ impl<'a> Summation<'a> {
             let sums = (&mut sums, &mut places.unwrap_or_default());
             details = find_details(job, sums, profile, &table_of, &mut tables);
         }
-        fill(self.query, recording, self.cells, &sums.all, details, &mut tables);
+        fill(self.query, recording, self.cells, sums.all(), details, &mut tables);
         tables
     }
 
@@ -119,9 +154,19 @@ impl<'a> Summation<'a> {
 }
 
 impl Worker {
-    #[inline]
-    fn add_samples(&mut self, job: &Job<'_>, samples: Samples<'_>) {
-        let Self { places, sums, matched, counted, stack } = self;
+    fn add_leaves(&mut self, job: &Job<'_>, samples: Samples<'_>) {
+        let Self { places, leaves, matched, counted, .. } = self;
+        samples.for_each(|sample| {
+            let Some(row) = &counted.count(job.recording, sample) else { return };
+            *slot(matched, sample.event) += row.total();
+            let group = Group { table: row.event.into(), cells: places.group(job, counted, row) };
+            leaves.add(sample.leaf, group, row.total(), sample.number);
+        });
+        leaves.count();
+    }
+
+    fn add_stacks(&mut self, job: &Job<'_>, samples: Samples<'_>) {
+        let Self { places, sums, matched, counted, stack, .. } = self;
         samples.for_each(|sample| {
             let Some(row) = &counted.count(job.recording, sample) else { return };
             *slot(matched, sample.event) += row.total();
@@ -167,16 +212,16 @@ fn find_details(
     tables: &mut [Table],
 ) -> Vec<Details> {
     let Job { query, recording, .. } = *job;
-    let mut details: Vec<_> = sums.all.iter().map(|_| Details::default()).collect();
+    let mut details: Vec<_> = sums.all().iter().map(|_| Details::default()).collect();
     let least = query.graph.map_or(f64::INFINITY, |it| it.least_percent.max(query.percent_limit));
     let has_graph = |sum: &Sum| tables[sum.group.table as usize].percent(sum.whole) >= least;
-    let has_graph: Vec<_> = sums.all.iter().map(has_graph).collect();
+    let has_graph: Vec<_> = sums.all().iter().map(has_graph).collect();
     let mut shown = Vec::new();
     for (number, row) in profile.rows.iter().enumerate() {
         let Some(table) = table_of[usize::from(row.event)] else { continue };
         let (waits, stacked) =
             (Waited::of(recording, profile, row), stacked((job, places), profile, number, table));
-        sums.visit(job, places, &stacked, |entry, _, frame| {
+        sums.visit(job, places, &stacked, Total::default(), |entry, frame| {
             waits.inspect(|&waits| details[entry].waited.get_or_insert_default().add(waits));
             shown.extend(has_graph[entry].then_some((entry, frame)));
         });
@@ -184,7 +229,7 @@ fn find_details(
             let callers = &mut tables[table as usize].callers;
             let path = callers.add(query, graph, recording, stacked.stack, row.total());
             for (entry, frame) in shown.drain(..) {
-                details[entry].paths.push(path.from(frame, graph));
+                details[entry].paths.push(callers.part(path, frame, graph));
             }
         }
     }

@@ -10,19 +10,16 @@ use crate::{LocationId, Row, Total, slot};
 const FRAME_BITS: u32 = 24;
 
 /// An event's index, or a table's, and a number that [`Places::group`] gave.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct Group {
     pub table: u32,
     pub cells: u32,
 }
 
 #[derive(Clone, Copy)]
-#[repr(align(64))]
 pub(super) struct Sum {
     pub group: Group,
     pub place: u32,
-    /// A recursive function counts once for each stack.
-    last_visit: u32,
     pub own: Total,
     pub whole: Total,
     /// Orders entries by the row and the frame that first had them, whichever thread saw those.
@@ -30,11 +27,25 @@ pub(super) struct Sum {
     pub example: Example,
 }
 
+/// The entry that a place was last seen in. Most places have no other. This is all that a frame
+/// touches, so that thousands of places fit in the processor's cache.
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+struct Latest {
+    group: Group,
+    /// Counts from 1.
+    entry: u32,
+    /// A recursive function counts once for each stack.
+    last_visit: u32,
+    /// What the entry's `whole` still lacks.
+    whole: Total,
+}
+
 #[derive(Default)]
 pub(super) struct Sums {
-    pub all: Vec<Sum>,
-    /// By place: the entry that it was last seen in. Most places have no other.
-    latest: Vec<Option<u32>>,
+    all: Vec<Sum>,
+    /// By place.
+    latest: Vec<Latest>,
     others: FxHashMap<(Group, u32), u32>,
     visits: u32,
 }
@@ -49,91 +60,99 @@ pub(super) struct Stacked<'a> {
 }
 
 impl Sums {
+    /// By entry.
+    pub fn all(&mut self) -> &[Sum] {
+        for latest in self.latest.iter_mut().filter(|latest| latest.entry > 0) {
+            self.all[latest.entry as usize - 1].whole += std::mem::take(&mut latest.whole);
+        }
+        &self.all
+    }
+
     #[inline]
     pub fn add(&mut self, job: &Job<'_>, places: &mut Places, stacked: &Stacked<'_>) {
         let total = stacked.row.total();
-        self.visit(job, places, stacked, |_, sum, frame| {
-            sum.whole += total;
-            if frame.is_none() {
-                sum.own += total;
-            }
-        });
+        let leaf = self.visit(job, places, stacked, total, |_, _| ());
+        self.all[leaf].own += total;
     }
 
-    /// Calls `each` once for every entry that the row counts for, with the entry's number and the
-    /// index of the frame that led to it. The entry of the sampled code comes first, with no index.
+    /// Adds `whole` to every entry that the row counts for. Calls `each` once for each of them, with
+    /// the index of the frame that led to it. The entry of the sampled code comes first, with no
+    /// index, and is returned.
     #[inline]
     pub fn visit(
         &mut self,
         job: &Job<'_>,
         places: &mut Places,
         &Stacked { row, stack, group, number }: &Stacked<'_>,
-        mut each: impl FnMut(usize, &mut Sum, Option<usize>),
-    ) {
+        whole: Total,
+        mut each: impl FnMut(usize, Option<usize>),
+    ) -> usize {
         if self.visits == u32::MAX {
-            self.all.iter_mut().for_each(|sum| sum.last_visit = 0);
+            self.latest.iter_mut().for_each(|latest| latest.last_visit = 0);
             self.visits = 0;
         }
         self.visits += 1;
-        let mut count = |place, location, frame: Option<usize>| {
-            let index = self.entry(group, place, || {
-                let rank = (number << FRAME_BITS) + frame.map_or(0, |frame| frame as u64 + 1);
-                (rank, Example { stack: row.stack, location })
-            });
-            let sum = &mut self.all[index];
-            if std::mem::replace(&mut sum.last_visit, self.visits) != self.visits {
-                each(index, sum, frame);
-            }
-        };
-        count(places.of_leaf(job, stack[0]), stack[0], None);
-        if !job.query.children {
-            return;
-        }
+        let (visit, rank) = (self.visits, number << FRAME_BITS);
+        let example = |location| Example { stack: row.stack, location };
+        let latest = self.entry(group, places.of_leaf(job, stack[0]), rank, example(stack[0]));
+        (latest.last_visit, latest.whole) = (visit, [latest.whole, whole].into_iter().sum());
+        let leaf = latest.entry as usize - 1;
+        each(leaf, None);
         let mut frame = 0;
-        for &at in job.query.cut(stack) {
+        for &at in if job.query.children { job.query.cut(stack) } else { &[] } {
             for &place in places.of_frames(job, at) {
-                count(place, at, Some(frame));
+                let latest = self.entry(group, place, rank + 1 + frame as u64, example(at));
+                if std::mem::replace(&mut latest.last_visit, visit) != visit {
+                    latest.whole += whole;
+                    each(latest.entry as usize - 1, Some(frame));
+                }
                 frame += 1;
             }
         }
+        leaf
+    }
+
+    /// Adds samples that are charged to one place, the first of which has this `number`.
+    pub fn add_own(&mut self, group: Group, place: u32, own: Total, number: u64, example: Example) {
+        let rank = number << FRAME_BITS;
+        self.merge(&Sum { group, place, own, whole: own, rank, example }, group.table);
     }
 
     /// Adds another thread's sum to the entry that it has in `table`.
     pub fn merge(&mut self, other: &Sum, table: u32) {
-        let first = (other.rank, other.example);
-        let index = self.entry(Group { table, ..other.group }, other.place, || first);
-        let sum = &mut self.all[index];
+        let group = Group { table, ..other.group };
+        let entry = self.entry(group, other.place, other.rank, other.example).entry;
+        let sum = &mut self.all[entry as usize - 1];
         sum.own += other.own;
         sum.whole += other.whole;
         if other.rank < sum.rank {
-            (sum.rank, sum.example) = first;
+            (sum.rank, sum.example) = (other.rank, other.example);
         }
     }
 
+    /// `rank` and `example` are for an entry that is new.
     #[inline(always)]
-    fn entry(&mut self, group: Group, place: u32, first: impl FnOnce() -> (u64, Example)) -> usize {
-        match *slot(&mut self.latest, place as usize) {
-            Some(index) if self.all[index as usize].group == group => index as usize,
-            _ => self.other_entry(group, place, first()),
+    fn entry(&mut self, group: Group, place: u32, rank: u64, example: Example) -> &mut Latest {
+        if !self.latest.get(place as usize).is_some_and(|it| it.group == group && it.entry > 0) {
+            let (own, whole) = Default::default();
+            self.turn_to(Sum { group, place, own, whole, rank, example });
         }
+        &mut self.latest[place as usize]
     }
 
+    /// Makes the entry of this group the latest of its place.
     #[inline(never)]
-    fn other_entry(&mut self, group: Group, place: u32, (rank, example): (u64, Example)) -> usize {
-        let (latest, next) = (&mut self.latest[place as usize], self.all.len() as u32);
-        let index = match *latest {
-            None => next,
-            Some(latest) => self.others.get(&(group, place)).copied().unwrap_or_else(|| {
-                let known = (self.all[latest as usize].group, place);
-                self.others.extend([(known, latest), ((group, place), next)]);
+    fn turn_to(&mut self, empty @ Sum { group, place, .. }: Sum) {
+        let (latest, next) = (slot(&mut self.latest, place as usize), self.all.len() as u32 + 1);
+        let mut entry = next;
+        if latest.entry > 0 {
+            self.all[latest.entry as usize - 1].whole += latest.whole;
+            entry = self.others.get(&(group, place)).copied().unwrap_or_else(|| {
+                self.others.extend([((latest.group, place), latest.entry), ((group, place), next)]);
                 next
-            }),
-        };
-        *latest = Some(index);
-        if index == next {
-            let (own, whole) = Default::default();
-            self.all.push(Sum { group, place, last_visit: 0, own, whole, rank, example });
+            });
         }
-        index as usize
+        *latest = Latest { group, entry, ..Latest::default() };
+        self.all.extend((entry == next).then_some(empty));
     }
 }

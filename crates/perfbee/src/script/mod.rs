@@ -129,6 +129,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Turns samples into text, on one thread.
+#[repr(align(128))]
 struct Worker {
     printer: Printer,
     filter: Filter,
