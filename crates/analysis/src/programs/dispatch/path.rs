@@ -83,6 +83,9 @@ impl Path {
                 // A trap takes two frames at most: its handler and the entry code.
                 Role::Trap if depth + 2 >= frames.len() => Role::Whole(UPROBE, Stage::Probe),
                 Role::Trap => Role::Whole(KPROBE, Stage::Probe),
+                Role::Plain if is_step_of_slow_path(recording, name, frames.get(depth + 1)) => {
+                    Role::Own(ANY_TRACEPOINT, Stage::SlowPath)
+                }
                 role => role,
             };
             match (role, &mut path) {
@@ -129,6 +132,21 @@ pub(super) fn may_end_a_trap(recording: &Recording, stack: &[LocationId]) -> boo
             .is_some_and(|symbol| STARTS.iter().any(|it| symbol.name.starts_with(it)))
 }
 
+/// The slow path may be inlined into the system call's entry, and then only the
+/// small functions that it calls show it. Other code calls them too.
+fn is_step_of_slow_path(
+    recording: &Recording,
+    function: &str,
+    caller: Option<&LocationId>,
+) -> bool {
+    let is_entry = |caller: &str| {
+        caller == "do_syscall_64" || matches!(role(caller), Role::Own(_, Stage::SlowPath))
+    };
+    matches!(function, "audit_context" | "syscall_get_arguments" | "syscall_get_return_value")
+        && (caller.and_then(|&at| recording.symbol(at)))
+            .is_some_and(|symbol| symbol.name.split('.').next().is_some_and(is_entry))
+}
+
 fn is_thunk(function: &str) -> bool {
     ["__x86_indirect_", "__x86_return_thunk", "srso_"].iter().any(|it| function.starts_with(it))
 }
@@ -139,7 +157,8 @@ fn role(function: &str) -> Role {
     use Stage::{Delivery, Probe, Run, SlowPath};
 
     match function {
-        "syscall_trace_enter" | "syscall_trace_exit" | "syscall_exit_work" => Own(ANY_TRACEPOINT, SlowPath),
+        "syscall_trace_enter" | "syscall_trace_exit" | "syscall_exit_work"
+        | "syscall_enter_audit" | "audit_syscall_exit" => Own(ANY_TRACEPOINT, SlowPath),
         "trace_syscall_enter" | "trace_syscall_exit" => Whole(ANY_TRACEPOINT, SlowPath),
         "perf_syscall_enter" | "perf_syscall_exit" => Whole(SYSCALL, Probe),
         "perf_call_bpf_enter" | "perf_call_bpf_exit" => Whole(SYSCALL, Run),
