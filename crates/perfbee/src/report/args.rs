@@ -90,7 +90,7 @@ pub struct Args {
     #[arg(long)]
     pub(super) header_only: bool,
     /// Count the records of each kind
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["comms", "pid", "tid", "cpu", "dsos", "symbols", "time"])]
     pub(super) stats: bool,
     /// Print only the rows
     #[arg(short, long)]

@@ -153,6 +153,15 @@ fn stats_and_header_describe_the_file() {
 }
 
 #[test]
+fn stats_refuse_each_filter() {
+    let scratch = example();
+    for flag in ["--comms", "--pid", "--tid", "--cpu", "--dsos", "--symbols", "--time"] {
+        let refusal = scratch.refused(&["report", "--stats", flag, "1,2"]);
+        assert!(refusal.contains("--stats") && refusal.contains(flag), "{refusal}");
+    }
+}
+
+#[test]
 fn a_loss_is_told_in_every_format() {
     let mut file = Synthetic::example();
     file.lose(25);
