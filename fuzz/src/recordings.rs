@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::io::Cursor;
 
-use analysis::annotate::Costs;
+use analysis::listing::CodeCosts;
 use analysis::programs::{Grouping, summarize};
 use analysis::tracepoint::Format;
-use analysis::{Filter, Options, Profile, Replay};
+use analysis::waits::View;
+use analysis::{Filter, Options, Profile, Replay, Selected, Selection};
 use perfdata::btf::Btf;
 use perfdata::extension::{BpfProgram, BpfRecord};
 use perfdata::record::{BpfEvent, Ksymbol};
@@ -34,9 +35,11 @@ pub fn recording(data: &[u8]) {
     let recording = &replay.recording();
     let events: Vec<_> = (0..recording.events().len().min(MOST_EXAMINED)).collect();
     summarize(recording, &profile, &events, Grouping::ByName);
-    let costs = Costs::gather(recording, &profile, &events);
+    let selection = &Selection::of_view(View::Cpu, events, &profile);
+    let policy = Default::default();
+    let costs = CodeCosts::gather(&Selected { recording, profile: &profile, selection, policy });
     for (subject, _) in costs.subjects().into_iter().take(MOST_EXAMINED) {
-        costs.annotate(recording, subject);
+        costs.listing(recording, subject);
     }
     analysis::notices(recording);
 }

@@ -35,12 +35,20 @@ pub mod programs;
 pub mod waits;
 
 pub mod function;
+mod selected;
 
 // What views show.
-pub mod annotate;
+pub mod breakdown;
+pub mod listing;
+pub mod timeline;
+pub mod tree;
+
 pub mod diff;
 mod notices;
 pub mod table;
+
+#[cfg(test)]
+mod shape_tests;
 
 pub use about::About;
 pub use cgroup::Container;
@@ -58,6 +66,7 @@ pub use profile::{Cost, Profile, Row, StackId, Total};
 pub use recording::Recording;
 pub use replay::{Options, Replay, Samples};
 pub use sample::{Sample, StackEntry, StackGap, Wait};
+pub use selected::Selected;
 pub use selection::Selection;
 
 /// What stands for a name that the recording does not give.

@@ -64,14 +64,15 @@ class Costs {
     return sum;
   }
 
-  // Each function's own cost, and that of the stacks that hold it. A wait is the own cost of the
-  // function that waited.
+  // Each function's own cost, and that of the stacks that hold it. A wait, or inlined native code,
+  // is the own cost of the function around it.
   byFunction() {
-    const { size, func, end, parent } = this.profile.tree, count = this.profile.functions.length;
-    const isWait = this.profile.functions.map(({ kind }) => kind === "blocked" || kind === "runnable");
+    const { functions, tree: { size, func, end, parent } } = this.profile, count = functions.length;
     const own = new Float64Array(count), total = new Float64Array(count), countedUntil = new Uint32Array(count);
     for (let node = 1; node < size; node++) {
-      own[func[isWait[func[node]] ? parent[node] : node]] += this.own[node];
+      let charged = node;
+      while (this.own[node] > 0 && !functions[func[charged]].hasOwnCost) charged = parent[charged];
+      own[func[charged]] += this.own[node];
       if (node >= countedUntil[func[node]]) {
         total[func[node]] += this.below[node];
         countedUntil[func[node]] = end[node];

@@ -1,6 +1,7 @@
 //! What every format says of the recording itself.
 
 use analysis::Selection;
+use analysis::attr::flag;
 use analysis::text::printable;
 use analysis::waits::View;
 use analysis::{Container, Notice, Recording};
@@ -15,13 +16,6 @@ pub fn title(recording: &Recording) -> String {
     printable(&words.join(" ")).into_owned()
 }
 
-/// The first and last moment, on the recording's clock.
-pub fn span(recording: &Recording) -> (u64, u64) {
-    let (first, last) = recording.about.sample_span().unwrap_or_default();
-    let start = recording.about.started.unwrap_or(first);
-    (start, recording.about.stopped.unwrap_or(last).max(start))
-}
-
 pub fn unix_nanoseconds(recording: &Recording, time: u64) -> Option<u64> {
     let clock = recording.about.header.features.clock?;
     Some(clock.unix_ns.wrapping_add(time).wrapping_sub(clock.clock_ns))
@@ -30,7 +24,7 @@ pub fn unix_nanoseconds(recording: &Recording, time: u64) -> Option<u64> {
 /// The machine and the length of the recording.
 pub fn facts(recording: &Recording) -> Vec<String> {
     let features = &recording.about.header.features;
-    let (start, end) = span(recording);
+    let (start, end) = recording.about.span();
     let facts = [
         features.hostname.clone(),
         features.os_release.as_ref().map(|release| format!("Linux {release}")),
@@ -66,6 +60,16 @@ pub fn total(selection: &Selection, period: u64) -> String {
 
 pub fn container(recording: &Recording, cgroup: u64) -> Container {
     recording.cgroup(cgroup).map(|path| Container::of(path)).unwrap_or_default()
+}
+
+/// The nanoseconds from one sample of an event to the next, if that is fixed.
+pub fn interval(recording: &Recording, event: usize) -> Option<u64> {
+    let attr = &recording.events()[event].attr;
+    let interval = match attr.has(flag::FREQ) {
+        true => 1_000_000_000_u64.checked_div(attr.sample_period),
+        false => attr.is_clock().then_some(attr.sample_period),
+    };
+    interval.filter(|&interval| interval > 0)
 }
 
 pub fn duration(nanoseconds: u64) -> String {

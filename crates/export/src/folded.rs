@@ -2,34 +2,22 @@
 
 use std::io::{self, Write};
 
-use analysis::Selection;
 use analysis::text::printable;
-use analysis::{Profile, Recording};
+use analysis::tree::{Detail, Tree};
+use analysis::{Selected, Total};
 
-use crate::tree::{Detail, Tree};
-use crate::{Options, about};
+use crate::about;
 
-pub fn write(
-    recording: &Recording,
-    profile: &Profile,
-    selection: &Selection,
-    options: Options,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    let mut tree = Tree::new(options, Detail::Containers);
-    let ends = tree.add(recording, profile, selection);
-    let mut costs = vec![None; tree.nodes().len()];
-    for (node, row) in ends {
-        let cost: &mut u64 = costs[node as usize].get_or_insert(0);
-        *cost = cost.saturating_add(row.period);
-    }
+pub fn write(selected: &Selected, out: &mut impl Write) -> io::Result<()> {
+    let mut tree = Tree::new(Detail::Containers);
+    let ends = tree.add(selected);
+    let costs = tree.own_costs(ends.into_iter().map(|(node, row)| (node, row.total())));
 
     // The format has no comments, but every reader takes a stack that costs nothing.
-    for notice in analysis::notices(recording) {
+    for notice in analysis::notices(selected.recording) {
         writeln!(out, "[{}] 0", escape(&about::notice_line(&notice).replace(';', ",")))?;
     }
-    let names: Vec<_> =
-        tree.functions.values.iter().map(|function| escape(&function.name)).collect();
+    let names: Vec<_> = tree.labels().iter().map(|label| escape(&label.name)).collect();
     let (mut line, mut lengths) = (String::new(), vec![0]);
     for (node, depth) in tree.preorder().into_iter().skip(1) {
         lengths.truncate(depth as usize);
@@ -39,8 +27,8 @@ pub fn write(
         }
         line.push_str(&names[tree.nodes()[node as usize].frame as usize]);
         lengths.push(line.len());
-        if let Some(cost) = costs[node as usize] {
-            writeln!(out, "{line} {cost}")?;
+        if costs[node as usize] != Total::default() {
+            writeln!(out, "{line} {}", costs[node as usize].period)?;
         }
     }
     Ok(())

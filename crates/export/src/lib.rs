@@ -1,22 +1,14 @@
-//! Profiles as folded stacks, SVG, HTML, pprof and Firefox files.
+//! The shapes of a profile as files: folded stacks, SVG, HTML, pprof and Firefox.
 //!
-//! Each format writes the rows of one [`analysis::waits::Table`], and the recording's notices.
+//! Each format writes an [`analysis::Selected`], and the recording's notices.
 
+// Modules use only those above them.
 mod about;
+
 pub mod firefox;
 pub mod folded;
-mod function;
 pub mod html;
 pub mod pprof;
 pub mod svg;
-mod tree;
-mod trie;
 
 pub use about::{duration, total};
-
-/// Which frames a stack is made of.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Options {
-    /// Read debug information, for the inlined functions of native code.
-    pub inline: bool,
-}

@@ -2,14 +2,12 @@
 
 use std::io::{self, Write};
 
-use analysis::Selection;
-use analysis::diff::{Cost, Costs, Judge, Run};
+use analysis::diff::{self, Diff, Run};
 use analysis::text::printable;
-use analysis::{Notice, Profile, Recording};
+use analysis::tree::{Category, Detail, Tree};
+use analysis::{Notice, Selected};
 
-use crate::function::Kind;
-use crate::tree::{Detail, Tree};
-use crate::{Options, about};
+use crate::about;
 
 const WIDTH: u32 = 1200;
 const MARGIN: u32 = 12;
@@ -17,7 +15,6 @@ const ROW: u32 = 18;
 const LETTERS_IN_A_LINE: usize = 160;
 /// The share below which a frame is left out. Its cost stays in its caller's width.
 const NARROWEST: f64 = 0.0002;
-const KIND_COLOURS: [&str; 6] = ["#d8d6cf", "#f7cb62", "#f29a76", "#6fd3a0", "#8db8f2", "#c5a5ef"];
 const UNCHANGED: &str = "#e4e2dc";
 
 struct Heading {
@@ -27,25 +24,20 @@ struct Heading {
     notices: Vec<Notice>,
 }
 
-pub fn write(
-    recording: &Recording,
-    profile: &Profile,
-    selection: &Selection,
-    options: Options,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    let mut tree = Tree::new(options, Detail::Containers);
-    let ends = tree.add(recording, profile, selection);
-    let costs = costs_with_callees(&tree, ends.iter().map(|&(node, row)| (node, Cost::of(row))));
+pub fn write(selected: &Selected, out: &mut impl Write) -> io::Result<()> {
+    let Selected { recording, selection, .. } = *selected;
+    let mut tree = Tree::new(Detail::Containers);
+    let ends = tree.add(selected);
+    let costs = tree.total_costs(ends.into_iter().map(|(node, row)| (node, row.total())));
     let total = costs[0].period;
-    let is_used = |kind: &Kind| tree.functions.values.iter().any(|function| function.kind == *kind);
-    let kinds = Kind::ALL.into_iter().skip(1).filter(is_used);
+    let is_used = |it: &Category| tree.labels().iter().any(|label| label.category == *it);
+    let categories = Category::ALL.into_iter().skip(1).filter(is_used);
     let mut facts = about::facts(recording);
     facts.insert(0, about::total(selection, total));
     let heading = Heading {
         title: about::title(recording),
         subtitle: facts.join(" · "),
-        legend: kinds.map(|kind| (KIND_COLOURS[kind as usize].into(), kind.label())).collect(),
+        legend: categories.map(|it| (colour(it).into(), it.name())).collect(),
         notices: analysis::notices(recording),
     };
     let widths: Vec<_> = costs.iter().map(|cost| cost.period as f64).collect();
@@ -53,35 +45,20 @@ pub fn write(
         let cost = costs[node as usize].period;
         let share = 100.0 * cost as f64 / total as f64;
         let detail = format!("{}, {share:.2}%", about::amount(selection, cost));
-        (KIND_COLOURS[tree.function(node).kind as usize].into(), detail)
+        (colour(tree.label(node).category).into(), detail)
     })
 }
 
 /// A frame is as wide as its old and new costs together, so that what has vanished shows too.
 pub fn write_difference(
     sides: &[Vec<Run>; 2],
-    judge: &Judge,
+    diff: &Diff,
     title: &str,
-    notices: &[Notice],
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let mut tree = Tree::new(Options::default(), Detail::Names);
-    let mut ends = Vec::new();
-    for (side, runs) in sides.iter().enumerate() {
-        for (index, run) in runs.iter().enumerate() {
-            let costs = run.costs().into_iter().map(|(_, cost)| cost);
-            let nodes = tree.add(&run.recording(), &run.profile, &run.selection).into_iter();
-            ends.push((side, index, nodes.map(|(node, _)| node).zip(costs).collect::<Vec<_>>()));
-        }
-    }
-    let mut costs = vec![[Costs::default(), Costs::default()]; tree.nodes().len()];
-    for (side, index, ends) in ends {
-        for (costs, cost) in costs.iter_mut().zip(costs_with_callees(&tree, ends)) {
-            costs[side].add(index, cost);
-        }
-    }
-    let judge = judge.among(tree.nodes().len());
-    let changes: Vec<_> = costs.iter().map(|costs| judge.change(costs)).collect();
+    let (tree, costs) = diff::tree(sides, diff.policy);
+    let test = diff.test.among(tree.nodes().len());
+    let changes: Vec<_> = costs.iter().map(|costs| test.change(costs)).collect();
     let [before, after] = [0, 1].map(|side| {
         let mean = costs[0][side].sum().period / sides[side].len() as u64;
         about::amount(&sides[side][0].selection, mean)
@@ -95,7 +72,7 @@ pub fn write_difference(
             about::measure(&sides[1][0].selection)
         ),
         legend: vec![(heat(1.0), "Grew"), (heat(-1.0), "Shrank"), (UNCHANGED.into(), "Noise")],
-        notices: notices.to_vec(),
+        notices: diff.notices.clone(),
     };
     draw(&tree, &widths, &heading, out, |node| {
         let change = changes[node as usize];
@@ -119,16 +96,15 @@ fn heat(strength: f64) -> String {
     }
 }
 
-fn costs_with_callees(tree: &Tree, ends: impl IntoIterator<Item = (u32, Cost)>) -> Vec<Cost> {
-    let mut costs = vec![Cost::default(); tree.nodes().len()];
-    for (node, cost) in ends {
-        costs[node as usize] += cost;
+fn colour(category: Category) -> &'static str {
+    match category {
+        Category::Process => "#d8d6cf",
+        Category::User => "#f7cb62",
+        Category::Kernel => "#f29a76",
+        Category::Bpf => "#6fd3a0",
+        Category::Blocked => "#8db8f2",
+        Category::Runnable => "#c5a5ef",
     }
-    for (index, node) in tree.nodes().iter().enumerate().skip(1).rev() {
-        let cost = costs[index];
-        costs[node.parent as usize] += cost;
-    }
-    costs
 }
 
 /// `describe` gives a node's colour and the figures of its tooltip.
@@ -179,7 +155,7 @@ fn draw(
         r#"<svg id="frames" x="{MARGIN}" y="{top}" width="{inner_width}" cursor="pointer">"#
     )?;
     for (node, depth, x, width) in boxes {
-        let (name, (colour, detail)) = (escape(&tree.function(node).name), describe(node));
+        let (name, (colour, detail)) = (escape(&tree.label(node).name), describe(node));
         // Each frame is a picture of its own, which clips its name at any zoom.
         writeln!(
             out,

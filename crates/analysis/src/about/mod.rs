@@ -40,6 +40,13 @@ impl About {
         self.losses.samples.span
     }
 
+    /// Its first and its last moment.
+    pub fn span(&self) -> (u64, u64) {
+        let (first, last) = self.sample_span().unwrap_or_default();
+        let start = self.started.unwrap_or(first);
+        (start, self.stopped.unwrap_or(last).max(start))
+    }
+
     pub fn has_samples(&self) -> bool {
         self.losses.samples.count > 0
     }

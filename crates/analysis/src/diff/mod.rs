@@ -2,19 +2,26 @@
 
 mod align;
 mod noise;
-mod per_run;
-mod stripped;
-mod tally;
+
 mod work;
+
+mod per_run;
+mod rebuilt;
+mod tree;
+
+mod side;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use noise::{Change, Cost, Costs, Judge};
-use tally::{FunctionTally, Tally};
-pub use tally::{Line, Owner};
+pub use noise::{Change, Cost, Costs, NoiseTest};
+use rebuilt::{Binaries, about, lines_notice};
+use side::{FunctionCosts, Side};
+pub use side::{FunctionName, Line};
+pub use tree::tree;
 pub use work::{Basis, Run};
 
+use crate::function::FramePolicy;
 use crate::{Notice, NoticeCode};
 
 /// One thing, with its old and its new cost.
@@ -34,7 +41,7 @@ pub struct Program {
 
 #[derive(Debug, Clone)]
 pub struct LinePair {
-    pub owner: Owner,
+    pub function: FunctionName,
     /// `None` on the side that lacks it.
     pub lines: [Option<Line>; 2],
     /// The binary changed, so the two may not be the same line.
@@ -54,10 +61,11 @@ pub enum Measure {
 /// Each list has the changes beyond noise first, and then the largest first.
 pub struct Diff {
     pub basis: Basis,
-    pub judge: Judge,
+    pub test: NoiseTest,
+    pub policy: FramePolicy,
     pub totals: [Costs; 2],
     pub programs: Vec<Entry<Program>>,
-    pub functions: Vec<Entry<Owner>>,
+    pub functions: Vec<Entry<FunctionName>>,
     pub lines: Vec<Entry<LinePair>>,
     pub notices: Vec<Notice>,
 }
@@ -65,31 +73,35 @@ pub struct Diff {
 impl Diff {
     /// `sides` is the old recordings and the new ones. Each side has one at least, and each
     /// recording has a cost.
-    pub fn new(sides: &mut [Vec<Run>; 2], measure: Measure) -> Self {
+    pub fn new(sides: &mut [Vec<Run>; 2], measure: Measure, policy: FramePolicy) -> Self {
         let recordings = sides.iter().flatten().map(Run::recording);
         crate::programs::make_names_comparable(recordings.collect());
-        let rebuilt = stripped::rebuilt(sides);
-        let tally = |sides: &[Vec<Run>; 2], basis| {
-            let tallies = sides.each_ref().map(|runs| Tally::new(runs, &rebuilt));
-            let mut diff = Self::of_tallies(tallies, basis);
-            diff.notices.extend(stripped::notice(&rebuilt));
+        let (rebuilt, policy) = (rebuilt::stripped(sides), side::common_policy(sides, policy));
+        let compare = |sides: &[Vec<Run>; 2], basis| {
+            let sums = sides.each_ref().map(|runs| Side::new(runs, policy, &rebuilt));
+            let mut diff = Self::of_sides(sums, basis);
+            diff.notices
+                .extend(rebuilt::stripped_notice(&rebuilt).map(|it| about(sides, &rebuilt, it)));
+            let guessed = diff.rebuilt_binaries();
+            diff.notices.extend(lines_notice(&guessed).map(|it| about(sides, &guessed, it)));
+            diff.policy = policy;
             diff
         };
         let basis = match measure {
-            Measure::Shares => return tally(sides, Basis::Share),
+            Measure::Shares => return compare(sides, Basis::Share),
             Measure::Costs => work::basis_of_costs(sides),
             Measure::Totals => Basis::Total,
         };
         work::weigh(sides, basis);
         let per_run = per_run::weigh(sides);
-        let mut diff = tally(sides, basis);
+        let mut diff = compare(sides, basis);
         let is_equally_long = work::are_equally_long(sides);
         if measure == Measure::Costs
             && !per_run.are_the_work
             && let Some(ratio) = diff.work_in_fixed_time(is_equally_long)
         {
             sides[1].iter_mut().for_each(|run| run.weights.rest /= ratio);
-            diff = tally(sides, Basis::Typical);
+            diff = compare(sides, Basis::Typical);
             diff.notices.push(estimate_notice(ratio));
         } else if basis == Basis::Second && !is_equally_long {
             let text = "the recordings differ in length, so costs are compared for each second; if \
@@ -104,33 +116,40 @@ impl Diff {
     }
 
     pub fn total(&self) -> Change {
-        self.judge.change(&self.totals)
+        self.test.change(&self.totals)
     }
 
-    fn of_tallies([old, new]: [Tally; 2], basis: Basis) -> Self {
+    /// Those whose lines are matched by guesses.
+    fn rebuilt_binaries(&self) -> Binaries {
+        let guesses = self.lines.iter().filter(|line| line.what.is_guess);
+        guesses.map(|line| line.what.function.dso.clone()).collect()
+    }
+
+    fn of_sides([old, new]: [Side; 2], basis: Basis) -> Self {
         let totals = [old.total, new.total];
         let programs = side_by_side([old.programs, new.programs]);
         let (mut functions, mut lines) = (Vec::new(), Vec::new());
-        for (owner, [old, new]) in side_by_side([old.functions, new.functions]) {
-            lines.extend(pair_lines(&owner, &old, &new));
-            functions.push((owner, [old.own, new.own]));
+        for (name, [old, new]) in side_by_side([old.functions, new.functions]) {
+            lines.extend(pair_lines(&name, &old, &new));
+            functions.push((name, [old.own, new.own]));
         }
         functions.retain(|(_, costs)| has_cost(costs));
         lines.retain(|(_, costs)| has_cost(costs));
 
         let is_absolute = basis != Basis::Share;
-        let notices = [rebuilt_notice(&lines), total_notice(&totals).filter(|_| !is_absolute)];
-        let judge = Judge::new(totals.clone(), is_absolute);
-        let judge_of_all = judge.among(programs.len() + functions.len() + lines.len());
+        let notices = total_notice(&totals).filter(|_| !is_absolute).into_iter().collect();
+        let test = NoiseTest::new(totals.clone(), is_absolute);
+        let test_of_all = test.among(programs.len() + functions.len() + lines.len());
         let program = |(name, costs)| (Program { name, nanoseconds_per_run: None }, costs);
         Self {
             basis,
-            judge,
+            test,
+            policy: FramePolicy::default(),
             totals,
-            programs: judged(&judge_of_all, programs.into_iter().map(program)),
-            functions: judged(&judge_of_all, functions),
-            lines: judged(&judge_of_all, lines),
-            notices: notices.into_iter().flatten().collect(),
+            programs: judged(&test_of_all, programs.into_iter().map(program)),
+            functions: judged(&test_of_all, functions),
+            lines: judged(&test_of_all, lines),
+            notices,
         }
     }
 
@@ -141,7 +160,7 @@ impl Diff {
         let is_fixed = self.basis == Basis::Second
             || is_equally_long
             || work::are_alike([total.old, total.new]);
-        let shares = Judge::new(self.totals.clone(), false).among(self.functions.len());
+        let shares = NoiseTest::new(self.totals.clone(), false).among(self.functions.len());
         let grown = self.functions.iter().filter(|it| is_fixed && it.change.delta > 0.0);
         let grown = grown.filter(|function| !shares.change(&function.costs).is_noise());
         let growth = grown.map(|function| function.change.delta).max_by(f64::total_cmp)?;
@@ -170,9 +189,9 @@ fn side_by_side<Key: Ord, Value: Default>(
 }
 
 fn pair_lines(
-    owner: &Owner,
-    old: &FunctionTally,
-    new: &FunctionTally,
+    name: &FunctionName,
+    old: &FunctionCosts,
+    new: &FunctionCosts,
 ) -> Vec<(LinePair, [Costs; 2])> {
     // If one side ran the function but lacks its lines, all the other's would look new.
     if [old, new].iter().any(|side| side.own.sum().period > 0 && side.lines.is_empty()) {
@@ -180,7 +199,7 @@ fn pair_lines(
     }
     let is_rebuilt = old.build_ids.union(&new.build_ids).count() > 1;
     let is_guess = !old.lines.is_empty() && !new.lines.is_empty() && is_rebuilt;
-    let partners = if owner.program.is_some() {
+    let partners = if name.program.is_some() {
         align::align(&old.texts(), &new.texts())
     } else {
         let places: BTreeMap<_, _> =
@@ -198,16 +217,16 @@ fn pair_lines(
     let described = pairs.into_iter().map(|pair| {
         let lines = pair.map(|side| side.map(|(line, _)| line.clone()));
         let costs = pair.map(|side| side.map(|(_, costs)| costs.clone()).unwrap_or_default());
-        (LinePair { owner: owner.clone(), lines, is_guess }, costs)
+        (LinePair { function: name.clone(), lines, is_guess }, costs)
     });
     described.collect()
 }
 
 fn judged<What>(
-    judge: &Judge,
+    test: &NoiseTest,
     costs: impl IntoIterator<Item = (What, [Costs; 2])>,
 ) -> Vec<Entry<What>> {
-    let entry = |(what, costs)| Entry { what, change: judge.change(&costs), costs };
+    let entry = |(what, costs)| Entry { what, change: test.change(&costs), costs };
     let mut entries: Vec<_> = costs.into_iter().map(entry).collect();
     sort(&mut entries);
     entries
@@ -228,21 +247,8 @@ fn estimate_notice(ratio: f64) -> Notice {
     Notice::warning(NoticeCode::DiffWorkEstimated, text)
 }
 
-fn rebuilt_notice(lines: &[(LinePair, [Costs; 2])]) -> Option<Notice> {
-    let guesses = lines.iter().filter(|(pair, _)| pair.is_guess);
-    let mut binaries: Vec<&str> = guesses.map(|(pair, _)| &*pair.owner.dso).collect();
-    binaries.sort();
-    binaries.dedup();
-    let text = format!(
-        "{} changed between the recordings, and only BPF programs carry their source: lines are \
-         matched by their distance from the start of their function, so trust the functions first",
-        binaries.join(", ")
-    );
-    (!binaries.is_empty()).then(|| Notice::warning(NoticeCode::DiffLinesByNumber, text))
-}
-
 fn total_notice(totals: &[Costs; 2]) -> Option<Notice> {
-    let change = Judge::new(totals.clone(), true).change(totals);
+    let change = NoiseTest::new(totals.clone(), true).change(totals);
     let text = format!(
         "the total changed by {:+.0}%, which shares cannot show; if both runs did the same work, use --absolute",
         change.delta
@@ -256,29 +262,28 @@ mod tests {
     use crate::Total;
 
     /// One native function, with all its cost on one line if it has debug information.
-    fn tally(build: u8, line: Option<u32>) -> Tally {
+    fn side(build: u8, line: Option<u32>) -> Side {
         let cost = Costs::from_iter([Total { samples: 1000, period: 1000 }.into()]);
-        let mut function = FunctionTally::default();
+        let mut function = FunctionCosts::default();
         (function.own, function.build_ids) = (cost.clone(), [Some(vec![build])].into());
         let line = line.map(|number| Line { file: "a.c".into(), number, text: None });
         function.lines.extend(line.map(|line| (line, cost.clone())));
-        let owner = Owner { dso: "a".into(), program: None, symbol: "f".into() };
-        Tally { total: cost, functions: [(owner, function)].into(), ..Tally::default() }
+        let name =
+            FunctionName { dso: "a".into(), program: None, symbol: "f".into(), inlined: false };
+        Side { total: cost, functions: [(name, function)].into(), ..Side::default() }
     }
 
     #[test]
     fn lines_that_only_one_side_knows_did_not_grow() {
-        assert!(
-            Diff::of_tallies([tally(1, None), tally(1, Some(5))], Basis::Share).lines.is_empty()
-        );
+        assert!(Diff::of_sides([side(1, None), side(1, Some(5))], Basis::Share).lines.is_empty());
     }
 
     #[test]
     fn lines_of_a_rebuilt_binary_are_guesses() {
         for (build, is_guess) in [(1, false), (2, true)] {
-            let diff = Diff::of_tallies([tally(1, Some(5)), tally(build, Some(6))], Basis::Share);
+            let diff = Diff::of_sides([side(1, Some(5)), side(build, Some(6))], Basis::Share);
             assert_eq!(diff.lines[0].what.is_guess, is_guess);
-            assert_eq!(diff.notices.len(), usize::from(is_guess));
+            assert_eq!(lines_notice(&diff.rebuilt_binaries()).is_some(), is_guess);
         }
     }
 }

@@ -30,7 +30,7 @@ pub struct Cost {
 
 impl Cost {
     pub fn of(row: &Row) -> Self {
-        Total { samples: row.samples, period: row.period }.into()
+        row.total().into()
     }
 
     pub(super) fn times(self, weight: f64) -> Self {
@@ -85,7 +85,7 @@ impl FromIterator<Cost> for Costs {
     }
 }
 
-/// Means in percent: of each recording's own total, or of the old total if the judge is absolute.
+/// Means in percent: of each recording's own total, or of the old total if the test is absolute.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Change {
     pub old: f64,
@@ -102,14 +102,14 @@ impl Change {
 }
 
 #[derive(Debug, Clone)]
-pub struct Judge {
+pub struct NoiseTest {
     totals: [Costs; 2],
     is_absolute: bool,
     rows: usize,
     false_alarm: f64,
 }
 
-impl Judge {
+impl NoiseTest {
     /// Each side's totals have an entry for each of its recordings.
     pub fn new(totals: [Costs; 2], is_absolute: bool) -> Self {
         Self { totals, is_absolute, rows: 1, false_alarm: FALSE_ALARM }
@@ -239,14 +239,14 @@ mod tests {
     /// Of a program with one function.
     fn change(old: &[u64], new: &[u64]) -> Change {
         let costs = [samples(old, 1), samples(new, 1)];
-        Judge::new(costs.clone(), true).change(&costs)
+        NoiseTest::new(costs.clone(), true).change(&costs)
     }
 
     #[test]
     fn the_same_shift_is_noise_in_few_samples_and_a_change_in_many() {
         let shift = |total| {
-            let judge = Judge::new([samples(&[total], 1), samples(&[total], 1)], false);
-            judge.change(&[samples(&[total * 3 / 10], 1), samples(&[total * 4 / 10], 1)])
+            let test = NoiseTest::new([samples(&[total], 1), samples(&[total], 1)], false);
+            test.change(&[samples(&[total * 3 / 10], 1), samples(&[total * 4 / 10], 1)])
         };
         assert!(shift(100).is_noise());
         assert!(!shift(10_000).is_noise());
@@ -257,7 +257,7 @@ mod tests {
     fn a_longer_run_changes_costs_but_not_shares() {
         let totals = [samples(&[10_000], 5), samples(&[20_000], 5)];
         let costs = [samples(&[5000], 5), samples(&[10_000], 5)];
-        let change = |absolute| Judge::new(totals.clone(), absolute).change(&costs);
+        let change = |absolute| NoiseTest::new(totals.clone(), absolute).change(&costs);
         assert_eq!((change(false).delta, change(true).delta), (0.0, 50.0));
         assert!(change(false).is_noise() && !change(true).is_noise());
     }
@@ -267,8 +267,8 @@ mod tests {
         let (light, heavy) = (samples(&[10_000], 1), samples(&[1], 5000));
         let mut with_heavy = light.clone();
         with_heavy.add(0, heavy.sum());
-        let judge = Judge::new([light, with_heavy], false);
-        assert!(judge.change(&[Costs::default(), heavy]).is_noise());
+        let test = NoiseTest::new([light, with_heavy], false);
+        assert!(test.change(&[Costs::default(), heavy]).is_noise());
     }
 
     #[test]
@@ -319,8 +319,8 @@ mod tests {
                     totals[side].add(recording, cost);
                 }
             }
-            let judge = Judge::new(totals.clone(), true);
-            let mut changes = [&totals].into_iter().chain(&rows).map(|costs| judge.change(costs));
+            let test = NoiseTest::new(totals.clone(), true);
+            let mut changes = [&totals].into_iter().chain(&rows).map(|costs| test.change(costs));
             changes.any(|change| change.delta > change.noise)
         };
         (0..100).filter(|_| trial()).count()

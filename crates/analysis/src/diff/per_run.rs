@@ -7,7 +7,7 @@ use std::sync::Arc;
 use perfdata::attr::field;
 
 use super::noise::mean;
-use super::{Cost, Costs, Entry, Judge, Program, Run};
+use super::{Cost, Costs, Entry, NoiseTest, Program, Run};
 use crate::programs::{self, Grouping, KernelRuns, Summary};
 
 /// An interrupt can add this much to a run, so less of the kernel's time is not one observation.
@@ -169,7 +169,7 @@ fn entry(
     let times = [0, 1].map(|side| costs[side].sum().weighted / sides[side].len() as f64);
     Entry {
         what: Program { name: name.clone(), nanoseconds_per_run: Some(times) },
-        change: Judge::new(costs.clone(), true).one_of(programs).change(&costs),
+        change: NoiseTest::new(costs.clone(), true).one_of(programs).change(&costs),
         costs,
     }
 }

@@ -59,7 +59,7 @@ impl Run {
     /// The cost of each of the table's rows, in their order, as the comparison weighs it.
     pub fn costs(&self) -> Vec<(Row, Cost)> {
         let (recording, Self { profile, selection, weights, .. }) = (&self.recording(), self);
-        let weighed = profile.rows.iter().filter(|row| selection.has(row)).map(|row| {
+        let weighed = selection.rows(profile).map(|row| {
             let stack = profile.stack(row.stack);
             let is_wait = Kind::is_wait(&recording.events()[usize::from(row.event)]);
             let weight = if (is_wait && !weights.has_waits)
@@ -87,9 +87,7 @@ impl Run {
 
     /// In nanoseconds, within `--time`.
     fn length(&self) -> f64 {
-        let (first, last) = self.recording().about.sample_span().unwrap_or_default();
-        let start = self.recording().about.started.unwrap_or(first);
-        let end = self.recording().about.stopped.unwrap_or(last);
+        let (start, end) = self.recording().about.span();
         let (mut spans, mut length, mut reached) = (self.profile.filter.times.0.clone(), 0, start);
         spans.extend(spans.is_empty().then_some(start..=end));
         spans.sort_by_key(|span| *span.start());

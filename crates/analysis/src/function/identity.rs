@@ -22,11 +22,11 @@ pub struct Function {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Code {
     /// The number of an image, and the start and the length of a real function in it.
-    Native { image: Option<u32>, extent: Option<(u64, u64)> },
+    Native { image: u32, extent: Option<(u64, u64)> },
     /// Copies have the same tag, which is a hash of their instructions. `None` if those were not saved.
     Program { tag: Option<[u8; 8]> },
-    /// BPF code of which only the kernel's symbol is known.
-    Announced(Arc<str>),
+    /// Code that is in no image and in no saved program, by its module's path.
+    Missing(Arc<str>),
 }
 
 impl Function {
@@ -37,9 +37,11 @@ impl Function {
             CodeKind::Bpf if inlined => Self { symbol, inlined, ..Self::of_bpf(recording, frame) },
             CodeKind::Bpf => Self::of_bpf(recording, frame),
             kind @ (CodeKind::User | CodeKind::Kernel) => {
-                let image = module.image.map(|image| image.0);
-                let real = recording.symbol(at).filter(|_| image.is_some() && !inlined);
-                let code = Code::Native { image, extent: real.map(|it| (it.start, it.len)) };
+                let extent = recording.symbol(at).filter(|_| !inlined).map(|it| (it.start, it.len));
+                let code = match module.image {
+                    Some(image) => Code::Native { image: image.0, extent },
+                    None => Code::Missing(module.path.clone()),
+                };
                 Self { symbol, owner: module.name.clone(), kind, inlined, code }
             }
         }
@@ -66,7 +68,7 @@ impl Function {
         let module = &frame.module;
         let name: Arc<str> = crate::frame::without_tag(&module.name).unwrap_or(&module.name).into();
         let Some(program) = module.program().and_then(|id| recording.names.bpf.program(id)) else {
-            let (symbol, code) = (Some(name.clone()), Code::Announced(module.name.clone()));
+            let (symbol, code) = (Some(name.clone()), Code::Missing(module.path.clone()));
             return Self { symbol, owner: name, kind: CodeKind::Bpf, inlined: false, code };
         };
         let address = module.function.as_ref().map(|code| code.address);
@@ -84,6 +86,11 @@ impl Function {
             }
             CodeKind::User | CodeKind::Kernel => self.clone(),
         }
+    }
+
+    /// Whether [`super::FramePolicy::charged`] can choose it.
+    pub fn has_own_cost(&self) -> bool {
+        !self.inlined || self.kind == CodeKind::Bpf
     }
 
     pub fn name(&self) -> &str {

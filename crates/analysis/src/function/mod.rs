@@ -6,6 +6,7 @@ mod policy;
 
 mod numbers;
 
+pub(crate) use identity::Code;
 pub use identity::Function;
 pub use numbers::{FunctionId, Functions};
 pub use policy::FramePolicy;

@@ -56,7 +56,7 @@ impl Functions {
         &self.frames[range.start as usize..range.end as usize]
     }
 
-    pub fn id(&mut self, function: &Function) -> FunctionId {
+    pub(crate) fn id(&mut self, function: &Function) -> FunctionId {
         FunctionId(self.all.index_of(function))
     }
 }

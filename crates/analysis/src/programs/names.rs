@@ -105,12 +105,6 @@ pub fn name_at(recording: &Recording, location: LocationId) -> Arc<str> {
     }
 }
 
-/// What to call the frame at a location, if its plain name would merge it with another program's.
-pub fn frame_name(recording: &Recording, location: LocationId) -> Option<Arc<str>> {
-    let name = tagged_name(recording, recording.location(location).module.program()?)?;
-    (recording.function(location).plain_name() == without_tag(&name)).then_some(name)
-}
-
 pub(super) fn map_name(recording: &Recording, id: u32) -> Arc<str> {
     let lowest = SharedNames::of(recording).maps.get(&id).copied();
     match (recording.about.programs.maps.get(&id).filter(|map| !map.name.is_empty()), lowest) {

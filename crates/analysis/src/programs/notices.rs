@@ -4,14 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use perfdata::attr::field;
-use perfdata::extension::{Notice, NoticeCode};
+use perfdata::extension::{Notice, NoticeCode, NoticeSubject};
 
 use super::blind_spots::{self, Exposure};
 use super::{Summary, dispatch, name, name_at};
 use crate::{CodeKind, Recording};
-
-/// How many programs a notice names.
-const MOST_NAMED: usize = 3;
 
 pub(crate) fn notices(recording: &Recording) -> Vec<Notice> {
     let mut notices = without_source(recording);
@@ -47,7 +44,8 @@ fn without_source(recording: &Recording) -> Vec<Notice> {
              record as root with `perfbee record --bpf-capture exact`",
             list(&not_saved)
         );
-        notices.push(Notice::warning(NoticeCode::BpfSourceMissing, text));
+        notices
+            .push(Notice::warning(NoticeCode::BpfSourceMissing, text).about(subject(&not_saved)));
     }
     notices.extend((!lineless.is_empty()).then(|| no_btf(&lineless)));
     notices
@@ -59,7 +57,7 @@ pub(crate) fn no_btf(names: &BTreeSet<Arc<str>>) -> Notice {
          or for aya with `-C debuginfo=2 -C link-arg=--btf`",
         list(names)
     );
-    Notice::note(NoticeCode::BpfNoBtf, text)
+    Notice::note(NoticeCode::BpfNoBtf, text).about(subject(names))
 }
 
 /// For a view that counts helpers in, of events that cannot tell who called them.
@@ -83,7 +81,8 @@ pub fn disagreement(summaries: &[Summary]) -> Option<Notice> {
             list(&names)
         )
     };
-    (!names.is_empty()).then(|| Notice::warning(NoticeCode::BpfStatsDisagree, text()))
+    (!names.is_empty())
+        .then(|| Notice::warning(NoticeCode::BpfStatsDisagree, text()).about(subject(&names)))
 }
 
 /// The loaded programs that the sampling event may be unable to see.
@@ -105,7 +104,8 @@ fn hidden(recording: &Recording) -> Option<Notice> {
         Exposure::InterruptsOff => "hides",
     };
     let ids = exposed.into_iter().filter(|(exposure, _)| *exposure == worst);
-    let names = list(&ids.map(|(_, id)| name(recording, id)).collect());
+    let hidden = ids.map(|(_, id)| name(recording, id)).collect();
+    let names = list(&hidden);
     let has_stats = recording.about.programs.lives.values().any(|life| life.stats.is_some());
     let way_out = match has_stats {
         true => "`report --sort prog` shows the kernel's own timing",
@@ -115,14 +115,13 @@ fn hidden(recording: &Recording) -> Option<Notice> {
         "{event} cannot sample with interrupts off, which {verb} {names}; that time lands on \
          whatever runs next; {way_out}"
     );
-    Some(Notice::note(NoticeCode::BpfInterruptsOff, text))
+    Some(Notice::note(NoticeCode::BpfInterruptsOff, text).about(subject(&hidden)))
+}
+
+fn subject(names: &BTreeSet<Arc<str>>) -> NoticeSubject {
+    NoticeSubject::Programs(names.iter().map(ToString::to_string).collect())
 }
 
 fn list(names: &BTreeSet<Arc<str>>) -> String {
-    let named: Vec<&str> = names.iter().take(MOST_NAMED).map(|name| &**name).collect();
-    match names.len() {
-        1 => format!("the BPF program {}", named[0]),
-        ..=MOST_NAMED => format!("the BPF programs {}", named.join(", ")),
-        all => format!("the BPF programs {} and {} more", named.join(", "), all - MOST_NAMED),
-    }
+    format!("the BPF program{} {}", if names.len() == 1 { "" } else { "s" }, super::list(names))
 }

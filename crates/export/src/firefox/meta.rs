@@ -1,19 +1,14 @@
 //! What a Firefox profile says of itself: its title, colours and kinds of marker.
 
-use analysis::Selection;
-use analysis::attr::flag;
-use analysis::split_event;
 use analysis::text::printable;
-use analysis::{Notice, Recording, Total};
+use analysis::tree::Category;
+use analysis::{Notice, Selected, Total, split_event};
 use serde_json::{Value, json};
 
-use super::milliseconds;
 use crate::about;
-use crate::function::Kind;
 
 /// The profiler upgrades any earlier version of its format when it loads one.
 const FORMAT_VERSION: u32 = 55;
-const KIND_COLOURS: [&str; 6] = ["grey", "yellow", "orange", "green", "blue", "purple"];
 
 /// What the weight of a sample means.
 pub struct Weights {
@@ -26,10 +21,10 @@ pub struct Weights {
 }
 
 impl Weights {
-    pub fn new(recording: &Recording, selection: &Selection, total: Total) -> Self {
-        let is_wait = |&event: &usize| Kind::of_wait(recording, event as u16).is_some();
+    pub fn new(selected: &Selected) -> Self {
+        let Selected { recording, selection, .. } = *selected;
         let is_cycles = |&event: &usize| split_event::is_cycles(&recording.events()[event]);
-        let has_waits = selection.events.iter().any(is_wait);
+        let has_waits = selection.has_waits(recording);
         let cpu_unit = match selection.is_time {
             true => (!has_waits).then_some("ns"),
             false => selection.events.iter().all(is_cycles).then_some("variable CPU cycles"),
@@ -37,6 +32,7 @@ impl Weights {
         if selection.view.is_some() || has_waits {
             return Self { kind: "tracing-ms", period: 1e6, cpu_unit };
         }
+        let total: Total = selected.rows().map(|(row, _)| row.total()).sum();
         // The weights add up to the number of samples, and are shared out by period.
         Self {
             kind: "samples",
@@ -46,16 +42,12 @@ impl Weights {
     }
 }
 
-pub fn meta(
-    recording: &Recording,
-    selection: &Selection,
-    weights: &Weights,
-    notices: &[Notice],
-) -> Value {
-    let (start, end) = about::span(recording);
-    let categories = Kind::ALL.map(|kind| {
-        json!({"name": kind.label(), "color": KIND_COLOURS[kind as usize], "subcategories": ["Other"]})
-    });
+pub fn meta(selected: &Selected, weights: &Weights, notices: &[Notice]) -> Value {
+    let Selected { recording, selection, .. } = *selected;
+    let (start, end) = recording.about.span();
+    let interval = selection.events.first().and_then(|&event| about::interval(recording, event));
+    let categories = Category::ALL
+        .map(|it| json!({"name": it.name(), "color": colour(it), "subcategories": ["Other"]}));
     let entries: Vec<_> = (notices.iter())
         .map(|notice| json!({"label": notice.code, "format": "string", "value": about::notice_line(notice)}))
         .collect();
@@ -69,7 +61,7 @@ pub fn meta(
     json!({
         "product": product,
         "oscpu": features.os_release.as_ref().map_or("Linux".into(), |release| format!("Linux {}", printable(release))),
-        "interval": milliseconds(sampling_interval(recording, selection).unwrap_or(1_000_000)),
+        "interval": milliseconds(interval.unwrap_or(1_000_000)),
         "startTime": milliseconds(about::unix_nanoseconds(recording, start).unwrap_or(0)),
         "profilingStartTime": 0,
         "profilingEndTime": milliseconds(end - start),
@@ -102,12 +94,17 @@ pub fn meta(
     })
 }
 
-/// Nanoseconds between the samples of a busy CPU, if the recording says.
-fn sampling_interval(recording: &Recording, selection: &Selection) -> Option<u64> {
-    let attr = &recording.events()[*selection.events.first()?].attr;
-    let interval = match attr.has(flag::FREQ) {
-        true => 1_000_000_000_u64.checked_div(attr.sample_period),
-        false => attr.is_clock().then_some(attr.sample_period),
-    };
-    interval.filter(|&interval| interval > 0)
+fn colour(category: Category) -> &'static str {
+    match category {
+        Category::Process => "grey",
+        Category::User => "yellow",
+        Category::Kernel => "orange",
+        Category::Bpf => "green",
+        Category::Blocked => "blue",
+        Category::Runnable => "purple",
+    }
+}
+
+pub fn milliseconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e6
 }

@@ -2,19 +2,17 @@
 
 mod pack;
 mod programs;
-mod thin;
 
 use std::io::{self, Write};
 
-use analysis::Selection;
+use analysis::function::Function;
 use analysis::text::printable;
+use analysis::tree::{Detail, Leaf, RARE, Tree};
 use analysis::waits::View;
-use analysis::{Notice, NoticeCode, Profile, Recording, ThreadId};
+use analysis::{CodeKind, Notice, NoticeCode, Numbering, Recording, Selected, ThreadId};
 use serde_json::{Value, json};
 
-use crate::tree::{Detail, Tree};
-use crate::{Options, about};
-use analysis::Numbering;
+use crate::about;
 
 const PAGE: &str = include_str!("../../assets/page.html");
 const STYLE: &str = include_str!("../../assets/page.css");
@@ -37,29 +35,31 @@ pub struct Page {
     tree: Tree,
     threads: Numbering<ThreadId>,
     views: Vec<Value>,
-    rows: Vec<Vec<pack::Row>>,
+    /// For each view.
+    leaves: Vec<Vec<Leaf>>,
+    /// Their main functions. A program's listing has its number in every view.
+    programs: Numbering<Function>,
+}
+
+impl Default for Page {
+    fn default() -> Self {
+        let (threads, views, leaves, programs) = Default::default();
+        Self { tree: Tree::new(Detail::Functions), threads, views, leaves, programs }
+    }
 }
 
 impl Page {
-    pub fn new(options: Options) -> Self {
-        let tree = Tree::new(options, Detail::Modules);
-        Self { tree, threads: Numbering::default(), views: Vec::new(), rows: Vec::new() }
-    }
-
-    /// Adds a table that the page can switch to. It opens with the one that `is_first`.
-    pub fn add(
-        &mut self,
-        recording: &Recording,
-        profile: &Profile,
-        selection: &Selection,
-        is_first: bool,
-    ) {
-        let rows = self.tree.add(recording, profile, selection).into_iter().map(|(node, row)| {
-            pack::Row { node, thread: self.threads.index_of(&row.thread), cost: row.period }
+    /// Adds a view that the page can switch to. It opens with the one that `is_first`.
+    pub fn add(&mut self, selected: &Selected, is_first: bool) {
+        let leaves = self.tree.add(selected).into_iter().map(|(node, row)| Leaf {
+            node,
+            thread: self.threads.index_of(&row.thread),
+            cost: row.period,
         });
-        self.rows.push(rows.collect());
-        let (programs, listings) =
-            programs::describe(recording, profile, selection, &mut self.tree.programs);
+        self.leaves.push(leaves.collect());
+        let has_bpf = self.tree.labels().iter().any(|label| label.category == CodeKind::Bpf.into());
+        let (programs, listings) = programs::describe(selected, has_bpf, &mut self.programs);
+        let selection = selected.selection;
         let label = match selection.view {
             Some(View::Cpu) => "CPU".into(),
             Some(View::OffCpu) => "Off-CPU".into(),
@@ -79,24 +79,26 @@ impl Page {
 
     pub fn write(mut self, recording: &Recording, out: &mut impl Write) -> io::Result<()> {
         if self.tree.nodes().len() > MOST_NODES {
-            thin::thin(&mut self.tree, &mut self.rows, NODES_KEPT);
+            self.tree.thin(&mut self.leaves, NODES_KEPT);
             let text = format!(
-                "the call tree is too large for a page, so the rarest callers are merged into {}; \
+                "the call tree is too large for a page, so the rarest callers are merged into {RARE}; \
                  own costs are exact, but totals and searches miss those callers: export a part, \
-                 with --pid or --time",
-                thin::RARE
+                 with --pid or --time"
             );
             recording.about.add_notice(Notice::warning(NoticeCode::PageThinned, text));
         }
         let threads: Vec<_> = (self.threads.values.iter().map(|&id| recording.thread(id)))
             .map(|it| json!({"pid": it.pid as i32, "tid": it.tid as i32, "comm": printable(&it.comm)}))
             .collect();
-        let functions = self.tree.functions.values.iter().map(|function| {
+        let functions = self.tree.labels().iter().map(|label| {
+            let function = label.function.as_ref();
+            let program = function.filter(|it| it.kind == CodeKind::Bpf).map(Function::whole);
             json!({
-                "name": printable(&function.name),
-                "kind": function.kind,
-                "module": printable(function.module.as_deref().unwrap_or_default()),
-                "listing": function.program,
+                "name": printable(&label.name),
+                "kind": label.category.name().to_lowercase(),
+                "module": printable(function.map_or("", |it| &it.owner)),
+                "listing": program.map(|it| self.programs.index_of(&it)),
+                "hasOwnCost": label.has_own_cost(),
             })
         });
         let notices: Vec<_> = (analysis::notices(recording).iter())
@@ -111,7 +113,7 @@ impl Page {
             "views": self.views,
             "nodes": self.tree.nodes().len(),
         });
-        let data = pack::pack(&description, &self.tree, self.rows)?;
+        let data = pack::pack(&description, &self.tree, self.leaves)?;
         let page = PAGE.replace("{{style}}", STYLE).replace("{{script}}", SCRIPT);
         out.write_all(page.replace("{{data}}", &data).as_bytes())
     }

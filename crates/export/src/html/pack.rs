@@ -8,25 +8,16 @@
 
 use std::io::{self, Write};
 
+use analysis::tree::{Leaf, Tree};
 use base64::Engine;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::encoding::encode_varint;
 
-use crate::tree::Tree;
-
-/// The order of the fields is the order on the page.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Row {
-    pub node: u32,
-    pub thread: u32,
-    pub cost: u64,
-}
-
 pub fn pack(
     description: &serde_json::Value,
     tree: &Tree,
-    views: Vec<Vec<Row>>,
+    views: Vec<Vec<Leaf>>,
 ) -> io::Result<String> {
     let json = serde_json::to_vec(description)?;
     let mut bytes = Vec::new();
@@ -54,7 +45,7 @@ pub fn pack(
         });
         encode_varint(rows.len() as u64, &mut bytes);
         let mut node_before = 0;
-        for &Row { node, .. } in &rows {
+        for &Leaf { node, .. } in &rows {
             encode_varint((node - node_before).into(), &mut bytes);
             node_before = node;
         }

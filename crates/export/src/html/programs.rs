@@ -1,43 +1,39 @@
 //! The page's table of BPF programs, and the source of each.
 
-use analysis::Cost;
-use analysis::Selection;
-use analysis::annotate::{Annotation, Costs, Instruction, Line, Subject};
+use analysis::function::Function;
+use analysis::listing::{CodeCosts, Instruction, Line, Listing};
 use analysis::programs::{self, Grouping, Summary};
 use analysis::text::printable;
 use analysis::waits::Kind;
-use analysis::{CodeKind, Profile, Recording};
+use analysis::{CodeKind, Cost, Numbering, Selected, Selection};
 use serde_json::{Map, Value, json};
-
-use analysis::Numbering;
 
 /// Lines and instructions without samples that one view may hold. The costliest programs get them.
 const MOST_IDLE_ROWS: usize = 60_000;
 
-/// Returns the rows of the table, and the listings by their index in `sampled`.
+/// Returns the rows of the table, and the listings by their number in `sampled`.
 pub fn describe(
-    recording: &Recording,
-    profile: &Profile,
-    selection: &Selection,
-    sampled: &mut Numbering<Subject>,
+    selected: &Selected,
+    has_bpf: bool,
+    sampled: &mut Numbering<Function>,
 ) -> (Vec<Value>, Map<String, Value>) {
+    let Selected { recording, profile, selection, .. } = *selected;
     let is_running = |&event: &usize| !Kind::is_wait(&recording.events()[event]);
     let events: Vec<usize> = selection.events.iter().copied().filter(is_running).collect();
-    if events.is_empty()
-        || (sampled.values.is_empty() && recording.names.bpf.programs().next().is_none())
-    {
+    if events.is_empty() || (!has_bpf && recording.names.bpf.programs().next().is_none()) {
         return Default::default();
     }
     let (mut listings, mut costliest_first) = (Map::new(), Vec::new());
-    if !sampled.values.is_empty() {
-        let costs = Costs::gather(recording, profile, &events);
+    if has_bpf {
+        let selection = &Selection { events: events.clone(), ..selection.clone() };
+        let costs = CodeCosts::gather(&Selected { selection, ..*selected });
         let mut room = MOST_IDLE_ROWS;
         for (subject, _) in costs.subjects().into_iter().filter(|(it, _)| it.kind == CodeKind::Bpf)
         {
             let index = sampled.index_of(subject);
             listings
-                .insert(index.to_string(), listing(&costs.annotate(recording, subject), &mut room));
-            costliest_first.push((subject.name.clone(), index));
+                .insert(index.to_string(), listing(&costs.listing(recording, subject), &mut room));
+            costliest_first.push((subject.owner.clone(), index));
         }
     }
     if let Some(notice) = programs::helpers_uncounted(recording, &events)
@@ -80,27 +76,27 @@ fn row(summary: &Summary, listing: Option<u32>) -> Value {
     })
 }
 
-fn listing(annotation: &Annotation, room: &mut usize) -> Value {
-    let lines = || annotation.functions.iter().flat_map(|function| &function.lines);
+fn listing(listing: &Listing, room: &mut usize) -> Value {
+    let lines = || listing.functions.iter().flat_map(|function| &function.lines);
     let mut fits = |rows: usize| room.checked_sub(rows).map(|left| *room = left).is_some();
     let all_lines = fits(lines().count());
     let all_instructions = all_lines && fits(lines().map(|line| line.instructions.len()).sum());
 
-    let functions = annotation.functions.iter().map(|function| {
+    let functions = listing.functions.iter().map(|function| {
         let shown = function.lines.iter().filter(|line| all_lines || has_samples(line.cost));
         let lines: Vec<_> = shown.map(|line| describe_line(line, all_instructions)).collect();
         json!({"name": printable(&function.name), "lines": lines})
     });
-    let mut remarks: Vec<_> = annotation.notices.iter().map(|it| printable(&it.text)).collect();
+    let mut remarks: Vec<_> = listing.notices.iter().map(|it| printable(&it.text)).collect();
     if !all_instructions {
         let text = "to keep the page small, some code without samples is left out; \
                     `perfbee annotate` shows all of it";
         remarks.push(text.into());
     }
     json!({
-        "name": printable(&annotation.subject.name),
-        "cost": annotation.cost.total().period,
-        "copies": annotation.program.as_ref().map_or(1, |program| program.ids.len()),
+        "name": printable(listing.subject.name()),
+        "cost": listing.cost.total().period,
+        "copies": listing.program.as_ref().map_or(1, |program| program.ids.len()),
         "functions": Value::from_iter(functions),
         "remarks": remarks,
     })
@@ -127,6 +123,6 @@ fn describe_line(line: &Line, all_instructions: bool) -> Value {
 }
 
 /// An array, since a page has many thousands.
-fn describe_instruction(Instruction { offset, text, cost, .. }: &Instruction) -> Value {
-    json!([offset, printable(text), cost.own.period, cost.called.period])
+fn describe_instruction(Instruction { index, offset, text, cost, .. }: &Instruction) -> Value {
+    json!([offset.unwrap_or(*index as u64), printable(text), cost.own.period, cost.called.period])
 }

@@ -242,7 +242,7 @@ fn with_samples(all: &Profile, whole: &[Sample], shortened: &[Sample]) -> Profil
 mod tests {
     use std::collections::BTreeMap;
 
-    use super::super::Builder;
+    use super::super::builder::Builder;
     use super::*;
 
     /// A thread's name, its frames from the leaf on, and their cost. Each frame has an address of

@@ -3,21 +3,21 @@
 use std::io::{self, Write};
 
 use analysis::Cost;
-use analysis::annotate::{Annotation, Function, Instruction, Line};
+use analysis::listing::{Instruction, Line, ListedFunction, Listing};
 use analysis::programs::MapAccess;
 use analysis::{CodeKind, Notice, Total};
 use serde_json::{Value, json};
 
 use super::Section;
-use super::shares::Shares;
+use crate::browser::shares::Shares;
 use crate::output::write_json;
 use crate::program_facts::tail_calls_json;
 
 pub fn write(out: &mut impl Write, sections: &[Section], notices: &[Notice]) -> io::Result<()> {
-    let events = sections.iter().map(|Section { selection, annotations, shares }| {
+    let events = sections.iter().map(|Section { selection, listings, shares }| {
         let Total { samples, period } = selection.total;
         let mut event = json!({"event": selection.name, "samples": samples, "period": period});
-        event["annotations"] = annotations.iter().map(|it| annotation(it, shares)).collect();
+        event["annotations"] = listings.iter().map(|it| listing(it, shares)).collect();
         event
     });
     let mut all = json!({"events": null, "notices": notices});
@@ -26,14 +26,14 @@ pub fn write(out: &mut impl Write, sections: &[Section], notices: &[Notice]) -> 
     writeln!(out)
 }
 
-fn annotation(annotation: &Annotation, shares: &Shares) -> Value {
-    let subject = &annotation.subject;
+fn listing(listing: &Listing, shares: &Shares) -> Value {
+    let subject = &listing.subject;
     let kind = match subject.kind {
         CodeKind::User => "user",
         CodeKind::Kernel => "kernel",
         CodeKind::Bpf => "bpf",
     };
-    let program = annotation.program.as_ref().map(|program| {
+    let program = listing.program.as_ref().map(|program| {
         json!({
             "type": program.kind,
             "tag": format!("{:016x}", u64::from_be_bytes(program.tag)),
@@ -43,13 +43,13 @@ fn annotation(annotation: &Annotation, shares: &Shares) -> Value {
         })
     });
     let dso = subject.dso().map(|dso| &**dso);
-    let facts = json!({"name": *subject.name, "kind": kind, "dso": dso, "program": program});
-    let mut value = with_cost(facts, annotation.cost, shares);
-    value["functions"] = annotation.functions.iter().map(|it| function(it, shares)).collect();
+    let facts = json!({"name": subject.name(), "kind": kind, "dso": dso, "program": program});
+    let mut value = with_cost(facts, listing.cost, shares);
+    value["functions"] = listing.functions.iter().map(|it| function(it, shares)).collect();
     value
 }
 
-fn function(function: &Function, shares: &Shares) -> Value {
+fn function(function: &ListedFunction, shares: &Shares) -> Value {
     let mut value = with_cost(json!({"name": *function.name}), function.cost, shares);
     value["lines"] = function.lines.iter().map(|it| line(it, shares)).collect();
     value
@@ -70,6 +70,7 @@ fn line(line: &Line, shares: &Shares) -> Value {
 
 fn instruction(instruction: &Instruction, shares: &Shares) -> Value {
     let facts = json!({
+        "index": instruction.index,
         "offset": instruction.offset,
         "text": instruction.text,
         "callee": instruction.callee.as_deref(),

@@ -1,20 +1,20 @@
 //! `perfbee annotate`: the cost of each source line and instruction.
 
 mod json;
-pub mod listing;
-pub mod shares;
+
 mod text;
 
 use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 
 use analysis::Selection;
-use analysis::annotate::{Annotation, Choice, Costs};
+use analysis::function::FramePolicy;
+use analysis::listing::{Choice, CodeCosts, Listing};
 use analysis::waits::Kind;
-use analysis::{Notice, NoticeCode, Profile, Recording, programs};
+use analysis::{Notice, NoticeCode, NoticeSubject, Profile, Recording, Selected};
 use anyhow::{Context, Result, anyhow, bail};
-use shares::{PercentType, Shares};
 
+use crate::browser::shares::{PercentType, Shares};
 use crate::browser::{self, Browser, Place, Snapshot};
 use crate::{input, output, values};
 
@@ -83,7 +83,7 @@ struct TextArgs {
 /// What is shown of one event.
 struct Section {
     selection: Selection,
-    annotations: Vec<Annotation>,
+    listings: Vec<Listing>,
     shares: Shares,
 }
 
@@ -96,8 +96,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (replay, mut profile) = input::profile(replay, profile)?;
     let recording = &replay.recording();
     let selections = selections(&args.view, recording, &mut profile)?;
-    let costs = |selection: &Selection| Costs::gather(recording, &profile, &selection.events);
-    let costs: Vec<Costs> = selections.iter().map(costs).collect();
+    let policy = FramePolicy::default();
+    let costs = |selection| {
+        CodeCosts::gather(&Selected { recording, profile: &profile, selection, policy })
+    };
+    let costs: Vec<CodeCosts> = selections.iter().map(costs).collect();
     let choices = match args.name.as_ref().or(args.symbol.as_ref()) {
         Some(name) => find(recording, &costs, values::text::trim(name))?,
         None => vec![hottest(recording, &costs)?],
@@ -112,17 +115,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let percent_type = args.text.percent_type.unwrap_or_default();
     let (mut sections, mut notices) = (Vec::new(), Vec::new());
     for (selection, costs) in selections.into_iter().zip(&costs) {
-        let mut annotations: Vec<Annotation> = Vec::new();
-        for found in choices.iter().flat_map(|it| costs.annotate_choice(recording, it)) {
-            if annotations.iter().all(|known| known.subject != found.subject) {
-                annotations.push(found);
+        let mut listings: Vec<Listing> = Vec::new();
+        for found in choices.iter().flat_map(|it| costs.listings(recording, it)) {
+            if listings.iter().all(|known| known.subject != found.subject) {
+                listings.push(found);
             }
         }
-        notices.extend(self::notices(recording, &selection.events, &annotations));
-        let shares = Shares::new(percent_type, &annotations, selection.total);
-        sections.push(Section { selection, annotations, shares });
+        let selected = Selected { recording, profile: &profile, selection: &selection, policy };
+        notices.extend(Listing::notices(&listings, &selected));
+        let shares = Shares::new(percent_type, &listings, selection.total);
+        sections.push(Section { selection, listings, shares });
     }
-    if sections.iter().flat_map(|it| &it.annotations).all(|it| it.functions.is_empty()) {
+    if sections.iter().flat_map(|it| &it.listings).all(|it| it.functions.is_empty()) {
         let cause = notices.iter().find(|notice| notice.code == NoticeCode::NoCode);
         bail!("{}", cause.map_or("there is no code to show", |notice| &notice.text));
     }
@@ -157,7 +161,7 @@ fn selections(
     Ok(selections)
 }
 
-fn find(recording: &Recording, costs: &[Costs], name: &str) -> Result<Vec<Choice>> {
+fn find(recording: &Recording, costs: &[CodeCosts], name: &str) -> Result<Vec<Choice>> {
     let mut choices = Vec::new();
     for choice in costs.iter().flat_map(|costs| costs.find(recording, name)) {
         if !choices.contains(&choice) {
@@ -171,11 +175,14 @@ fn find(recording: &Recording, costs: &[Costs], name: &str) -> Result<Vec<Choice
     if !hosts.is_empty() {
         let text =
             format!("{name} was inlined, so its program is shown; its lines say [in {name}]");
-        recording.about.add_notice(Notice::note(NoticeCode::Inlined, text));
+        let programs = hosts.iter().map(|it| it.function.owner.to_string()).collect();
+        recording.about.add_notice(
+            Notice::note(NoticeCode::Inlined, text).about(NoticeSubject::Programs(programs)),
+        );
         return Ok(hosts);
     }
     let (subjects, wanted) = (costs[0].subjects(), name.to_lowercase());
-    let names = subjects.iter().map(|(subject, _)| &*subject.name);
+    let names = subjects.iter().map(|(subject, _)| subject.name());
     let similar: Vec<_> = names.filter(|it| it.to_lowercase().contains(&wanted)).take(3).collect();
     let advice = match similar.is_empty() {
         true if recording.has_waits() => {
@@ -190,44 +197,30 @@ fn find(recording: &Recording, costs: &[Costs], name: &str) -> Result<Vec<Choice
 }
 
 /// The hottest whose code is to be had, which the kernel's seldom is.
-fn hottest(recording: &Recording, costs: &[Costs]) -> Result<Choice> {
+fn hottest(recording: &Recording, costs: &[CodeCosts]) -> Result<Choice> {
     let subjects = costs[0].subjects();
     let mut obstacle = None;
     for &(subject, cost) in subjects.iter().take(MOST_TRIED) {
         if cost.own.samples == 0 && subject.dso().is_some() {
             break;
         }
-        let annotation = costs[0].annotate(recording, subject);
-        if annotation.functions.is_empty() {
-            obstacle = obstacle.or(annotation.notices.into_iter().next());
+        let listing = costs[0].listing(recording, subject);
+        if listing.functions.is_empty() {
+            obstacle = obstacle.or(listing.notices.into_iter().next());
             continue;
         }
         if let Some(obstacle) = obstacle {
             let text = format!(
                 "showing {} and not the hottest function, since {}",
-                subject.name, obstacle.text
+                subject.name(),
+                obstacle.text
             );
             recording.about.add_notice(Notice::note(NoticeCode::HottestHasNoCode, text));
         }
-        return Ok(subject.clone().into());
+        return Ok(Choice::whole(subject));
     }
     Err(obstacle.map_or_else(
         || anyhow!("no sample passes the filters and is in a function that has a name; `perfbee report` shows them"),
         |obstacle| anyhow!(obstacle.text),
     ))
-}
-
-/// What must be said beside these annotations.
-pub fn notices(recording: &Recording, events: &[usize], annotations: &[Annotation]) -> Vec<Notice> {
-    let mut notices: Vec<_> = annotations.iter().flat_map(|it| it.notices.clone()).collect();
-    if annotations.iter().any(|annotation| annotation.program.is_some()) {
-        notices.extend(programs::helpers_uncounted(recording, events));
-    }
-    if let Some(first) = annotations.first()
-        && annotations.iter().all(|annotation| annotation.cost.total().samples == 0)
-    {
-        let text = format!("no sample fell in {}", first.subject.name);
-        notices.push(Notice::note(NoticeCode::NoSamples, text));
-    }
-    notices
 }

@@ -5,8 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use analysis::Notice;
 use analysis::text::printable;
 
-use super::listing::{Listing, Style};
 use super::{Section, TextArgs};
+use crate::browser::listing::{Layout, Style};
 
 pub fn write(
     out: &mut impl Write,
@@ -25,18 +25,18 @@ pub fn write(
         instructions: !args.no_instructions,
         narrow: false,
     };
-    for Section { selection, annotations, shares } in sections {
-        let listing = Listing { annotations, shares, style };
-        for line in listing.intro(&selection.name) {
+    for Section { selection, listings, shares } in sections {
+        let layout = Layout::new(listings, shares, style);
+        for line in layout.intro(&selection.name) {
             writeln!(out, "# {}", printable(&line))?;
         }
-        let hottest = listing.hottest_lines();
+        let hottest = layout.hottest_lines();
         if style.source && !hottest.lines.is_empty() {
             writeln!(out)?;
             hottest.write(out, usize::MAX)?;
         }
         writeln!(out)?;
-        listing.sheet().write(out, usize::MAX)?;
+        layout.sheet().write(out, usize::MAX)?;
         writeln!(out)?;
     }
     Ok(())

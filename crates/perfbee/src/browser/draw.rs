@@ -7,9 +7,10 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span, Text};
 
 use super::keys::HELP;
+use super::place::zoom_title;
 use super::screen::Screen;
 use super::sheet::{self, Look, Role, width};
-use super::{Browser, Halt, Page, Zoom};
+use super::state::{Browser, Halt, Page};
 
 const GAP: usize = 2;
 const DETAIL_LINES: usize = 2;
@@ -23,7 +24,7 @@ pub fn draw(frame: &mut Frame<'_>, browser: &mut Browser) {
     let mut bottom = Vec::new();
     if browser.page.is_none() {
         if !browser.focus.zooms.is_empty() {
-            let names: Vec<_> = browser.focus.zooms.iter().map(Zoom::name).collect();
+            let names: Vec<_> = browser.focus.zooms.iter().map(zoom_title).collect();
             let text = format!("Zoomed to {:.2}%: {}", browser.zoomed_percent, names.join(" > "));
             lines.push(sentence(&text, room).yellow());
         }
@@ -42,7 +43,7 @@ pub fn draw(frame: &mut Frame<'_>, browser: &mut Browser) {
             *top = (*top).min(text.len().saturating_sub(free));
             lines.extend(text.into_iter().skip(*top));
         }
-        None => lines.extend(selection(&mut browser.screen, room, browser.height)),
+        None => lines.extend(table(&mut browser.screen, room, browser.height)),
     }
     lines.resize(height.saturating_sub(bottom.len()), Line::default());
     lines.extend(bottom);
@@ -88,7 +89,7 @@ fn navigation(browser: &Browser, room: usize) -> Line<'static> {
     sentence(&format!("{start}{}", titles.join(" > ")), room).bold()
 }
 
-fn selection(screen: &mut Screen, room: usize, height: usize) -> Vec<Line<'static>> {
+fn table(screen: &mut Screen, room: usize, height: usize) -> Vec<Line<'static>> {
     if screen.sheet.lines.is_empty() {
         return Vec::new();
     }

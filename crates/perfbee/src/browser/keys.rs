@@ -1,9 +1,10 @@
 //! What each key does.
 
-use analysis::annotate::Choice;
+use analysis::breakdown::Zoom;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::{Browser, Function, Halt, Page, Place, Tab, Zoom};
+use super::place::{Place, Tab};
+use super::state::{Browser, Halt, Page};
 
 pub const HELP: &[(&str, &str)] = &[
     ("Up Down k j", "move; also PgUp, PgDn, Space, Home and End"),
@@ -163,11 +164,7 @@ impl Browser {
         let path = match (&self.screen.place, selected) {
             (Place::Callers(path), Some(Zoom::Function(caller))) => [&path[..], &[caller]].concat(),
             (_, Some(Zoom::Function(function))) => vec![function],
-            (Place::Source { choice, .. }, _) => {
-                let is_program = choice.subject.dso().is_none();
-                let function = is_program.then(|| choice.name().clone());
-                vec![Function::Named(Choice { function, ..choice.clone() })]
-            }
+            (Place::Source { choice, .. }, _) => vec![choice.function.clone()],
             _ => return,
         };
         self.open(Place::Callers(path));

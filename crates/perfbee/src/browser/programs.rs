@@ -1,20 +1,17 @@
 //! The screens about BPF programs: all of them, and the parts of one.
 
-use std::cmp::Reverse;
-use std::hash::Hash;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use analysis::Cost;
-use analysis::NoticeCode;
-use analysis::annotate::{Choice, Subject};
-use analysis::programs::{self, Grouping, MapAccess, Summary, list};
-use analysis::{LocationId, Total};
-use rustc_hash::FxHashMap;
+use analysis::breakdown::{self, ProgramParts, Zoom};
+use analysis::function::Function;
+use analysis::listing::Choice;
+use analysis::programs::{self, Grouping, Summary, list};
+use analysis::{Cost, NoticeCode};
 
-use super::functions::Function;
-use super::scope::{Scope, Zoom};
+use super::place::{Place, function_name};
+use super::scope::Scope;
 use super::sheet::{self, Column, Line, Look, Sheet};
-use super::{Place, source};
 use crate::program_facts::{NOT_SAMPLED, describe_ids, own_runs, remarks};
 
 /// The snapshot's programs, with the costs of the stacks in focus.
@@ -127,24 +124,14 @@ pub fn one(scope: &mut Scope<'_>, name: &Arc<str>) -> Sheet {
     let Some(summary) = scope.programs.iter().find(|summary| summary.name == *name) else {
         return Sheet { is_absent: true, ..Sheet::saying(format!("{name} is not loaded.")) };
     };
-    let mut functions = FxHashMap::<Choice, Cost>::default();
-    let mut maps = FxHashMap::<MapAccess, FxHashMap<LocationId, Cost>>::default();
-    for row in &scope.profile.rows {
-        let stack = scope.profile.stack(row.stack);
-        let Some(depth) = programs::innermost(scope.recording, stack) else { continue };
-        let choice = Choice::at(scope.recording, stack[depth]);
-        let Some(choice) = choice.filter(|choice| choice.subject.name == *name) else { continue };
-        let (mut cost, total) =
-            (Cost::default(), Total { samples: row.samples, period: row.period });
-        *(if depth == 0 { &mut cost.own } else { &mut cost.called }) = total;
-        *functions.entry(choice).or_default() += cost;
-        if let Some(map) = programs::map_access(scope.recording, stack) {
-            *maps.entry(map).or_default().entry(stack[depth]).or_default() += cost;
-        }
-    }
+    let ProgramParts { functions, maps } = breakdown::program_parts(&scope.selected(), name);
+    let with_source =
+        |(function, cost, at)| (Place::of_function(scope.recording, &function, at), function, cost);
+    let mut functions: Vec<_> = functions.into_iter().map(with_source).collect();
     if functions.is_empty() {
-        let subjects = summary.ids.iter().map(|&id| Subject::of_program(scope.recording, id));
-        functions.extend(subjects.map(|subject| (subject.into(), Cost::default())));
+        let builds = summary.ids.iter().map(|&id| Function::in_program(scope.recording, id, 0));
+        let idle = |main| (Some(Place::source(Choice::whole(&main))), main, Cost::default());
+        functions.extend(builds.collect::<BTreeSet<_>>().into_iter().map(idle));
     }
 
     let mut sheet = Sheet { intro: facts(summary), ..Sheet::default() };
@@ -157,19 +144,18 @@ pub fn one(scope: &mut Scope<'_>, name: &Arc<str>) -> Sheet {
         detail: format!("{name}: {what}"),
         ..Line::new([scope.share(cost.own), scope.share(cost.called), name.to_owned(), what])
     };
-    for (choice, cost) in hottest_first(functions, |choice| choice.name().clone()) {
+    for (open, function, cost) in functions {
+        let line = line(scope, cost, &function_name(&function), "function".into());
         sheet.lines.push(Line {
             look: Look::Bpf,
-            open: Some(Place::source(choice.clone())),
-            zoom: Some(Zoom::Function(Function::Named(choice.clone()))),
-            ..line(scope, cost, choice.name(), "function".into())
+            open,
+            zoom: Some(Zoom::Function(function)),
+            ..line
         });
     }
-    let sums = maps.iter().map(|(map, sites)| (map, sites.values().copied().sum())).collect();
-    for (map, cost) in hottest_first(sums, |map| *map) {
-        let site = maps[map].iter().max_by_key(|(_, cost)| cost.total().period);
+    for (map, cost, at) in maps {
         let what = format!("{} map, {}", map.kind.unwrap_or("some"), map.operation);
-        let open = site.and_then(|(&at, _)| source::place_of_line(scope.recording, at));
+        let open = Place::of_line(scope.recording, at);
         sheet.lines.push(Line { open, ..line(scope, cost, &map.name, what) });
     }
     let targets = in_focus(scope);
@@ -181,13 +167,4 @@ pub fn one(scope: &mut Scope<'_>, name: &Arc<str>) -> Sheet {
         sheet.lines.push(Line { look: Look::Bpf, open, ..line(scope, cost, &call.program, what) });
     }
     sheet
-}
-
-fn hottest_first<K: Hash, T: Ord>(
-    costs: FxHashMap<K, Cost>,
-    tie: impl Fn(&K) -> T,
-) -> Vec<(K, Cost)> {
-    let mut costs: Vec<_> = costs.into_iter().collect();
-    costs.sort_by_key(|(key, cost)| (Reverse(cost.total().period), tie(key)));
-    costs
 }

@@ -1,13 +1,10 @@
 //! The samples that a screen is made from.
 
-use std::sync::Arc;
-
+use analysis::breakdown::Zoom;
+use analysis::function::FramePolicy;
 use analysis::programs::{self, Grouping, Summary};
+use analysis::{NoticeCode, Profile, Recording, Row, Selected, Selection, Total};
 
-use analysis::Selection;
-use analysis::{Profile, Recording, Row, Total};
-
-use super::functions::{Function, Functions};
 use super::sheet;
 
 /// A whole file, or one interval of a live view.
@@ -15,26 +12,19 @@ pub struct Snapshot {
     profile: Profile,
     /// At least one.
     pub selections: Vec<Selection>,
-    /// For each table. The kernel's statistics move on, so they are read at once.
+    /// For each selection. The kernel's statistics move on, so they are read at once.
     programs: Vec<Vec<Summary>>,
     /// How long the interval was. `None` for a file.
     pub seconds: Option<f64>,
-}
-
-/// Narrows every screen to some of the stacks.
-#[derive(Clone, PartialEq)]
-pub enum Zoom {
-    Function(Function),
-    Program(Arc<str>),
-    Process { pid: u32, name: String },
+    pub policy: FramePolicy,
 }
 
 /// Which of a snapshot's samples to look at.
 #[derive(Default)]
 pub struct Focus {
-    /// An index into [`Snapshot::tables`].
+    /// An index into [`Snapshot::selections`].
     pub selection: usize,
-    /// The waits, in place of that table.
+    /// The waits, in place of that selection.
     pub waits: bool,
     pub zooms: Vec<Zoom>,
 }
@@ -45,6 +35,7 @@ pub struct Scope<'a> {
     pub profile: &'a Profile,
     /// Its total is what shares are of.
     pub selection: Selection,
+    pub policy: FramePolicy,
     pub unzoomed: Total,
     /// Of the whole snapshot.
     pub programs: &'a [Summary],
@@ -66,7 +57,7 @@ impl Snapshot {
         // In a live view the kernel's figures and the samples are of slightly different intervals.
         let timed = programs.iter_mut().flatten().filter_map(|summary| summary.kernel.as_mut());
         timed.for_each(|kernel| kernel.disagrees &= seconds.is_none());
-        Self { profile, selections, programs, seconds }
+        Self { profile, selections, programs, seconds, policy: FramePolicy::default() }
     }
 
     pub fn has_samples(&self) -> bool {
@@ -83,19 +74,20 @@ impl Snapshot {
             true => Selection::of_waits(recording, &self.profile),
             false => self.selections[focus.selection].clone(),
         };
-        let mut rows: Vec<Row> =
-            self.profile.rows.iter().copied().filter(|it| selection.has(it)).collect();
-        let unzoomed = selection.total;
-        for zoom in &focus.zooms {
-            zoom.narrow(recording, &self.profile, &mut rows);
-            selection.total = Total::default();
-            rows.iter().for_each(|row| selection.total.add(row.samples, row.period));
+        let (profile, policy, unzoomed) = (&self.profile, self.policy, selection.total);
+        let mut rows = Zoom::narrow(
+            &focus.zooms,
+            &Selected { recording, profile, selection: &selection, policy },
+        );
+        if !focus.zooms.is_empty() {
+            selection.total = rows.iter().map(Row::total).sum();
         }
         std::mem::swap(&mut self.profile.rows, &mut rows);
         let seen = at(&mut Scope {
             recording,
             profile: &self.profile,
             selection,
+            policy,
             unzoomed,
             programs: &self.programs[focus.selection],
             is_zoomed: !focus.zooms.is_empty(),
@@ -106,36 +98,12 @@ impl Snapshot {
     }
 }
 
-impl Zoom {
-    pub fn name(&self) -> String {
-        match self {
-            Self::Function(function) => function.title(),
-            Self::Program(name) => name.to_string(),
-            Self::Process { name, .. } => name.clone(),
-        }
-    }
-
-    fn narrow(&self, recording: &Recording, profile: &Profile, rows: &mut Vec<Row>) {
-        let mut functions = Functions::default();
-        rows.retain(|row| {
-            let stack = profile.stack(row.stack);
-            match self {
-                Self::Function(function) => stack.iter().any(|&at| {
-                    let number = functions.number(recording, at);
-                    functions.get(number) == function
-                }),
-                Self::Program(name) => match programs::innermost(recording, stack) {
-                    Some(depth) => programs::name_at(recording, stack[depth]) == *name,
-                    None => programs::dispatch(recording, profile, row)
-                        .is_some_and(|it| it.name == *name),
-                },
-                Self::Process { pid, .. } => recording.thread(row.thread).pid == *pid,
-            }
-        });
-    }
-}
-
 impl Scope<'_> {
+    pub fn selected(&self) -> Selected<'_> {
+        let Self { recording, profile, ref selection, policy, .. } = *self;
+        Selected { recording, profile, selection, policy }
+    }
+
     pub fn percent(&self, part: Total) -> f64 {
         part.percent_of(self.selection.total)
     }
@@ -146,7 +114,7 @@ impl Scope<'_> {
     }
 
     /// The text of the recording's notice with this code.
-    pub fn notice(&mut self, code: analysis::NoticeCode) -> Option<String> {
+    pub fn notice(&mut self, code: NoticeCode) -> Option<String> {
         let mut notices = analysis::notices(self.recording).into_iter();
         notices.find(|notice| notice.code == code).map(|notice| notice.text)
     }

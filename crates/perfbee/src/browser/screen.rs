@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::Place;
+use super::place::Place;
 use super::sheet::{Line, Sheet};
 
 /// Column widths follow these many rows of a list, so that the cold end does not cramp the hot one.

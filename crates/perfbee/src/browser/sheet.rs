@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
+use analysis::breakdown::Zoom;
 use analysis::text::printable;
 use analysis::{CodeKind, Notice};
 use ratatui::text::Span;
 
-use super::Place;
-use super::scope::Zoom;
+use super::place::Place;
 
 /// One long name must not push every other row's columns out of sight.
 const WIDEST_PADDING: usize = 60;

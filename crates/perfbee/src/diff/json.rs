@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use analysis::Selection;
-use analysis::diff::{Basis, Diff, Entry, LinePair, Owner, Program};
+use analysis::diff::{Basis, Diff, Entry, FunctionName, LinePair, Program};
 use serde_json::{Value, json};
 
 use super::{Args, verdict};
@@ -52,12 +52,12 @@ fn program(entry: &Entry<Program>) -> Value {
     row
 }
 
-fn function(owner: &Owner) -> Value {
-    json!({"symbol": owner.symbol, "dso": *owner.dso, "prog": owner.program.as_deref()})
+fn function(FunctionName { dso, program, symbol, inlined }: &FunctionName) -> Value {
+    json!({"symbol": symbol, "dso": **dso, "prog": program.as_deref(), "inlined": inlined})
 }
 
 fn line(entry: &Entry<LinePair>) -> Value {
-    let mut row = row(function(&entry.what.owner), entry);
+    let mut row = row(function(&entry.what.function), entry);
     for (side, line) in ["old", "new"].into_iter().zip(&entry.what.lines) {
         row[side]["file"] = json!(line.as_ref().map(|line| &line.file));
         row[side]["line"] = json!(line.as_ref().map(|line| line.number));

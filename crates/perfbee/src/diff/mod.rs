@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use analysis::diff::{Change, Diff, Measure};
+use analysis::function::FramePolicy;
 use anyhow::{Result, bail, ensure};
 
 use crate::destination::Destination;
@@ -69,6 +70,9 @@ pub struct Args {
     /// In text, leave out rows within noise that cost less than this
     #[arg(long, value_name = "PERCENT", value_parser = percentage, default_value = "1")]
     percent_limit: f64,
+    /// Charge real functions, and not those that were inlined into BPF programs
+    #[arg(long)]
+    no_inline: bool,
     /// Accepted as in perf: perfbee reads a file whoever owns it
     #[arg(short, long)]
     force: bool,
@@ -142,7 +146,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
             sides[side].push(run);
         }
     }
-    let mut diff = Diff::new(&mut sides, args.measure());
+    let mut diff = Diff::new(
+        &mut sides,
+        args.measure(),
+        FramePolicy::default().with_flags(false, args.no_inline),
+    );
     diff.notices.extend(differences);
     diff.notices.extend(run::notices(all_paths.into_iter().zip(sides.iter().flatten())));
     let gate = args.fail_above.and_then(|limit| gate::judge(&diff, limit));
@@ -160,7 +168,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Json => json::write(&diff, &args, &sides[1][0].selection, out),
         Format::Svg => {
             let title = paths.each_ref().map(|side| names(side)).join(" → ");
-            export::svg::write_difference(&sides, &diff.judge, &title, &diff.notices, out)
+            export::svg::write_difference(&sides, &diff, &title, out)
         }
     });
     input::tell(&diff.notices);

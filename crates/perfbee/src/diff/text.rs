@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use analysis::diff::{Basis, Diff, Entry, LinePair, Owner, Program, Run};
+use analysis::diff::{Basis, Diff, Entry, FunctionName, LinePair, Program, Run};
 use analysis::text::printable;
 
 use super::{Args, names, verdict};
@@ -76,8 +76,9 @@ fn program(Program { name, nanoseconds_per_run }: &Program) -> String {
     }
 }
 
-fn function(owner: &Owner) -> String {
-    format!("{} ({})", owner.symbol, owner.program.as_ref().unwrap_or(&owner.dso))
+fn function(FunctionName { dso, program, symbol, inlined }: &FunctionName) -> String {
+    let inlined = if *inlined { "inlined in " } else { "" };
+    format!("{symbol} ({inlined}{})", program.as_ref().unwrap_or(dso))
 }
 
 /// `file.c:12`, in the new version if the line is there.
@@ -96,5 +97,5 @@ fn line(pair: &LinePair) -> String {
     };
     let text = pair.lines.iter().flatten().next_back().and_then(|line| line.text.as_deref());
     let text = text.map(|text| format!(": {}", text.replace('\t', " "))).unwrap_or_default();
-    format!("{}{history} in {}{text}", place(pair), pair.owner.symbol)
+    format!("{}{history} in {}{text}", place(pair), pair.function.symbol)
 }

@@ -1,18 +1,20 @@
 //! `perfbee export`.
 
+mod format;
 mod gzip;
 pub mod selection;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use analysis::function::FramePolicy;
+use analysis::timeline::Timeline;
 use analysis::waits::View;
-use analysis::{Profile, Recording};
-use anyhow::{Context, Result, bail};
-use export::Options;
-use export::firefox::Timeline;
+use analysis::{Profile, Recording, Selected};
+use anyhow::{Result, bail};
 use export::html::Page;
 
+use self::format::{FORMATS, Format, Writer};
 use self::gzip::gzip;
 use crate::destination::Destination;
 use crate::{input, output};
@@ -42,7 +44,7 @@ pub struct Args {
     /// Read debug information, for the inlined functions and lines of native code
     #[arg(long, overrides_with = "no_inline")]
     inline: bool,
-    /// Read no debug information (the default, except for pprof)
+    /// Show only real functions [default: inlined ones of BPF programs; for pprof, all]
     #[arg(long)]
     no_inline: bool,
     /// For pprof: merge threads and addresses, and fit the default limits of Pyroscope
@@ -54,118 +56,57 @@ pub struct Args {
     input: input::Args,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
-    /// One page with a flame graph and the source of BPF programs (.html)
-    Html,
-    /// One line for each stack (.folded, .collapsed, .txt)
-    Folded,
-    /// A flame graph as a picture (.svg)
-    Svg,
-    /// For `go tool pprof`, Parca and Pyroscope (.pb.gz, .pprof)
-    Pprof,
-    /// For the Firefox Profiler and `samply load` (.json, .json.gz)
-    Firefox,
-}
-
-impl Format {
-    fn of(path: &Path) -> Result<Self> {
-        const ENDINGS: [(&[&str], Format); 5] = [
-            (&[".html", ".htm"], Format::Html),
-            (&[".folded", ".collapsed", ".txt"], Format::Folded),
-            (&[".svg"], Format::Svg),
-            (&[".pb.gz", ".pprof", ".pprof.gz"], Format::Pprof),
-            (&[".json", ".json.gz"], Format::Firefox),
-        ];
-        let name = path.to_string_lossy().to_lowercase();
-        let found =
-            ENDINGS.iter().find(|(endings, _)| endings.iter().any(|end| name.ends_with(end)));
-        found.map(|&(_, format)| format).with_context(|| {
-            format!(
-                "the name {} says no format: add --format html, folded, svg, pprof or firefox",
-                path.display()
-            )
-        })
-    }
-
-    fn default_output(self) -> &'static Path {
-        Path::new(match self {
-            Self::Html => "perf.html",
-            Self::Folded => "-",
-            Self::Svg => "perf.svg",
-            Self::Pprof => "perf.pb.gz",
-            Self::Firefox => "perf.json.gz",
-        })
-    }
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
     let format = match (args.format, &args.output) {
         (Some(format), _) => format,
         (None, Some(path)) => Format::of(path)?,
-        (None, None) => Format::Html,
+        (None, None) => FORMATS[0],
     };
-    let path = args.output.as_deref().unwrap_or(format.default_output());
+    let path = args.output.as_deref().unwrap_or(Path::new(format.default_output));
     let destination = Destination::new(path, &[args.input.path()])?;
-    let options = Options { inline: args.inline || (format == Format::Pprof && !args.no_inline) };
-    if args.compact && format != Format::Pprof {
-        bail!("--compact is only for pprof; add --format pprof");
-    }
-    if format == Format::Pprof && destination.is_terminal() {
-        bail!("pprof is binary, and standard output is a terminal; name a file with -o");
+    let policy = format.policy.with_flags(args.inline, args.no_inline);
+    let Some(writer) = (if args.compact { format.compact } else { Some(format.writer) }) else {
+        let names = format::names(|it| it.compact.is_some());
+        bail!("--compact is only for {names}; add --format {names}");
+    };
+    if format.is_binary && destination.is_terminal() {
+        bail!("{} is binary, and standard output is a terminal; name a file with -o", format.name);
     }
 
     let (mut replay, filter) = args.input.open()?;
     let (mut profile, mut timeline) = (Profile::new(filter), Timeline::default());
     args.choice.views.prepare(&mut profile);
-    if matches!(format, Format::Folded | Format::Svg) {
+    if matches!(writer, Writer::Tree(_)) {
         replay.merge_unmapped();
     }
-    input::run(&mut replay, |replay| match format {
-        Format::Firefox => replay.step(|recording, sample| {
-            if let Some(row) = profile.add(recording, sample) {
-                timeline.add(recording, sample, &row);
-            }
-        }),
-        _ => profile.add_step(replay),
+    input::run(&mut replay, |replay| match writer {
+        Writer::Timeline(_) => timeline.add_step(&mut profile, replay),
+        Writer::Tree(_) | Writer::Stacks(_) | Writer::Page => profile.add_step(replay),
     })?;
     let recording = &replay.recording();
     input::require_match(&mut profile.filter, recording)?;
-    let mut selection = || args.choice.apply(recording, &mut profile);
-    match format {
-        Format::Html => {
-            let page = page(&args.choice, recording, &profile, options)?;
+    match writer {
+        Writer::Page => {
+            let page = page(&args.choice, recording, &profile, policy)?;
             destination.write(|out| page.write(recording, out))
         }
-        Format::Folded => {
-            let selection = selection()?;
-            destination
-                .write(|out| export::folded::write(recording, &profile, &selection, options, out))
-        }
-        Format::Svg => {
-            let selection = selection()?;
-            destination
-                .write(|out| export::svg::write(recording, &profile, &selection, options, out))
-        }
-        Format::Pprof => {
-            let selection = selection()?;
-            let write =
-                if args.compact { export::pprof::write_compact } else { export::pprof::write };
-            destination.write(|out| write(recording, &profile, &selection, None, options, out))
-        }
-        Format::Firefox => {
-            let selection = selection()?;
+        Writer::Tree(write) | Writer::Stacks(write) => {
+            let selection = &args.choice.apply(recording, &mut profile)?;
             destination.write(|out| {
-                if path.extension().is_some_and(|extension| extension == "gz") {
-                    gzip(out, |out| timeline.write(recording, &profile, &selection, options, out))
-                } else {
-                    timeline.write(recording, &profile, &selection, options, out)
-                }
+                write(&Selected { recording, profile: &profile, selection, policy }, out)
+            })
+        }
+        Writer::Timeline(write) => {
+            let selection = &args.choice.apply(recording, &mut profile)?;
+            let selected = &Selected { recording, profile: &profile, selection, policy };
+            destination.write(|out| match path.extension().is_some_and(|it| it == "gz") {
+                true => gzip(out, |out| write(selected, timeline, out)),
+                false => write(selected, timeline, out),
             })
         }
     }?;
     input::tell(&analysis::notices(recording));
-    if args.output.is_none() && format != Format::Folded {
+    if args.output.is_none() && path != Path::new("-") {
         output::note(format_args!("wrote {}", path.display()));
     }
     Ok(ExitCode::SUCCESS)
@@ -176,12 +117,12 @@ fn page(
     choice: &selection::Args,
     recording: &Recording,
     profile: &Profile,
-    options: Options,
+    policy: FramePolicy,
 ) -> Result<Page> {
     let first_view = choice.view(recording);
     let first_event =
         first_view.is_none().then(|| choice.event_selection(recording, profile)).transpose()?;
-    let (mut page, mut events) = (Page::new(options), choice.sampled_events(recording, profile));
+    let (mut page, mut events) = (Page::default(), choice.sampled_events(recording, profile));
     for view in [View::Cpu, View::OffCpu, View::Wall] {
         let is_first = first_view == Some(view);
         if !is_first && !recording.has_waits() {
@@ -197,11 +138,17 @@ fn page(
         if is_first {
             selection::require_cost(&profile, &selection)?;
         }
-        page.add(recording, &profile, &selection, is_first);
+        page.add(
+            &Selected { recording, profile: &profile, selection: &selection, policy },
+            is_first,
+        );
         events.retain(|event| first_view.is_none() || !selection.events.contains(&event.events[0]));
     }
     for selection in &events {
-        page.add(recording, profile, selection, first_event.as_ref() == Some(selection));
+        page.add(
+            &Selected { recording, profile, selection, policy },
+            first_event.as_ref() == Some(selection),
+        );
     }
     Ok(page)
 }

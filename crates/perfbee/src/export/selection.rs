@@ -1,4 +1,4 @@
-//! The flags that choose the one table that a graph or a comparison is made of.
+//! The flags that choose the one selection that a graph or a comparison is made of.
 
 use analysis::Selection;
 use analysis::waits::View;
@@ -24,7 +24,7 @@ impl Args {
         self.views.view(recording).filter(|_| self.event.is_none())
     }
 
-    /// Call this once, after the last sample. The table has a cost.
+    /// Call this once, after the last sample. The selection has a cost.
     pub fn apply(&self, recording: &Recording, profile: &mut Profile) -> Result<Selection> {
         let Some(view) = self.view(recording) else {
             let selection = self.event_selection(recording, profile)?;
@@ -83,7 +83,7 @@ fn find<'a>(selections: &'a [Selection], name: &str) -> Option<&'a Selection> {
 }
 
 fn has_cost(profile: &Profile, selection: &Selection) -> bool {
-    profile.rows.iter().any(|row| row.period > 0 && selection.has(row))
+    selection.rows(profile).any(|row| row.period > 0)
 }
 
 pub fn require_cost(profile: &Profile, selection: &Selection) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use analysis::annotate::Choice;
+use analysis::function::Function;
 use analysis::table::{self, Entry, Key, Summation};
 use analysis::{Profile, Replay, programs};
 use anyhow::Result;
@@ -11,7 +11,7 @@ use super::args::{Args, Percentage};
 use super::columns;
 use super::layout::Layout;
 use crate::browser::sheet::{Column, Line, Role, Sheet};
-use crate::browser::{self, Browser, Function, Place, Scope, Snapshot, Zoom};
+use crate::browser::{self, Browser, Place, Scope, Snapshot, Zoom};
 use crate::input;
 
 /// Whether a flag asks for what only text has.
@@ -48,7 +48,8 @@ pub fn run(mut layout: Layout, replay: Replay, profile: Profile) -> Result<ExitC
     tables.truncate(with_samples.max(1));
     anyhow::ensure!(!tables.is_empty(), "the recording has no event that is sampled");
 
-    let snapshot = Snapshot::new(recording, profile, tables, None);
+    let mut snapshot = Snapshot::new(recording, profile, tables, None);
+    snapshot.policy = snapshot.policy.with_flags(args.inline, args.no_inline);
     let mut browser = Browser::of_file("report", args.input.path(), snapshot);
     if shapes_the_table(args) {
         layout.query.graph = None;
@@ -105,16 +106,22 @@ fn link(line: &mut Line, entry: &Entry, keys: &[Key], scope: &mut Scope<'_>) {
     };
     let stack = scope.profile.stack(example.stack);
     if keys.contains(&Key::Srcline) || keys.contains(&Key::Symbol) {
-        let choice = Choice::at(recording, example.location);
-        line.look = recording.location(example.location).module.kind.into();
-        line.zoom = choice.clone().map(|choice| Zoom::Function(Function::Named(choice)));
+        let (at, is_inlined, name) =
+            (example.location, field("inlined").is_some(), field("symbol"));
+        let frames = scope.policy.frames(recording, at, false);
+        let frame =
+            frames.iter().find(|it| it.inlined == is_inlined && name == Some(it.name().into()));
+        let charged = scope.policy.charged(recording, at, false);
+        let function = Function::of(recording, at, frame.unwrap_or(&charged));
+        line.look = function.kind.into();
         line.open = match keys.contains(&Key::Srcline) {
-            true => browser::place_of_line(recording, example.location),
-            false => choice.map(Place::source),
+            true => Place::of_line(recording, at),
+            false => Place::of_function(recording, &function, at),
         };
+        line.zoom = function.symbol.is_some().then_some(Zoom::Function(function));
     } else if field("map_operation").is_some() {
         let site = programs::innermost(recording, stack);
-        line.open = site.and_then(|depth| browser::place_of_line(recording, stack[depth]));
+        line.open = site.and_then(|depth| Place::of_line(recording, stack[depth]));
     } else if let Some(name) = field("prog").as_ref().and_then(|name| name.as_str()) {
         line.open = field("dispatch").is_none().then(|| Place::Program(name.into()));
         line.zoom = Some(Zoom::Program(name.into()));

@@ -9,7 +9,7 @@ use hyper::header::{AUTHORIZATION, HOST};
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, StatusCode};
 
-use super::http::Refusal;
+use super::response::Refusal;
 use crate::output;
 use crate::values::text;
 

@@ -1,13 +1,18 @@
 //! `perfbee serve`: metrics for Prometheus, and profiles for whatever reads pprof.
 
-mod access;
 mod exposition;
-mod http;
+mod response;
+mod subject;
+
+mod access;
+mod warnings;
+
 mod metrics;
 mod profiles;
+
 mod routes;
-mod subject;
-mod warnings;
+
+mod http;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::fd::AsFd;

@@ -9,9 +9,9 @@ use hyper::{Method, Request, StatusCode};
 
 use super::access::Access;
 use super::exposition;
-use super::http::{PLAIN_TEXT, Refusal, Response, respond};
 use super::metrics::Metrics;
 use super::profiles::{Detail, Kind, Profiler};
+use super::response::{PLAIN_TEXT, Refusal, Response, respond};
 use super::warnings::Warnings;
 use crate::values::quantity;
 

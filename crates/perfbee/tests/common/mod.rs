@@ -7,6 +7,8 @@ pub mod exports;
 pub mod json;
 pub mod markdown;
 pub mod page;
+pub mod tmux;
+pub mod views;
 
 use std::ffi::OsStr;
 use std::io::Write;

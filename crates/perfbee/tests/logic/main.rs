@@ -18,6 +18,7 @@ mod stdin;
 mod symbols;
 mod values;
 mod versions;
+mod views;
 mod waits;
 
 use common::Scratch;

@@ -26,7 +26,7 @@ use self::programs::Programs;
 use self::series::Limits;
 use self::waits::Waits;
 use super::exposition::Exposition;
-use super::http::Refusal;
+use super::response::Refusal;
 use super::warnings::Warnings;
 use crate::values::{List, list};
 
@@ -76,7 +76,7 @@ enum Collector {
 pub struct Metrics {
     scrapes: Sender<oneshot::Sender<Exposition>>,
     /// Wakes the thread for a scrape.
-    bell: Arc<OwnedFd>,
+    wake_fd: Arc<OwnedFd>,
     thread: JoinHandle<()>,
 }
 
@@ -91,9 +91,9 @@ impl Metrics {
         let (limits, depth) =
             (Limits { most: args.max_series.into(), linger }, args.cgroup_depth.into());
         let mut health = Health { up: Vec::new(), warnings: warnings.clone() };
-        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let wake_fd = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let gatherer = Gatherer {
-            bell: bell.clone(),
+            wake_fd: wake_fd.clone(),
             programs: health.start("programs", args.need(Collector::Programs)?, || {
                 Programs::start(&args.bpf_prog.concat(), limits)
             })?,
@@ -108,7 +108,7 @@ impl Metrics {
         };
         let (scrapes, requests) = mpsc::channel();
         let thread = std::thread::Builder::new().name("perfbee-metrics".into());
-        Ok(Self { scrapes, bell, thread: thread.spawn(move || gatherer.run(&requests))? })
+        Ok(Self { scrapes, wake_fd, thread: thread.spawn(move || gatherer.run(&requests))? })
     }
 
     pub fn check_health(&self) -> Result<(), Refusal> {
@@ -118,7 +118,7 @@ impl Metrics {
     pub async fn scrape(&self) -> Result<Exposition, Refusal> {
         let (reply, answer) = oneshot::channel();
         let _ = self.scrapes.send(reply);
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        let _ = rustix::io::write(&self.wake_fd, &1u64.to_ne_bytes());
         answer.await.map_err(|_| failed())
     }
 }
@@ -189,7 +189,7 @@ impl Health {
 }
 
 struct Gatherer {
-    bell: Arc<OwnedFd>,
+    wake_fd: Arc<OwnedFd>,
     programs: Option<Programs>,
     events: Option<Events>,
     waits: Option<Waits>,
@@ -225,12 +225,12 @@ impl Gatherer {
     }
 
     fn sleep(&self) {
-        let mut fds = vec![self.bell.as_fd()];
+        let mut fds = vec![self.wake_fd.as_fd()];
         fds.extend(self.events.iter().flat_map(|events| events.counters.wake_fds()));
         let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
         let pause = if self.events.is_some() { TEND_EVERY } else { POLL_EVERY };
         let _ = rustix::event::poll(&mut polled, Timespec::try_from(pause).ok().as_ref());
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        let _ = rustix::io::read(&self.wake_fd, &mut [0; 8]);
     }
 
     fn expose(&self) -> Exposition {

@@ -27,13 +27,13 @@ pub type Reply = oneshot::Sender<anyhow::Result<Vec<u8>>>;
 
 pub enum Edge {
     Open { id: u64, waits_of: Option<Scope>, opened: oneshot::Sender<anyhow::Result<()>> },
-    Close { id: u64, detail: Detail, reply: Reply, _place: Option<OwnedSemaphorePermit> },
+    Close { id: u64, detail: Detail, reply: Reply, _permit: Option<OwnedSemaphorePermit> },
 }
 
 /// What a sample of [`EDGE_EVENT`] stands for. They come in the same order.
 pub enum Stamped {
     Open { id: u64, has_waits: bool },
-    Close { id: u64, detail: Detail, reply: Reply, _place: Option<OwnedSemaphorePermit> },
+    Close { id: u64, detail: Detail, reply: Reply, _permit: Option<OwnedSemaphorePermit> },
 }
 
 pub struct EdgeSender {
@@ -113,12 +113,12 @@ impl Edges {
                 }
                 let _ = opened.send(outcome.map_err(|error| anyhow!(error)));
             }
-            Edge::Close { id, detail, reply, _place } => {
+            Edge::Close { id, detail, reply, _permit } => {
                 let had_waits = self.windows_with_waits.extract_if(.., |it| *it == id).count() > 0;
                 if let Some(off_cpu) = self.off_cpu.as_mut().filter(|_| had_waits) {
                     off_cpu.cut(sink)?;
                 }
-                self.stamp(Stamped::Close { id, detail, reply, _place }, sink);
+                self.stamp(Stamped::Close { id, detail, reply, _permit }, sink);
                 if self.windows_with_waits.is_empty() {
                     self.finish(sink, &mut Features::default())?;
                 }

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use analysis::function::FramePolicy;
 use capture::record::{CallGraph, Options, Rate};
 use capture::sys::cgroup::Hierarchy;
 use hyper::StatusCode;
@@ -21,7 +22,7 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use self::shared::Capture;
 use super::exposition::Exposition;
-use super::http::Refusal;
+use super::response::Refusal;
 use super::subject::Subject;
 use super::warnings::Warnings;
 use crate::input;
@@ -71,7 +72,7 @@ pub struct Settings {
 #[derive(Clone)]
 struct Reading {
     symbols: analysis::Options,
-    frames: export::Options,
+    policy: FramePolicy,
 }
 
 impl Settings {
@@ -88,8 +89,8 @@ impl Settings {
             live: true,
             ..Options::default()
         };
-        let frames = export::Options { inline: args.inline };
-        let reading = Reading { symbols: args.symbols.options(), frames };
+        let policy = FramePolicy::default().with_flags(args.inline, false);
+        let reading = Reading { symbols: args.symbols.options(), policy };
         Ok(Self { recording, bpf: args.bpf.clone(), reading, linger })
     }
 }
@@ -110,7 +111,7 @@ pub enum Detail {
 
 /// What all captures have done, for `/metrics`.
 #[derive(Default)]
-struct Tally {
+struct CaptureCounts {
     started: AtomicU64,
     running: AtomicU64,
     samples: AtomicU64,
@@ -130,8 +131,8 @@ pub struct Profiler {
     /// It runs for as long as a request or `lingering` holds it.
     current: RefCell<Weak<Capture>>,
     lingering: Cell<Option<JoinHandle<()>>>,
-    places: Arc<Semaphore>,
-    tally: Arc<Tally>,
+    permits: Arc<Semaphore>,
+    counts: Arc<CaptureCounts>,
     cpu_profiles: Cell<u64>,
     wall_profiles: Cell<u64>,
 }
@@ -143,8 +144,8 @@ impl Profiler {
             subject: RefCell::new(subject),
             current: RefCell::default(),
             lingering: Cell::default(),
-            places: Arc::new(Semaphore::new(MOST_WINDOWS)),
-            tally: Arc::new(Tally { warnings, ..Tally::default() }),
+            permits: Arc::new(Semaphore::new(MOST_WINDOWS)),
+            counts: Arc::new(CaptureCounts { warnings, ..CaptureCounts::default() }),
             cpu_profiles: Cell::default(),
             wall_profiles: Cell::default(),
         }
@@ -156,7 +157,7 @@ impl Profiler {
         length: Duration,
         detail: Detail,
     ) -> Result<Vec<u8>, Refusal> {
-        let place = self.places.clone().try_acquire_owned().map_err(|_| {
+        let permit = self.permits.clone().try_acquire_owned().map_err(|_| {
             let reason = format!("the limit is {MOST_WINDOWS} profiles at once");
             Refusal::new(StatusCode::TOO_MANY_REQUESTS, reason)
         })?;
@@ -164,7 +165,7 @@ impl Profiler {
             let capture = self.capture()?;
             let waits_of = (kind == Kind::Wall).then(|| self.subject.borrow_mut().scope_now());
             let profile =
-                capture.window(waits_of.transpose()?, length, detail, Some(place)).await?;
+                capture.window(waits_of.transpose()?, length, detail, Some(permit)).await?;
             self.linger(capture);
             anyhow::Ok(profile)
         };
@@ -183,7 +184,7 @@ impl Profiler {
         }
         self.lingering.take().inspect(JoinHandle::abort);
         let target = self.subject.borrow_mut().target_now()?;
-        let capture = Rc::new(Capture::start(&self.settings, target, self.tally.clone())?);
+        let capture = Rc::new(Capture::start(&self.settings, target, self.counts.clone())?);
         self.current.replace(Rc::downgrade(&capture));
         Ok(capture)
     }
@@ -206,14 +207,14 @@ impl Profiler {
         out.value(&[("kind", "cpu")], self.cpu_profiles.get());
         out.value(&[("kind", "wall")], self.wall_profiles.get());
         out.gauge("perfbee_profiles_in_progress", "Profiles that are being taken.")
-            .value(&[], MOST_WINDOWS - self.places.available_permits());
+            .value(&[], MOST_WINDOWS - self.permits.available_permits());
         out.counter("perfbee_captures_started_total", "Captures started for profiles.")
-            .value(&[], read(&self.tally.started));
+            .value(&[], read(&self.counts.started));
         out.gauge("perfbee_captures_running", "Captures that are sampling.")
-            .value(&[], read(&self.tally.running));
+            .value(&[], read(&self.counts.running));
         out.counter("perfbee_capture_samples_total", "Samples taken by captures.")
-            .value(&[], read(&self.tally.samples));
+            .value(&[], read(&self.counts.samples));
         out.counter("perfbee_capture_lost_records_total", "Records lost to a full buffer.")
-            .value(&[], read(&self.tally.lost));
+            .value(&[], read(&self.counts.lost));
     }
 }

@@ -12,7 +12,7 @@ use capture::target::{Scope, Target};
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
 use super::edges::{Edge, EdgeSender, Edges};
-use super::{Detail, Settings, Tally, windows};
+use super::{CaptureCounts, Detail, Settings, windows};
 use crate::record::live;
 
 /// Dropping it stops the recorder.
@@ -26,7 +26,11 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn start(settings: &Settings, target: Target, tally: Arc<Tally>) -> anyhow::Result<Self> {
+    pub fn start(
+        settings: &Settings,
+        target: Target,
+        counts: Arc<CaptureCounts>,
+    ) -> anyhow::Result<Self> {
         let options = settings.recording.clone();
         let (stamped_sender, stamped) = mpsc::channel();
         let (source, edges) = Edges::new(&options, stamped_sender)?;
@@ -37,9 +41,9 @@ impl Capture {
         let (control, reading) = (live.control(), settings.reading.clone());
         let (ended, end) = watch::channel(None);
         std::thread::Builder::new().name("perfbee-replay".into()).spawn(move || {
-            tally.started.fetch_add(1, Ordering::Relaxed);
-            tally.running.fetch_add(1, Ordering::Relaxed);
-            let replayed = windows::replay(pipe, &reading, &stamped, &tally);
+            counts.started.fetch_add(1, Ordering::Relaxed);
+            counts.running.fetch_add(1, Ordering::Relaxed);
+            let replayed = windows::replay(pipe, &reading, &stamped, &counts);
             // The recorder's error explains a stream that ended early, unless the reader caused it.
             let why = match (live.finish(), replayed) {
                 (_, Err(error)) if error.is::<analysis::Error>() => format!("{error:#}"),
@@ -47,7 +51,7 @@ impl Capture {
                 _ => "the target has ended".into(),
             };
             capture::sys::memory::trim();
-            tally.running.fetch_sub(1, Ordering::Relaxed);
+            counts.running.fetch_sub(1, Ordering::Relaxed);
             ended.send_replace(Some(why));
         })?;
         Ok(Self { edges, control, end, started: Instant::now(), windows: Cell::new(0) })
@@ -61,14 +65,14 @@ impl Capture {
         self.end.has_changed().is_ok()
     }
 
-    /// The pprof of the next `length`, with the waits of `waits_of` if there is one. `place` is
+    /// The pprof of the next `length`, with the waits of `waits_of` if there is one. `permit` is
     /// held until the window's memory is free.
     pub async fn window(
         &self,
         waits_of: Option<Scope>,
         length: Duration,
         detail: Detail,
-        place: Option<OwnedSemaphorePermit>,
+        permit: Option<OwnedSemaphorePermit>,
     ) -> anyhow::Result<Vec<u8>> {
         let id = self.windows.replace(self.windows.get() + 1);
         let answer = async {
@@ -76,7 +80,7 @@ impl Capture {
             self.edges.send(Edge::Open { id, waits_of, opened });
             let (reply, answer) = oneshot::channel();
             let closing =
-                CloseOnDrop(&self.edges, Some(Edge::Close { id, detail, reply, _place: place }));
+                CloseOnDrop(&self.edges, Some(Edge::Close { id, detail, reply, _permit: permit }));
             if let Err(error) = is_open.await.ok()? {
                 return Some(Err(error));
             }

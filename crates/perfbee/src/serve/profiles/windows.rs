@@ -6,12 +6,13 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use analysis::Selection;
+use analysis::function::FramePolicy;
 use analysis::waits::{self, View};
-use analysis::{Event, Profile, Recording, Replay, Sample};
+use analysis::{Event, Profile, Recording, Replay, Sample, Selected};
 use perfdata::Reader;
 
 use super::edges::{EDGE_EVENT, Stamped};
-use super::{Detail, Reading, Tally};
+use super::{CaptureCounts, Detail, Reading};
 
 const FORGET_EVERY: Duration = Duration::from_secs(5);
 
@@ -27,21 +28,21 @@ pub fn replay(
     pipe: PipeReader,
     reading: &Reading,
     edges: &Receiver<Stamped>,
-    tally: &Tally,
+    counts: &CaptureCounts,
 ) -> anyhow::Result<()> {
     let mut replay = Replay::new(Reader::pipe(pipe)?, &reading.symbols)?;
     let mut windows = Vec::new();
     let (mut lost, mut forgot) = (0, Instant::now());
     while replay.step(|recording, sample| {
         if recording.events()[sample.event].name != EDGE_EVENT {
-            tally.samples.fetch_add(1, Ordering::Relaxed);
+            counts.samples.fetch_add(1, Ordering::Relaxed);
             add(&mut windows, recording, sample);
         } else if let Ok(edge) = edges.try_recv() {
-            pass(edge, sample.time, &mut windows, recording, reading.frames, tally);
+            pass(edge, sample.time, &mut windows, recording, reading.policy, counts);
         }
     }) {
         let lost_before = std::mem::replace(&mut lost, replay.recording().about.lost());
-        tally.lost.fetch_add(lost - lost_before, Ordering::Relaxed);
+        counts.lost.fetch_add(lost - lost_before, Ordering::Relaxed);
         if windows.is_empty() && forgot.elapsed() >= FORGET_EVERY {
             replay.forget_history();
             forgot = Instant::now();
@@ -68,20 +69,20 @@ fn pass(
     time: u64,
     windows: &mut Vec<Window>,
     recording: &Recording,
-    frames: export::Options,
-    tally: &Tally,
+    policy: FramePolicy,
+    counts: &CaptureCounts,
 ) {
     match edge {
         Stamped::Open { id, has_waits } => {
             let view = if has_waits { View::Wall } else { View::Cpu };
             windows.push(Window { id, view, start: time, profile: Profile::default() });
         }
-        Stamped::Close { id, detail, reply, _place } => {
+        Stamped::Close { id, detail, reply, _permit } => {
             let window = windows.extract_if(.., |window| window.id == id).next();
             if let Some(window) = window.filter(|_| !reply.is_closed()) {
-                let pprof = window.into_pprof(recording, time, frames, detail);
-                tally.warnings.count("profiles", &analysis::notices(recording));
-                drop(_place);
+                let pprof = window.into_pprof(recording, time, policy, detail);
+                counts.warnings.count("profiles", &analysis::notices(recording));
+                drop(_permit);
                 let _ = reply.send(pprof);
             }
         }
@@ -97,7 +98,7 @@ impl Window {
         self,
         recording: &Recording,
         end: u64,
-        frames: export::Options,
+        policy: FramePolicy,
         detail: Detail,
     ) -> anyhow::Result<Vec<u8>> {
         let all = recording.events();
@@ -109,7 +110,11 @@ impl Window {
             Detail::Compact => export::pprof::write_compact,
             Detail::Full => export::pprof::write,
         };
-        write(recording, &self.profile, &selection, span, frames, &mut pprof)?;
+        write(
+            &Selected { recording, profile: &self.profile, selection: &selection, policy },
+            span,
+            &mut pprof,
+        )?;
         Ok(pprof)
     }
 }

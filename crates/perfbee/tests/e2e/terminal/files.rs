@@ -1,8 +1,11 @@
 //! `report` and `annotate` on a terminal.
 
-use super::tmux::Terminal;
 use super::{LARGE, SMALL, burning_line};
 use crate::annotate::{line_of, record, record_program};
+use crate::common::chromium::Chromium;
+use crate::common::json::{list, with};
+use crate::common::tmux::Terminal;
+use crate::common::views::agreed_periods;
 use crate::support::{Scratch, workload};
 
 #[test]
@@ -83,4 +86,29 @@ fn native_code_opens_at_its_line_and_names_stay_text() {
     // A search for `work` could find a function of the kernel first.
     terminal.press(&["/", "heavy", "Enter", "c"]).selects("work");
     terminal.press(&["Enter"]).selects(&format!("{line}  heavy();"));
+}
+
+#[test]
+fn all_views_charge_the_innermost_function_of_a_program_unless_told_otherwise() {
+    host_only!();
+    let (scratch, object) = (Scratch::new(), workload("inlined.bpf.o"));
+    let twice = format!("{0} inlined 100 && {0} inlined 100", workload("bpf_run"));
+    record(&scratch, &["-g", "--", "sh", "-c", &twice]);
+    let names =
+        ["shared_by_all_callers", "heavy_caller", "inlines_everything", "real_sub_function"];
+    let mut page = Chromium::start();
+    let inlined = agreed_periods(&scratch, &mut page, &["--bpf-object", &object], &names);
+    let real =
+        agreed_periods(&scratch, &mut page, &["--bpf-object", &object, "--no-inline"], &names);
+    assert!(inlined[0][0] > 5 * inlined[2][0] && inlined[1][1] > inlined[3][1], "{inlined:?}");
+    assert_eq!(real[..2], [[0, 0]; 2]);
+    assert!(real[2][0] >= inlined[1][1] && real[2][1] == inlined[2][1], "{real:?} {inlined:?}");
+
+    // An object that fits only one side must not make the cost seem to move.
+    let edited = ["-g", "-o", "edited.data", "--", &workload("bpf_run"), "inlined_edited", "100"];
+    record(&scratch, &edited);
+    let diff =
+        scratch.ok(&["diff", "--json", "--bpf-object", &object, "perf.data", "edited.data"]).json();
+    let functions = list(&diff["functions"]);
+    assert_eq!(with(&functions, "symbol", "inlines_everything")["old"]["period"], real[2][0]);
 }

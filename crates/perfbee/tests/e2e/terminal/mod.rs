@@ -1,7 +1,7 @@
 //! The browser and `top`, in tmux.
 
 mod files;
-mod tmux;
+
 mod top;
 
 use crate::annotate::line_of;

@@ -6,10 +6,10 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::tmux::Terminal;
 use super::{LARGE, SMALL, burning_line};
 use crate::annotate::FOR_EVER;
 use crate::bpf::process::{Talker, record_flags};
+use crate::common::tmux::Terminal;
 use crate::support::{Running, Scratch, run, succeed, wait_until, workload};
 
 /// Run-time statistics are on for as long as someone holds a descriptor for them.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use crate::support::{Scratch, perfbee_path, run, succeed};
+use super::{Scratch, perfbee_path, run, succeed};
 
 /// The shell does not repair the terminal, so what perfbee left of it can be seen.
 const WRAPPER: &str = r#"stty -g >modes-before

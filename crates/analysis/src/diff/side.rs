@@ -6,17 +6,19 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use symbols::bpf::COMPILER_GENERATED;
 
-use super::stripped::Binaries;
+use super::rebuilt::Binaries;
 use super::{Cost, Costs, Run};
-use crate::{CodeKind, Frame, LocationId, Recording, UNKNOWN, programs};
+use crate::function::{FramePolicy, Function};
+use crate::{Frame, LocationId, Recording, UNKNOWN, programs};
 
-/// A function.
+/// What is left of a [`Function`] in another build.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Owner {
+pub struct FunctionName {
     /// `[bpf]` for any BPF program.
     pub dso: Arc<str>,
     pub program: Option<Arc<str>>,
     pub symbol: String,
+    pub inlined: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,15 +41,15 @@ impl Line {
 }
 
 #[derive(Default)]
-pub(super) struct FunctionTally {
+pub(super) struct FunctionCosts {
     pub own: Costs,
-    /// For BPF, every line of the function, sampled or not.
+    /// For BPF, every line, sampled or not. A real function has those that were inlined into it.
     pub lines: BTreeMap<Line, Costs>,
     pub build_ids: BTreeSet<Option<Vec<u8>>>,
     first_line: Option<Line>,
 }
 
-impl FunctionTally {
+impl FunctionCosts {
     pub fn texts(&self) -> Vec<&str> {
         self.lines.keys().map(|line| line.text.as_deref().unwrap_or_default()).collect()
     }
@@ -63,20 +65,20 @@ impl FunctionTally {
 /// A function has its own cost. A BPF program and a BPF line also have that of the kernel
 /// functions that they call, since a line is often slow in a helper.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Side {
     pub total: Costs,
     pub programs: BTreeMap<Arc<str>, Costs>,
-    pub functions: BTreeMap<Owner, FunctionTally>,
+    pub functions: BTreeMap<FunctionName, FunctionCosts>,
 }
 
-impl Tally {
-    pub fn new(runs: &[Run], rebuilt: &Binaries) -> Self {
-        let mut tally = Self::default();
-        runs.iter().enumerate().for_each(|(index, run)| tally.add(index, run, rebuilt));
-        tally
+impl Side {
+    pub fn new(runs: &[Run], policy: FramePolicy, rebuilt: &Binaries) -> Self {
+        let mut side = Self::default();
+        runs.iter().enumerate().for_each(|(index, run)| side.add(index, run, policy, rebuilt));
+        side
     }
 
-    fn add(&mut self, index: usize, run: &Run, rebuilt: &Binaries) {
+    fn add(&mut self, index: usize, run: &Run, policy: FramePolicy, rebuilt: &Binaries) {
         let (rows, recording, profile) = (run.costs(), &run.recording(), &run.profile);
         let mut by_leaf: FxHashMap<LocationId, Cost> = FxHashMap::default();
         let mut by_line: FxHashMap<LocationId, Cost> = FxHashMap::default();
@@ -92,8 +94,9 @@ impl Tally {
                 .or_default() += cost;
         }
         for (location, cost) in by_leaf {
+            let frame = policy.charged(recording, location, false);
             self.functions
-                .entry(owner(recording, location, rebuilt))
+                .entry(name(recording, location, &frame, rebuilt))
                 .or_default()
                 .own
                 .add(index, cost);
@@ -101,11 +104,11 @@ impl Tally {
         let mut listed = FxHashSet::default();
         for (location, cost) in by_line {
             let function = recording.function(location);
-            let owner = owner(recording, location, rebuilt);
-            if let Some(program) = &owner.program {
+            let name = name(recording, location, &function, rebuilt);
+            if let Some(program) = &name.program {
                 self.programs.entry(program.clone()).or_default().add(index, cost);
             }
-            let entry = self.functions.entry(owner).or_default();
+            let entry = self.functions.entry(name).or_default();
             let start = recording.symbol(location).map(|symbol| symbol.start);
             if listed.insert((Arc::as_ptr(&function.module), start)) {
                 describe(recording, &function, start, entry);
@@ -118,14 +121,34 @@ impl Tally {
     }
 }
 
-fn owner(recording: &Recording, location: LocationId, rebuilt: &Binaries) -> Owner {
-    let function = recording.function(location);
-    let has_moved = function.stripped && rebuilt.contains(&function.module.name);
-    let symbol = if has_moved { UNKNOWN } else { function.plain_name() }.to_owned();
-    if function.module.kind != CodeKind::Bpf {
-        return Owner { dso: function.module.name.clone(), program: None, symbol };
+fn name(recording: &Recording, at: LocationId, frame: &Frame, rebuilt: &Binaries) -> FunctionName {
+    let function = Function::of(recording, at, frame);
+    let has_moved = frame.stripped && rebuilt.contains(&function.owner);
+    FunctionName {
+        dso: function.dso().cloned().unwrap_or_else(|| "[bpf]".into()),
+        program: function.dso().is_none().then(|| function.owner.clone()),
+        symbol: if has_moved { UNKNOWN } else { function.name() }.to_owned(),
+        inlined: function.inlined,
     }
-    Owner { dso: "[bpf]".into(), program: Some(programs::name_at(recording, location)), symbol }
+}
+
+/// `wanted`, unless only some of the recordings know what was inlined into a program. Its cost
+/// would then seem to have moved between its functions.
+pub(super) fn common_policy(sides: &[Vec<Run>; 2], wanted: FramePolicy) -> FramePolicy {
+    let mut has_inlining = BTreeMap::new();
+    for recording in sides.iter().flatten().map(Run::recording) {
+        let bpf = &recording.names.bpf;
+        let mut own = BTreeMap::<Arc<str>, bool>::new();
+        for id in recording.ids.programs().collect::<BTreeSet<_>>() {
+            let mut lines = bpf.program(id).into_iter().flat_map(|program| &program.lines);
+            *own.entry(programs::name(&recording, id)).or_default() |=
+                lines.any(|line| bpf.source(id, line.address).len() > 1);
+        }
+        if own.into_iter().any(|(name, has)| *has_inlining.entry(name).or_insert(has) != has) {
+            return FramePolicy::Real;
+        }
+    }
+    wanted
 }
 
 /// Adds what is needed to find the function's lines in another version of it.
@@ -133,7 +156,7 @@ fn describe(
     recording: &Recording,
     function: &Frame,
     start: Option<u64>,
-    tally: &mut FunctionTally,
+    costs: &mut FunctionCosts,
 ) {
     let module = &function.module;
     if let (Some(id), Some(code)) = (module.program(), &module.function) {
@@ -144,12 +167,12 @@ fn describe(
             let source =
                 recording.names.bpf.source(id, address).into_iter().next().unwrap_or_default();
             if let Some(line) = Line::new(source.file.as_deref(), source.line, source.text) {
-                tally.lines.entry(line).or_default();
+                costs.lines.entry(line).or_default();
             }
         }
     } else if let (Some(image), Some(start)) = (module.image, start) {
         let source = recording.names.symbolizer.source(image, start).pop().unwrap_or_default();
-        tally.first_line = Line::new(source.file.as_deref(), source.line, None);
-        tally.build_ids.insert(recording.names.symbolizer.build_id(image));
+        costs.first_line = Line::new(source.file.as_deref(), source.line, None);
+        costs.build_ids.insert(recording.names.symbolizer.build_id(image));
     }
 }

@@ -1,23 +1,30 @@
-//! Annotates a function of a binary or of the kernel. DWARF has its lines, but not their text.
+//! Lists a function of a binary or of the kernel. DWARF has its lines, but not their text.
 
+use symbols::ImageId;
 use symbols::disassemble::{Architecture, disassemble};
 
-use super::lines::{self, Lines};
-use super::{Annotation, Function, Place, Sites, source};
+use super::lines::{self, Lines, Position};
+use super::parts::{ListedFunction, Listing, Sites};
+use super::source;
+use crate::function::Code;
 use crate::{CodeKind, Notice, NoticeCode, Recording};
 
 /// A symbol that claims more is not a function.
 const LONGEST_FUNCTION: u64 = 4 << 20;
 
 pub(super) fn fill(
-    annotation: &mut Annotation,
+    listing: &mut Listing,
     recording: &Recording,
     architecture: Architecture,
     sites: &Sites,
+    path: &str,
 ) {
-    let Annotation { subject, notices, .. } = annotation;
-    let Place::Function { ref dso, image, start, len } = subject.place else { return };
-    let name = &subject.name;
+    let Listing { subject, notices, .. } = listing;
+    let (image, (start, len)) = match subject.code {
+        Code::Native { image, extent: Some(extent) } => (Some(ImageId(image)), extent),
+        _ => (None, (0, 0)),
+    };
+    let (name, dso) = (subject.label(), &subject.owner);
     let code = image.filter(|_| len <= LONGEST_FUNCTION).and_then(|image| {
         recording
             .names
@@ -50,11 +57,11 @@ pub(super) fn fill(
             })
         });
         let frames = recording.names.symbolizer.source(image, offset_of(decoded.address));
-        listed.add(&frames, instruction, decoded.len);
+        listed.add(&frames, instruction);
     }
     for (&location, &cost) in sites {
         let offset = recording.location(location).instruction().saturating_sub(start);
-        if listed.charge(offset, cost).is_none() {
+        if listed.charge(Position::Offset(offset), cost).is_none() {
             listed.charge_line(&[], cost);
         }
     }
@@ -66,14 +73,13 @@ pub(super) fn fill(
         );
         notices.push(Notice::note(NoticeCode::NoDwarf, text));
     }
-    let binary = sites.keys().next().map(|&it| recording.location(it).module.path.clone());
-    notices.extend(add_text(&mut function, binary.as_deref()));
-    annotation.functions.push(function);
+    notices.extend(add_text(&mut function, path));
+    listing.functions.push(function);
 }
 
-fn add_text(function: &mut Function, binary: Option<&str>) -> Vec<Notice> {
+fn add_text(function: &mut ListedFunction, binary: &str) -> Vec<Notice> {
     let modified = |path: &str| std::fs::metadata(path).and_then(|it| it.modified()).ok();
-    let built = binary.and_then(modified);
+    let built = modified(binary);
     let mut notices = Vec::new();
     for (index, (file, was_read)) in source::read_text(function).into_iter().enumerate() {
         if !was_read && index == 0 {

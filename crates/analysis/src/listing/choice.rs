@@ -1,45 +1,30 @@
-//! What to annotate: a native function, a BPF program, or one function of a program.
-
-use std::sync::Arc;
+//! What to list: a native function, a BPF program, or one function of a program.
 
 use rustc_hash::FxHashSet;
 
-use super::{Annotation, Costs, Subject, bpf};
-use crate::{CodeKind, LocationId, Recording, programs};
+use super::{CodeCosts, Listing};
+use crate::function::Function;
+use crate::{CodeKind, Recording, programs};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Choice {
-    pub subject: Subject,
-    /// One function of a BPF program. `None` is all of the subject.
-    pub function: Option<Arc<str>>,
+    /// A real one.
+    pub function: Function,
+    /// The rest of its BPF program is wanted too.
+    is_whole: bool,
 }
 
 impl Choice {
-    /// The function at a location. `None` if it has no symbol.
-    pub fn at(recording: &Recording, location: LocationId) -> Option<Self> {
-        let subject = Subject::at(recording, location)?;
-        let module = &recording.location(location).module;
-        let code = module.program().zip(module.function.as_ref().map(|code| code.address));
-        let function = code.and_then(|(id, address)| {
-            let functions = &recording.names.bpf.program(id)?.functions;
-            let index = functions.iter().position(|function| function.address == address)?;
-            Some(bpf::function_name(recording, id, index))
-        });
-        Some(Self { subject, function })
+    pub fn only(function: Function) -> Self {
+        Self { is_whole: function.kind != CodeKind::Bpf, function }
     }
 
-    pub fn name(&self) -> &Arc<str> {
-        self.function.as_ref().unwrap_or(&self.subject.name)
+    pub fn whole(function: &Function) -> Self {
+        Self { function: function.whole(), is_whole: true }
     }
 }
 
-impl From<Subject> for Choice {
-    fn from(subject: Subject) -> Self {
-        Self { subject, function: None }
-    }
-}
-
-impl Costs {
+impl CodeCosts {
     /// Everything that is called `name`, the hottest first. A program without samples is found
     /// only if nothing sampled has the name.
     pub fn find(&self, recording: &Recording, name: &str) -> Vec<Choice> {
@@ -52,8 +37,9 @@ impl Costs {
             }
         }
         let sampled = self.subjects().into_iter().filter_map(|(subject, _)| {
-            let in_program = loaded.iter().find(|choice| choice.subject == *subject).cloned();
-            in_program.or_else(|| (*subject.name == *name).then(|| subject.clone().into()))
+            let in_program =
+                loaded.iter().find(|choice| choice.function.whole() == *subject).cloned();
+            in_program.or_else(|| (subject.name() == name).then(|| Choice::whole(subject)))
         });
         let sampled: Vec<Choice> = sampled.collect();
         if sampled.is_empty() { loaded } else { sampled }
@@ -62,40 +48,41 @@ impl Costs {
     /// The sampled programs that a function was inlined into, which only their objects can tell.
     pub fn find_inlined(&self, recording: &Recording, name: &str) -> Vec<Choice> {
         let programs = self.subjects().into_iter().filter(|(it, _)| it.kind == CodeKind::Bpf);
-        let holds_it = |subject: &Subject| {
+        let holds_it = |subject: &Function| {
             let mut sites = self.sites[subject].keys();
             sites.any(|&at| recording.frames(at).iter().any(|it| it.inlined && it.name() == name))
         };
-        programs.filter(|(it, _)| holds_it(it)).map(|(it, _)| it.clone().into()).collect()
+        programs.filter(|(it, _)| holds_it(it)).map(|(it, _)| Choice::whole(it)).collect()
     }
 
     /// A whole program is followed by the sampled programs that its tail calls can lead to.
-    pub fn annotate_choice(&self, recording: &Recording, choice: &Choice) -> Vec<Annotation> {
-        let mut first = self.annotate(recording, &choice.subject);
-        if let Some(name) = choice.function.as_ref().filter(|_| !first.functions.is_empty()) {
-            first.functions.retain(|function| function.name == *name);
+    pub fn listings(&self, recording: &Recording, choice: &Choice) -> Vec<Listing> {
+        let subject = choice.function.whole();
+        let mut first = self.listing(recording, &subject);
+        if !choice.is_whole && !first.functions.is_empty() {
+            first.functions.retain(|function| *function.name == *choice.function.name());
             first.cost = first.functions.iter().map(|function| function.cost).sum();
             return vec![first];
         }
         let ids = first.program.as_ref().map_or(&[][..], |program| &program.ids);
         let mut targets = FxHashSet::default();
         for id in programs::reachable(recording, ids) {
-            targets.insert(Subject::of_program(recording, id));
+            targets.insert(Function::in_program(recording, id, 0));
         }
         let subjects = self.subjects().into_iter().map(|(subject, _)| subject);
-        let others = subjects.filter(|it| **it != choice.subject && targets.contains(it));
-        std::iter::once(first).chain(others.map(|it| self.annotate(recording, it))).collect()
+        let others = subjects.filter(|it| **it != subject && targets.contains(it));
+        std::iter::once(first).chain(others.map(|it| self.listing(recording, it))).collect()
     }
 }
 
 /// `name` may be as in the source, as the kernel cuts it, or as perf shows it.
 fn find_in_program(recording: &Recording, id: u32, name: &str) -> Option<Choice> {
-    let subject = Subject::of_program(recording, id);
+    let subject = Function::in_program(recording, id, 0);
     let plain = crate::frame::without_tag(name).unwrap_or(name);
-    let known = programs::without_tag(&subject.name);
+    let known = programs::without_tag(subject.name());
     let is_cut = |it: &str| it.len() == programs::KERNEL_NAME_LEN;
     let lacks_whole_name = is_cut(known) && recording.names.bpf.function_name(id, 0).is_none();
-    let fits = *subject.name == *plain
+    let fits = subject.name() == plain
         || is_cut(plain) && known.starts_with(plain)
         || lacks_whole_name && !plain.contains('#') && plain.starts_with(known);
     if fits {
@@ -103,13 +90,12 @@ fn find_in_program(recording: &Recording, id: u32, name: &str) -> Option<Choice>
         let tag = u64::from_be_bytes(
             recording.names.bpf.program(id)?.functions.first().map_or([0; 8], |it| it.tag),
         );
-        if known != &*subject.name && plain != name && !name.contains(&format!("{tag:016x}")) {
+        if known != subject.name() && plain != name && !name.contains(&format!("{tag:016x}")) {
             return None;
         }
-        return Some(subject.into());
+        return Some(Choice::whole(&subject));
     }
     let count = recording.names.bpf.program(id)?.functions.len();
-    let mut functions = (1..count).map(|index| bpf::function_name(recording, id, index));
-    let function = Some(functions.find(|function| **function == *plain)?);
-    Some(Choice { subject, function })
+    let mut functions = (1..count).map(|index| Function::in_program(recording, id, index));
+    functions.find(|function| function.name() == plain).map(Choice::only)
 }

@@ -7,34 +7,53 @@ use rustc_hash::FxHashMap;
 use symbols::SourceFrame;
 use symbols::disassemble::{self, Flow};
 
-use super::{Cost, Function, Instruction, Line};
+use super::{Instruction, Line, ListedFunction};
+use crate::Cost;
 
 type Key = (Option<Arc<str>>, Option<u32>, Option<Arc<str>>, Option<Arc<str>>);
 
+/// Where in a function a cost is.
+#[derive(Debug, Clone, Copy)]
+pub enum Position {
+    /// See [`Instruction::index`].
+    Index(usize),
+    /// Any byte of an instruction, from the start of the function.
+    Offset(u64),
+}
+
 #[derive(Default)]
-pub(super) struct Lines {
+pub struct Lines {
     /// Each with the line number that it is sorted by.
     lines: Vec<(u32, Line)>,
     index: FxHashMap<Key, usize>,
-    /// The end of each instruction, and its indices in `lines`.
-    instructions: Vec<(u64, usize, usize)>,
+    /// By index: where `lines` has each instruction.
+    instructions: Vec<(usize, usize)>,
     own_file: Option<Arc<str>>,
     last_real_lines: FxHashMap<Option<Arc<str>>, u32>,
 }
 
 impl Lines {
-    /// Instructions must come in the order of their addresses.
-    pub fn add(&mut self, frames: &[SourceFrame], instruction: Instruction, len: u8) {
-        let line = self.line(frames);
+    /// Adds the function's next instruction, and gives it its index.
+    pub fn add(&mut self, frames: &[SourceFrame], instruction: Instruction) {
+        let (line, index) = (self.line(frames), self.instructions.len());
         let instructions = &mut self.lines[line].1.instructions;
-        self.instructions.push((instruction.offset + u64::from(len), line, instructions.len()));
-        instructions.push(instruction);
+        self.instructions.push((line, instructions.len()));
+        instructions.push(Instruction { index, ..instruction });
     }
 
-    /// Charges the instruction that covers `offset`, and its line.
-    pub fn charge(&mut self, offset: u64, cost: Cost) -> Option<&mut Instruction> {
-        let covering = self.instructions.partition_point(|&(end, ..)| end <= offset);
-        let &(_, line, index) = self.instructions.get(covering)?;
+    /// Charges an instruction and its line, if there is one at that position.
+    pub fn charge(&mut self, at: Position, cost: Cost) -> Option<&mut Instruction> {
+        let index = match at {
+            Position::Index(index) => index,
+            Position::Offset(offset) => {
+                let is_before = |&(line, index): &(usize, usize)| {
+                    let it = &self.lines[line].1.instructions[index];
+                    it.offset.is_none_or(|start| start + u64::from(it.len) <= offset)
+                };
+                self.instructions.partition_point(is_before)
+            }
+        };
+        let &(line, index) = self.instructions.get(index)?;
         let line = &mut self.lines[line].1;
         line.cost += cost;
         line.instructions[index].cost += cost;
@@ -65,12 +84,12 @@ impl Lines {
         })
     }
 
-    pub fn finish(mut self, name: Arc<str>) -> Function {
+    pub fn finish(mut self, name: Arc<str>) -> ListedFunction {
         self.lines.sort_by_key(|(position, line)| {
             (line.file != self.own_file, line.file.clone(), *position, line.line == Some(0))
         });
         let lines: Vec<Line> = self.lines.into_iter().map(|(_, line)| line).collect();
-        Function { name, cost: lines.iter().map(|line| line.cost).sum(), lines }
+        ListedFunction { name, cost: lines.iter().map(|line| line.cost).sum(), lines }
     }
 }
 
@@ -97,6 +116,6 @@ pub(super) fn describe(
         (false, true) => format!("{} <{target}>", decoded.text),
         (false, false) => format!("{:<6} {target}", decoded.text),
     };
-    let offset = decoded.address.wrapping_sub(code.start);
-    Instruction { offset, text, callee, jump, map: None, cost: Cost::default() }
+    let offset = Some(decoded.address.wrapping_sub(code.start));
+    Instruction { offset, len: decoded.len, text, callee, jump, ..Instruction::default() }
 }

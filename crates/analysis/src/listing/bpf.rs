@@ -1,4 +1,4 @@
-//! Annotates a BPF program. Its hottest copy lends the instructions, and all are charged to them.
+//! Lists a BPF program. Its hottest copy lends the instructions, and all are charged to them.
 
 use std::sync::Arc;
 
@@ -7,21 +7,23 @@ use rustc_hash::FxHashMap;
 use symbols::bpf::function_code;
 use symbols::disassemble::{Architecture, disassemble};
 
-use super::lines::{self, Lines};
-use super::{Annotation, Cost, Function, Place, Program, Sites, source};
+use super::lines::{self, Lines, Position};
+use super::parts::{ListedFunction, ListedProgram, Listing, Sites};
+use super::source;
+use crate::function::Function;
 use crate::programs::{self, MapAccess};
-use crate::{Notice, NoticeCode, Recording, Total};
+use crate::{Cost, Notice, NoticeCode, Recording, Total};
 
 /// The name of a map where the copies of a program use maps with different names.
 const DIFFERS: &str = "[differs among copies]";
 
 pub(super) fn fill(
-    annotation: &mut Annotation,
+    listing: &mut Listing,
     recording: &Recording,
     architecture: Architecture,
     sites: &Sites,
 ) {
-    let name = annotation.subject.name.clone();
+    let name = listing.subject.owner.clone();
     let mut sampled = FxHashMap::<u32, Vec<(u64, Cost)>>::default();
     for (&location, &cost) in sites {
         let location = recording.location(location);
@@ -29,7 +31,7 @@ pub(super) fn fill(
             sampled.entry(id).or_default().push((location.instruction(), cost));
         }
     }
-    let ids = copies(recording, &name, &annotation.subject.place);
+    let ids = copies(recording, &listing.subject);
     let heat = |id: &u32| {
         let costs = sampled.get(id).into_iter().flatten().map(|(_, cost)| *cost);
         (costs.sum::<Cost>().total().period, *id)
@@ -42,12 +44,13 @@ pub(super) fn fill(
                 false => "record as root with `perfbee record --bpf-capture exact`",
             };
         let text = format!("the code of the BPF program {name} is not in the recording; {way_out}");
-        return annotation.notices.push(Notice::note(NoticeCode::NoCode, text));
+        return listing.notices.push(Notice::note(NoticeCode::NoCode, text));
     };
     let tail_calls = programs::tail_calls(recording, &ids);
-    annotation.program = Some(Program { kind: shown.kind_name(), tag: shown.tag, ids, tail_calls });
+    listing.program =
+        Some(ListedProgram { kind: shown.kind_name(), tag: shown.tag, ids, tail_calls });
     if shown.lines.is_empty() {
-        annotation.notices.push(programs::no_btf(&[name.clone()].into()));
+        listing.notices.push(programs::no_btf(&[name.clone()].into()));
     }
 
     let names: Vec<_> =
@@ -64,14 +67,14 @@ pub(super) fn fill(
              lines, but for no instruction",
             lines_only.samples
         );
-        annotation.notices.push(Notice::note(NoticeCode::BpfCopiesDiffer, text));
+        listing.notices.push(Notice::note(NoticeCode::BpfCopiesDiffer, text));
     }
-    annotation.functions = functions.into_iter().map(|(name, lines)| lines.finish(name)).collect();
-    annotation.notices.extend(add_missing_text(annotation.functions.as_mut(), &name));
+    listing.functions = functions.into_iter().map(|(name, lines)| lines.finish(name)).collect();
+    listing.notices.extend(add_missing_text(listing.functions.as_mut(), &name));
 }
 
 /// BTF has the text of lines only if clang could open the source under the name that it stores.
-fn add_missing_text(functions: &mut [Function], name: &str) -> Option<Notice> {
+fn add_missing_text(functions: &mut [ListedFunction], name: &str) -> Option<Notice> {
     let lines = functions.iter().flat_map(|function| &function.lines);
     if lines.filter(|line| line.line > Some(0)).any(|line| line.text.is_some()) {
         return None;
@@ -85,22 +88,16 @@ fn add_missing_text(functions: &mut [Function], name: &str) -> Option<Notice> {
     Some(Notice::note(NoticeCode::BpfNoText, text))
 }
 
-fn copies(recording: &Recording, name: &str, place: &Place) -> Vec<u32> {
-    let is_build = |program: &&BpfProgram| {
-        !program.code.is_empty() && *place == Place::Program { tag: Some(program.tag) }
-    };
-    let mut ids: Vec<u32> =
-        recording.names.bpf.programs().filter(is_build).map(|it| it.id).collect();
-    ids.retain(|&id| *programs::name(recording, id) == *name);
+fn copies(recording: &Recording, subject: &Function) -> Vec<u32> {
+    let saved = recording.names.bpf.programs().filter(|program| !program.code.is_empty());
+    let mut ids: Vec<u32> = saved.map(|program| program.id).collect();
+    ids.retain(|&id| Function::in_program(recording, id, 0) == *subject);
     ids.sort_unstable();
     ids
 }
 
-pub(super) fn function_name(recording: &Recording, id: u32, index: usize) -> Arc<str> {
-    recording.names.bpf.function_name(id, index).unwrap_or_else(|| match index {
-        0 => programs::name(recording, id),
-        _ => format!("function {index}").into(),
-    })
+fn function_name(recording: &Recording, id: u32, index: usize) -> Arc<str> {
+    Function::in_program(recording, id, index).label()
 }
 
 fn list(
@@ -121,11 +118,7 @@ fn list(
             });
             instruction.map = programs::access_at(recording, &sites, decoded.address)
                 .or_else(|| MapAccess::inlined_at(recording, &sites, decoded.address));
-            listed.add(
-                &recording.names.bpf.source(program.id, decoded.address),
-                instruction,
-                decoded.len,
-            );
+            listed.add(&recording.names.bpf.source(program.id, decoded.address), instruction);
         }
         listed
     };
@@ -148,7 +141,9 @@ fn charge_copy(
         let index =
             (0..copy.functions.len()).find(|&at| offset(at) < copy.functions[at].len.into());
         let function = index.filter(|_| alike).and_then(|at| Some((at, functions.get_mut(at)?)));
-        if let Some(instruction) = function.and_then(|(at, it)| it.1.charge(offset(at), cost)) {
+        if let Some(instruction) =
+            function.and_then(|(at, it)| it.1.charge(Position::Offset(offset(at)), cost))
+        {
             if let Some(map) = &mut instruction.map
                 && programs::access_at(recording, &sites, address).is_some_and(|own| own != *map)
             {
@@ -163,7 +158,7 @@ fn charge_copy(
             functions.len() - 1
         });
         functions[at].1.charge_line(&recording.names.bpf.source(id, address), cost);
-        lines_only.add(cost.total().samples, cost.total().period);
+        *lines_only += cost.total();
     }
 }
 

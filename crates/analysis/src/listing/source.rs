@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use symbols::bpf::COMPILER_GENERATED;
 
-use super::Function;
+use super::ListedFunction;
 use crate::text;
 
 const LARGEST_SOURCE: u64 = 32 << 20;
@@ -13,7 +13,7 @@ const LARGEST_SOURCE: u64 = 32 << 20;
 const SOURCE_EXTENSIONS: &str = "c h cc cpp cxx c++ hh hpp hxx h++ inc inl ipp tcc def rs go s S asm zig swift m mm d f f90 y l";
 
 /// Gives each line that lacks it its text. Returns each file, and whether it could be read.
-pub(super) fn read_text(function: &mut Function) -> Vec<(Arc<str>, bool)> {
+pub(super) fn read_text(function: &mut ListedFunction) -> Vec<(Arc<str>, bool)> {
     let mut files = Vec::new();
     for lines in function.lines.chunk_by_mut(|a, b| a.file == b.file) {
         let Some(file) = lines[0].file.clone() else { continue };

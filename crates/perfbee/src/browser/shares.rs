@@ -1,8 +1,7 @@
-//! What the percentages of an annotation are of.
+//! What the percentages of a listing are of.
 
-use analysis::Cost;
 use analysis::Total;
-use analysis::annotate::Annotation;
+use analysis::listing::Listing;
 
 #[derive(clap::ValueEnum, Clone, Copy, Default, PartialEq, Eq)]
 pub enum PercentType {
@@ -20,8 +19,8 @@ pub struct Shares {
 }
 
 impl Shares {
-    pub fn new(kind: PercentType, annotations: &[Annotation], all: Total) -> Self {
-        let shown = annotations.iter().map(|annotation| annotation.cost).sum::<Cost>().total();
+    pub fn new(kind: PercentType, listings: &[Listing], all: Total) -> Self {
+        let shown = Listing::total(listings).total();
         Self { kind, shown, all }
     }
 

@@ -1,14 +1,11 @@
-//! Lays annotations out, for text and for the browser alike.
+//! Lays listings out, for text and for the browser alike.
 
-use std::cmp::Reverse;
+use analysis::listing::{self, Instruction, Line, ListedFunction, Listing};
+use analysis::{Cost, Total};
 
-use analysis::Cost;
-use analysis::Total;
-use analysis::annotate::{Annotation, Function, Instruction, Line};
-
+use super::place::{Place, line_key};
 use super::shares::Shares;
-use crate::browser::Place;
-use crate::browser::sheet::{self, Column, Look, Sheet};
+use super::sheet::{self, Column, Look, Sheet};
 use crate::program_facts::{describe_ids, describe_tail_calls};
 
 const HOTTEST_LINES: usize = 10;
@@ -23,18 +20,23 @@ pub struct Style {
     pub narrow: bool,
 }
 
-pub struct Listing<'a> {
-    pub annotations: &'a [Annotation],
-    pub shares: &'a Shares,
-    pub style: Style,
+pub struct Layout<'a> {
+    listings: &'a [Listing],
+    columns: Vec<listing::Column>,
+    shares: &'a Shares,
+    style: Style,
 }
 
-impl Listing<'_> {
+impl<'a> Layout<'a> {
+    pub fn new(listings: &'a [Listing], shares: &'a Shares, style: Style) -> Self {
+        Self { listings, columns: Listing::columns(listings), shares, style }
+    }
+
     /// What is shown, and what its shares are of.
     pub fn intro(&self, event: &str) -> Vec<String> {
         let mut lines = Vec::new();
-        for Annotation { subject, program, .. } in self.annotations {
-            let name = &subject.name;
+        for Listing { subject, program, .. } in self.listings {
+            let name = subject.name();
             lines.push(match (program, subject.dso()) {
                 (Some(it), _) => {
                     format!("{name}: BPF {} program, {}", it.kind, describe_ids(&it.ids))
@@ -57,9 +59,7 @@ impl Listing<'_> {
     }
 
     pub fn hottest_lines(&self) -> Sheet {
-        let mut lines: Vec<&Line> = self.functions().flat_map(|(_, it)| &it.lines).collect();
-        lines.retain(|line| line.cost.total().samples > 0 && line.line.is_some());
-        lines.sort_by_key(|line| Reverse((line.cost.total().period, line.cost.total().samples)));
+        let mut lines = Listing::hottest_lines(self.listings);
         lines.truncate(HOTTEST_LINES);
         let width = lines.iter().map(|line| self.place(line, None).chars().count()).max();
         let mut sheet = self.empty("Hottest lines");
@@ -70,31 +70,21 @@ impl Listing<'_> {
 
     pub fn sheet(&self) -> Sheet {
         let mut sheet = self.empty(if self.style.source { "Source" } else { "Instruction" });
-        for (annotation, function) in self.functions() {
+        for (listing, function) in self.functions() {
             if !sheet.lines.is_empty() {
                 sheet.lines.push(sheet::Line::default());
             }
-            self.add_function(annotation, function, &mut sheet.lines);
+            self.add_function(listing, function, &mut sheet.lines);
         }
         sheet
     }
 
-    fn functions(&self) -> impl Iterator<Item = (&Annotation, &Function)> {
-        self.annotations
-            .iter()
-            .flat_map(|it| it.functions.iter().map(move |function| (it, function)))
-    }
-
-    fn has_calls(&self) -> bool {
-        self.annotations.iter().any(|annotation| annotation.cost.called.samples > 0)
+    fn functions(&self) -> impl Iterator<Item = (&Listing, &ListedFunction)> {
+        self.listings.iter().flat_map(|it| it.functions.iter().map(move |function| (it, function)))
     }
 
     fn empty(&self, heading: &'static str) -> Sheet {
-        let is_bpf = self.annotations.iter().all(|annotation| annotation.program.is_some());
-        let mut columns = vec![Column::number("Own")];
-        columns.extend(
-            self.has_calls().then(|| Column::number(if is_bpf { "Helpers" } else { "Called" })),
-        );
+        let mut columns: Vec<_> = self.columns.iter().map(|it| Column::number(it.name)).collect();
         columns.extend(self.style.counts.then(|| Column::number("Samples")));
         columns.push(Column::name(heading));
         Sheet { columns, is_listing: true, ..Sheet::default() }
@@ -103,8 +93,7 @@ impl Listing<'_> {
     fn row(&self, cost: Cost, text: String) -> sheet::Line {
         let unless_zero = |part: Total, text| if part.samples > 0 { text } else { String::new() };
         let share = |part| unless_zero(part, sheet::share(self.shares.percent(part)));
-        let mut cells = vec![share(cost.own)];
-        cells.extend(self.has_calls().then(|| share(cost.called)));
+        let mut cells: Vec<_> = self.columns.iter().map(|it| share((it.part)(cost))).collect();
         let total = cost.total();
         cells.extend(self.style.counts.then(|| unless_zero(total, total.samples.to_string())));
         cells.push(text);
@@ -113,8 +102,8 @@ impl Listing<'_> {
 
     fn add_function(
         &self,
-        annotation: &Annotation,
-        function: &Function,
+        listing: &Listing,
+        function: &ListedFunction,
         out: &mut Vec<sheet::Line>,
     ) {
         let file = function.lines.iter().find_map(|line| line.file.as_deref());
@@ -123,17 +112,17 @@ impl Listing<'_> {
             Some(file) => format!("{} in {}", function.name, self.file_name(file)),
             None => format!("{}:", function.name),
         };
-        let key = format!("{}/{}", annotation.subject.name, function.name);
+        let key = format!("{}/{}", listing.subject.name(), function.name);
         let heading = self.row(function.cost, title);
         out.push(sheet::Line { look: Look::Heading, heat: 0.0, key: key.clone(), ..heading });
 
         let instruction = |it: &Instruction, width| sheet::Line {
-            key: format!("{key}+{}", it.offset),
-            ..self.instruction(annotation, it, width)
+            key: format!("{key}+{}", it.index),
+            ..self.instruction(listing, it, width)
         };
         if !self.style.source || function.lines.iter().all(|line| line.line.is_none()) {
             let mut all: Vec<_> = function.lines.iter().flat_map(|it| &it.instructions).collect();
-            all.sort_by_key(|it| it.offset);
+            all.sort_by_key(|it| it.index);
             return out.extend(all.into_iter().map(|it| instruction(it, 0)));
         }
         let widths = function.lines.iter().map(|line| self.place(line, file).chars().count());
@@ -151,7 +140,7 @@ impl Listing<'_> {
         }
     }
 
-    fn file_name<'a>(&self, file: &'a str) -> &'a str {
+    fn file_name<'f>(&self, file: &'f str) -> &'f str {
         if self.style.full_paths { file } else { file.rsplit('/').next().unwrap_or(file) }
     }
 
@@ -184,22 +173,19 @@ impl Listing<'_> {
 
     fn instruction(
         &self,
-        annotation: &Annotation,
+        listing: &Listing,
         instruction: &Instruction,
         indent: usize,
     ) -> sheet::Line {
         let map = instruction.map.as_ref().map(|map| format!("  [map {map}]")).unwrap_or_default();
-        let text = format!("{:6x}:  {}{map}", instruction.offset, instruction.text);
+        let place =
+            instruction.offset.map_or(instruction.index.to_string(), |it| format!("{it:x}"));
+        let text = format!("{place:>6}:  {}{map}", instruction.text);
         let callee = instruction.callee.clone();
         sheet::Line {
-            open: callee.map(|name| Place::Callee { name, of: annotation.subject.clone() }),
+            open: callee.map(|name| Place::Callee { name, of: listing.subject.clone() }),
             detail: text.trim_start().to_owned(),
             ..self.row(instruction.cost, format!("{:indent$}{text}", ""))
         }
     }
-}
-
-/// What the key of a source line's row contains.
-pub fn line_key(file: Option<&str>, line: Option<u32>) -> String {
-    format!("<{}:{}>", file.unwrap_or_default(), line.unwrap_or(0))
 }
