@@ -4,25 +4,32 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-mod annotate;
-mod browser;
+// Modules use only those above them. First come the tools.
 mod csv;
+mod output;
+mod program_facts;
+mod values;
+
 mod destination;
-mod diff;
+mod input;
+mod perf_flags;
+
+mod browser;
+
+// The commands.
+mod annotate;
 mod doctor;
 mod export;
-mod input;
 mod manual;
-mod output;
-mod perf_flags;
-mod program_facts;
 mod record;
 mod report;
 mod script;
+
+// These share flags with `export` or `record`.
+mod diff;
 mod serve;
 mod stat;
 mod top;
-mod values;
 
 const EXAMPLE: &str = "\
 Example:

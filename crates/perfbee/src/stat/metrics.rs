@@ -1,12 +1,7 @@
 //! The figures that are derived from counts, under perf's names.
 
-use std::time::Duration;
-
-use capture::counters::Programs;
 use perfdata::Attr;
 use perfdata::attr::{flag, kind};
-
-use super::rows::Row;
 
 const CYCLES: u64 = 0;
 /// In a cache event's config.
@@ -54,30 +49,7 @@ impl Metric {
     }
 }
 
-/// `rows` are those of one place.
-pub fn derive(rows: &mut [Row], elapsed: Duration) {
-    let counts: Vec<(Attr, f64)> =
-        rows.iter().filter_map(|row| Some((row.spec.attr, row.value.number()?))).collect();
-    let nanoseconds = elapsed.as_nanos() as f64;
-    for row in rows {
-        let Some(count) = row.value.number() else { continue };
-        let metric = match row.basis {
-            Some(_) if row.event == Programs::RUNS => Some(rate(count, nanoseconds)),
-            Some(basis) => basis.runs.map(|runs| Metric {
-                value: count / runs,
-                unit: "per run",
-                style: Style::Ratio,
-            }),
-            None if row.spec.unit.is_empty() || row.spec.attr.is_clock() => {
-                of_event(&row.spec.attr, count, &counts, nanoseconds)
-            }
-            None => None,
-        };
-        row.metric = metric.filter(|metric| metric.value.is_finite());
-    }
-}
-
-fn of_event(attr: &Attr, count: f64, others: &[(Attr, f64)], elapsed: f64) -> Option<Metric> {
+pub fn of_event(attr: &Attr, count: f64, others: &[(Attr, f64)], elapsed: f64) -> Option<Metric> {
     if attr.is_clock() {
         return Some(Metric { value: count / elapsed, unit: "CPUs utilized", style: Style::Fine });
     }
@@ -100,7 +72,7 @@ fn of_event(attr: &Attr, count: f64, others: &[(Attr, f64)], elapsed: f64) -> Op
     })
 }
 
-fn rate(count: f64, nanoseconds: f64) -> Metric {
+pub fn rate(count: f64, nanoseconds: f64) -> Metric {
     let value = count * 1e9 / nanoseconds;
     let units = [(1e9, "G/sec"), (1e6, "M/sec"), (1e3, "K/sec")];
     let (size, unit) = units.into_iter().find(|&(size, _)| value > size).unwrap_or((1.0, "/sec"));

@@ -1,12 +1,17 @@
 //! `perfbee stat`: runs the target, and prints its counts at intervals or at the end.
 
 mod args;
-mod fields;
 mod metrics;
+
 mod plan;
-mod printer;
+
 mod rows;
+
+mod fields;
+
 mod text;
+
+mod printer;
 
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use capture::counters::{Basis, Place, Reading, Value};
+use capture::counters::{Basis, Place, Programs, Reading, Value};
 use capture::event::Spec;
+use perfdata::Attr;
 
-use super::metrics::{self, Metric};
+use super::metrics::{self, Metric, Style};
 use super::plan::{Plan, without_root};
 
 /// One run of the command, or one interval.
@@ -50,7 +51,7 @@ pub fn of<'a>(runs: &[Run], specs: &'a [Spec], plan: &Plan) -> Vec<Row<'a>> {
     let mut rows: Vec<Row> = series.into_values().map(row).collect();
     let elapsed = runs.iter().map(|run| run.elapsed).sum::<Duration>() / runs.len() as u32;
     for of_place in rows.chunk_by_mut(|one, other| one.place == other.place) {
-        metrics::derive(of_place, elapsed);
+        add_metrics(of_place, elapsed);
     }
 
     if plan.programs.is_none() {
@@ -71,6 +72,29 @@ pub fn of<'a>(runs: &[Run], specs: &'a [Spec], plan: &Plan) -> Vec<Row<'a>> {
         *cgroup = spelled.map_or(without_root(cgroup), |(_, spelled)| spelled).to_owned();
     }
     rows
+}
+
+/// `rows` are those of one place.
+fn add_metrics(rows: &mut [Row], elapsed: Duration) {
+    let counts: Vec<(Attr, f64)> =
+        rows.iter().filter_map(|row| Some((row.spec.attr, row.value.number()?))).collect();
+    let nanoseconds = elapsed.as_nanos() as f64;
+    for row in rows {
+        let Some(count) = row.value.number() else { continue };
+        let metric = match row.basis {
+            Some(_) if row.event == Programs::RUNS => Some(metrics::rate(count, nanoseconds)),
+            Some(basis) => basis.runs.map(|runs| Metric {
+                value: count / runs,
+                unit: "per run",
+                style: Style::Ratio,
+            }),
+            None if row.spec.unit.is_empty() || row.spec.attr.is_clock() => {
+                metrics::of_event(&row.spec.attr, count, &counts, nanoseconds)
+            }
+            None => None,
+        };
+        row.metric = metric.filter(|metric| metric.value.is_finite());
+    }
 }
 
 /// A place that is missing from a run, such as a later cgroup, had nothing in it. A run in which
