@@ -48,11 +48,18 @@ pub(crate) fn signal_return(
     const X86_ORDER: [usize; 17] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
     let (pattern, instructions, saved_at): (&[u8], _, _) = match arch {
         // mov $15, %rax; syscall
-        Architecture::X86_64 => (&[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05], [0, 7], 40),
+        Architecture::X86_64 => (&[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05], [0, 7, 9], 40),
         // mov x8, #139; svc #0. The registers follow a `siginfo` and the start of a `ucontext`.
-        Architecture::Arm64 => (&[0x68, 0x11, 0x80, 0xd2, 1, 0, 0, 0xd4], [0, 4], 128 + 176 + 8),
+        Architecture::Arm64 => (&[0x68, 0x11, 0x80, 0xd2, 1, 0, 0, 0xd4], [0, 4, 8], 128 + 176 + 8),
     };
-    let starts = instructions.iter().take(if is_return { 1 } else { 2 });
+    // During the system call, the next instruction is whatever follows. That may be a function.
+    let is_padding = match arch {
+        Architecture::X86_64 => {
+            matches!(code.get(at..)?, [0x66 | 0x90 | 0xcc | 0xcd, ..] | [0x0f, 0x1f, ..])
+        }
+        Architecture::Arm64 => matches!(u32_at(code, at), None | Some(0 | 0xd503_201f)),
+    };
+    let starts = instructions.iter().take(if is_return { 1 } else { 2 + usize::from(is_padding) });
     starts
         .filter_map(|skipped| code.get(at.checked_sub(*skipped)?..))
         .find(|it| it.starts_with(pattern))?;

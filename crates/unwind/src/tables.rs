@@ -106,7 +106,11 @@ impl Tables {
         }
         let scanner = Scanner { arch, code, starts_function: &starts_function };
         let entry = self.elf.entry.wrapping_sub(base) as usize;
-        let step = (self.eh_frame().and_then(|table| table.step(arch, address)))
+        let in_eh_frame = |address| self.eh_frame()?.step(arch, address);
+        // The table of `_start` may call it the first function only after an `endbr64` or a `bti`.
+        let started = (at == entry).then(|| in_eh_frame(address.wrapping_add(4))).flatten();
+        let step = (started.filter(|step| *step == Step::Entry))
+            .or_else(|| in_eh_frame(address))
             .or_else(|| self.elf.in_plt(address).then(|| Step::Row(stubs::in_plt(arch, code, at))))
             .or_else(|| {
                 self.go()?.function(address)?.step(arch, address, is_return, &code[inside..])

@@ -47,10 +47,9 @@ pub fn unwind<'a>(
     if thread.registers.stack_pointer().is_none() {
         return End::NoStack;
     }
+    let is_empty = || thread.stack.iter().all(|piece| piece.bytes.is_empty());
     match (Walk { thread, code_at, out, first, limit }).run(ip) {
-        End::CopyTooShort { .. } if thread.stack.iter().all(|it| it.bytes.is_empty()) => {
-            End::NoStack
-        }
+        End::CopyTooShort { .. } | End::BadFrame | End::NoTable if is_empty() => End::NoStack,
         end => end,
     }
 }

@@ -24,6 +24,8 @@ const VISITS_SYSTEM_STACK: [&[u8]; 5] = [
     b"runtime.walltime",
     b"time.now",
 ];
+/// It leaves its goroutine for good, and starts the scheduler on an empty system stack.
+const SCHEDULER_ENTRY: &[u8] = b"runtime.mcall";
 /// It runs on a goroutine's stack, but was called on the system stack.
 const CALLBACK: &[u8] = b"runtime.cgocallback";
 
@@ -38,7 +40,9 @@ impl GoFunction<'_> {
     ) -> Option<Step> {
         let (flags, size) = (self.flags()?, i64::from(self.frame_size(address)?));
         let is_x86 = arch == Architecture::X86_64;
-        if flags & TOP_FRAME != 0 && self.name != SIGNAL_HANDLER {
+        if flags & TOP_FRAME != 0 && self.name != SIGNAL_HANDLER
+            || is_return && self.name == SCHEDULER_ENTRY
+        {
             return Some(Step::Entry);
         }
         if flags & WRITES_STACK_POINTER != 0 || self.name == CALLBACK {

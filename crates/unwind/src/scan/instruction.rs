@@ -24,8 +24,9 @@ pub(super) enum Flow {
     Call(Option<usize>),
     Branch(usize),
     Jump(usize),
-    /// Also a jump to another function, which returns in its place.
     Return,
+    /// A jump to another function, which returns in its place if it ever does.
+    TailCall,
     /// It traps, or jumps to where a register says.
     Stop,
 }

@@ -7,12 +7,13 @@ mod x86;
 use std::collections::VecDeque;
 
 use instruction::{Effect, Flow, Instruction, Register};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use crate::architecture::Architecture;
 use crate::rule::{Cfa, Row, RowKind, Saved};
 
 const MOST_INSTRUCTIONS: usize = 2000;
+const MOST_RETURNS: usize = 8;
 const LONGEST_ENTRY_CODE: usize = 128;
 
 /// A segment of code. Places in it are indexes.
@@ -60,60 +61,85 @@ impl Scanner<'_> {
                 _ => None,
             });
         }
-        // What follows a call that never returns is another function, whose return would seem to
-        // find its address where the call was made. Few functions call without a frame.
-        let returns = |callee| {
-            let leaf = |path: Path| path.calls.is_empty().then_some(());
-            self.first_return(callee, Path::new(), leaf).is_some()
-        };
-        self.first_return(at, path, |path| {
-            let top = path.plus(Register::Stack, -8);
-            let mut frameless = path.calls.iter().filter(|call| call.0 == top).take(4);
-            frameless.all(|call| call.1.is_some_and(returns)).then(|| path.row(self.arch))?
+        self.first_return(at, path, |path, _| {
+            let row = path.row(self.arch)?;
+            self.calls_return(&path).then_some(row)
         })
     }
 
-    /// What `accept` makes of the shortest path to a return that it takes.
+    /// What follows a call that never returns is other code, which has another frame. That shows
+    /// in a stack that was not aligned for the call, as only a callee without calls allows.
+    fn calls_return(&self, path: &Path) -> bool {
+        let is_aligned = |sp| match (sp, path.registers[Register::Stack as usize]) {
+            (Value::Is(base, sp), Value::Is(same, cfa)) if base == same => {
+                cfa.wrapping_sub(sp) % 16 == 0
+            }
+            _ => true,
+        };
+        let is_leaf = |callee| {
+            let leaf = |path: Path, flow| {
+                (path.calls.is_empty() && matches!(flow, Flow::Return)).then_some(())
+            };
+            self.first_return(callee, Path::new(), leaf).is_some()
+        };
+        let unaligned = path.calls.iter().filter(|call| !is_aligned(call.0));
+        unaligned
+            .enumerate()
+            .all(|(index, call)| index < MOST_RETURNS && call.1.is_some_and(is_leaf))
+    }
+
+    /// What `accept` makes of the first path to a return that it takes. Those with fewer calls,
+    /// which are surer, come first. One that passes a call counts only if all others agree with it.
     fn first_return<T>(
         &self,
         start: usize,
         path: Path,
-        mut accept: impl FnMut(Path) -> Option<T>,
+        mut accept: impl FnMut(Path, Flow) -> Option<T>,
     ) -> Option<T> {
-        let (mut paths, mut seen) = (VecDeque::from([(start, path)]), FxHashSet::default());
-        let mut returns = 0;
-        while let Some((at, mut path)) = paths.pop_front() {
-            if seen.len() == MOST_INSTRUCTIONS || returns == 8 {
-                break;
+        let (mut paths, mut after_calls) = (VecDeque::from([(start, path)]), VecDeque::new());
+        let (mut seen, mut returns, mut accepted) = (FxHashMap::default(), 0, None);
+        let first_calls = paths[0].1.calls.len();
+        while seen.len() < MOST_INSTRUCTIONS
+            && let Some((at, mut path)) = paths.pop_front().or_else(|| after_calls.pop_front())
+        {
+            let sp = path.registers[Register::Stack as usize];
+            match (seen.insert(at, sp), sp) {
+                (Some(Value::Is(base, then)), Value::Is(same, now))
+                    if base == same && then != now =>
+                {
+                    return None;
+                }
+                (Some(_), _) => continue,
+                (None, _) => {}
             }
-            let Some(mut found) = seen.insert(at).then(|| self.decode(at)).flatten() else {
-                continue;
-            };
-            if matches!(found.flow, Flow::Jump(target) if (self.starts_function)(target)) {
-                found.flow = Flow::Return;
-            }
-            found.effects.iter().for_each(|effect| path.apply(*effect));
-            match found.flow {
-                Flow::Next => {}
-                Flow::Call(_) if (self.starts_function)(found.next) => continue,
-                Flow::Call(callee) => path.call(callee),
-                Flow::Branch(target) => paths.push_back((target, path.clone())),
-                Flow::Jump(target) => found.next = target,
-                Flow::Return => {
+            let Some(Instruction { effects, flow, next }) = self.decode(at) else { continue };
+            effects.into_iter().for_each(|effect| path.apply(effect));
+            match flow {
+                Flow::Next => paths.push_back((next, path)),
+                Flow::Branch(target) => paths.extend([(target, path.clone()), (next, path)]),
+                Flow::Jump(target) if !(self.starts_function)(target) => {
+                    paths.push_back((target, path))
+                }
+                Flow::Call(callee) if !(self.starts_function)(next) => {
+                    path.call(callee);
+                    after_calls.push_back((next, path));
+                }
+                Flow::Call(_) | Flow::Stop => {}
+                Flow::Return | Flow::TailCall | Flow::Jump(_) => {
                     if self.arch == Architecture::X86_64 {
                         x86::pop(Some(Register::Link)).into_iter().for_each(|it| path.apply(it));
                     }
                     returns += 1;
-                    match accept(path) {
-                        Some(accepted) => return Some(accepted),
-                        None => continue,
+                    let is_sure = path.calls.len() == first_calls;
+                    accepted = accepted
+                        .or_else(|| (returns <= MOST_RETURNS).then(|| accept(path, flow))?);
+                    if is_sure && accepted.is_some() {
+                        break;
                     }
                 }
-                Flow::Stop => continue,
             }
-            paths.push_back((found.next, path));
         }
-        None
+        accepted
     }
 
     /// Whether `at` is in the code that runs straight on from the program's `entry`.

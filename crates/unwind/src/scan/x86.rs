@@ -15,7 +15,7 @@ pub(super) fn decode(code: &[u8], at: usize) -> Option<Instruction> {
     let flow = match (it.mnemonic(), target) {
         (Mnemonic::Call, _) => Flow::Call(target),
         (Mnemonic::Jmp, Some(target)) => Flow::Jump(target),
-        (Mnemonic::Jmp, None) if it.memory_base() == RIP => Flow::Return,
+        (Mnemonic::Jmp, None) if it.memory_base() == RIP => Flow::TailCall,
         (Mnemonic::Ret, _) => Flow::Return,
         (Mnemonic::Jmp | Mnemonic::Hlt | Mnemonic::Int3 | Mnemonic::Ud2 | Mnemonic::Enter, _) => {
             Flow::Stop

@@ -40,6 +40,16 @@ fn a_stack_is_whole_at_the_entry_of_a_program_or_a_fiber() {
 }
 
 #[test]
+fn a_programs_first_instruction_is_its_entry_before_its_table_says_so() {
+    let late = [ENTERED, &[0x44, UNDEFINED, 16]].concat();
+    let mut program = Program::new(X86_64, &[]);
+    let mut file = elf(X86_64, &[Described(&late)]);
+    file[24..32].copy_from_slice(&SIZE.to_le_bytes());
+    program.tables = crate::Tables::parse(file).unwrap();
+    assert_eq!(program.walk(&[(X86_IP, SIZE)], &[1]), (vec![SIZE], Whole));
+}
+
+#[test]
 fn a_handler_on_an_alternate_stack_needs_the_other_stack_too() {
     let program = Program::new(X86_64, &[LEAF, SIGNAL_RETURN, LEAF, FIRST]);
     let (other, mut signal) = (STACK / 2, [0; 1 + 5 + 17]);
@@ -59,7 +69,7 @@ fn arm64s_return_from_a_signal_is_known_by_its_instructions() {
     let program = Program::new(Arm64, &[Bare(&code), ARM_LEAF, ARM_FIRST]);
     let mut stack = [0; 39 + 33];
     stack[39 + LR..].copy_from_slice(&[OUTER, STACK + 1024, CALLER]);
-    for ip in [IP, IP + 4] {
+    for ip in [IP, IP + 4, IP + 8] {
         assert_eq!(program.walk(&[(PC, ip)], &stack), (vec![ip, CALLER + 1, OUTER], Whole));
     }
 }

@@ -37,7 +37,8 @@ fn a_move_to_the_system_stack_ends_a_stack_unless_a_frame_pointer_leads_back() {
     };
     assert_eq!(walk("runtime.systemstack", 8), (vec![IP, CALLER, OUTER], Whole));
     assert_eq!(walk("runtime.systemstack", 0), (vec![IP, CALLER], StackSwitch));
-    assert_eq!(walk("runtime.mcall", 8), (vec![IP, CALLER], StackSwitch));
+    assert_eq!(walk("runtime.morestack", 8), (vec![IP, CALLER], StackSwitch));
+    assert_eq!(walk("runtime.mcall", 8), (vec![IP, CALLER], Whole));
 }
 
 #[test]

@@ -42,6 +42,11 @@ fn what_follows_a_call_that_may_never_return_is_not_trusted() {
     let walk = |code| Program::new(X86_64, &[Bare(code), FIRST]).walk(&[], &[CALLER]);
     assert_eq!(walk(&[CALL[0], CALL[1], RET]), (vec![IP], NoTable));
     assert_eq!(walk(&[0xe8, 1, 0, 0, 0, RET, 0xf4]), (vec![IP], NoTable));
+    assert_eq!(walk(&[0xe8, 1, 0, 0, 0, RET, 0xff, 0x25, 0, 0, 0, 0]), (vec![IP], NoTable));
+    // Two ways meet, and one has pushed two words more.
+    let disagreeing =
+        [PUSH_BP, CALL[0], CALL[1], 0x74, 4, PUSH_BP, PUSH_BP, CALL[0], CALL[1], POP_BP, RET];
+    assert_eq!(walk(&disagreeing), (vec![IP], NoTable));
     assert_eq!(walk(&[0xe8, 1, 0, 0, 0, RET, RET]), (vec![IP, CALLER], Whole));
 }
 
