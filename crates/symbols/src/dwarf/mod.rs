@@ -114,7 +114,9 @@ impl Dwarf {
         let mut frames = Vec::new();
         for inlined in function.inlined_at(address, unit.entries(), &units.elf) {
             let call = unit.lines().line(inlined.call_file, inlined.call_line);
-            frames.push(frame(unit.name(inlined.entry), std::mem::replace(&mut line, call)));
+            let inner = std::mem::replace(&mut line, call);
+            // With both LTO and split DWARF, gcc loses their names.
+            frames.extend(unit.name(inlined.entry).map(|name| frame(Some(name), inner)));
         }
         if let Some(symbol) = symbol.filter(|symbol| symbol.has_aliases && !is_symbols)
             && let Some(folded) = self.folded(symbol)

@@ -78,13 +78,17 @@ fn assert_ran(scratch: &Scratch, expected: &[(&str, &str)]) {
         let words: Vec<_> = line.split_whitespace().collect();
         *counts.entry((words[0], words[2..].join(" "))).or_default() += 1;
     }
+    let gone = format!("no symbols for {} (", scratch.path("jit").display());
+    let is_uncached = |line: &str| line.contains(&gone);
     let count = |thread, name: &str| counts.get(&(thread, name.into())).copied().unwrap_or(0);
     for &(thread, own) in expected {
         let mut others = expected.iter().filter(|it| it.1 != own && it.1 != super::UNKNOWN);
         assert!(count(thread, own) >= FEWEST_SAMPLES, "{counts:?}\n{}", ran.stderr);
         assert!(others.all(|other| count(thread, other.1) == 0), "{counts:?}");
     }
-    assert!(!ran.stderr.contains("warning"), "{}", ran.stderr);
+    // With `-N`, a container's binaries go with it, and a stray sample may be in one.
+    let is_fault = |line: &str| line.contains("warning") && !is_uncached(line);
+    assert!(!ran.stderr.lines().any(is_fault), "{}", ran.stderr);
 }
 
 const STEPS: [&str; 2] = ["compiled first", "compiled second"];

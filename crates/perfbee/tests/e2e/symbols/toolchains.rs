@@ -132,6 +132,7 @@ fn split_dwarf_gives_what_whole_dwarf_does() {
         for (flags, then) in [
             ("-gdwarf-5 -gsplit-dwarf -fdebug-types-section", ":"),
             ("-gdwarf-5 -gsplit-dwarf", "mv built/a.dwo ."),
+            ("-g", &format!("{compiler} -O2 -gdwarf-4 -gsplit-dwarf -o app a.c")),
             ("-gdwarf-4 -gsplit-dwarf", "dwp -o app.dwp built/a.dwo; rm built/a.dwo"),
         ] {
             assert_eq!(build(flags, then), whole, "{compiler} {flags}");
