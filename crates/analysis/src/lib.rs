@@ -65,12 +65,14 @@ pub use perfdata::{Event, attr, text};
 pub use profile::{Cost, Profile, Row, StackId, Total};
 pub use recording::Recording;
 pub use replay::{Options, Replay, Samples};
-pub use sample::{Sample, StackEntry, StackGap, Wait};
+pub use sample::{GapCause, Sample, StackEntry, StackGap, Wait};
 pub use selected::Selected;
 pub use selection::Selection;
 
 /// What stands for a name that the recording does not give.
 pub const UNKNOWN: &str = "[unknown]";
+/// The last frame of a stack that could not be finished.
+pub const INCOMPLETE: &str = "[incomplete]";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -43,6 +43,10 @@ impl Module {
         Arc::new(Self { kind, name: name.into(), path: path.into(), image, function: None })
     }
 
+    pub(crate) fn is_jit(&self) -> bool {
+        self.name.starts_with("[JIT] ")
+    }
+
     /// The id of the BPF program that this function belongs to.
     pub fn program(&self) -> Option<u32> {
         self.function.as_ref()?.program.get().copied()

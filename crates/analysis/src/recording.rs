@@ -70,6 +70,10 @@ impl<'a> Recording<'a> {
             let (name, start, len) = (module.name.clone(), code.address, code.len.into());
             return Some(Extent { symbol: Symbol { name, start, len }, stripped: false });
         }
+        if *module.path == *crate::INCOMPLETE {
+            let symbol = Symbol { name: module.name.clone(), start: 0, len: 0 };
+            return Some(Extent { symbol, stripped: false });
+        }
         let image = module.image?;
         // An interrupted address looks like a return address in a kernel stack. One that is the
         // first byte of a function was not reached by returning.

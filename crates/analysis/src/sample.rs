@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use perfdata::Event;
 use perfdata::attr::{kind, software};
+use perfdata::call_chain::StackEnd;
 use perfdata::extension;
 
 use crate::{LocationId, ThreadId};
@@ -49,15 +50,25 @@ pub struct StackEntry {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum StackGap {
-    /// It ends at its first user frame.
+pub struct StackGap {
+    pub cause: GapCause,
+    /// The last frame that is known.
+    pub last: LocationId,
+    /// A size for `--call-graph dwarf` with which it would go further.
+    pub larger_copy: Option<u16>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum GapCause {
+    /// Frame pointers end at the first user frame. No stack by those is known to be whole, so
+    /// this one has no [`crate::INCOMPLETE`] frame to set it apart.
     NoFramePointers,
     /// It is as deep as the kernel follows a call chain.
     DepthLimit,
-    /// The callers go on beyond the part of the stack that was copied.
-    CopyTooShort,
-    /// Nothing says where the next caller is.
-    NoUnwindRule,
+    /// It was unwound while recording.
+    Recorder(StackEnd),
+    /// It was unwound from the recording's copy.
+    Reader(StackEnd),
     /// The kernel put its user frames off, and never delivered them.
     DeferredMissing,
 }

@@ -6,7 +6,7 @@ use crate::{Attr, Sample, Words};
 
 /// How a stack that the recorder unwound ends. Its chain ends with this many marks of a hypervisor,
 /// which the kernel never writes. perf skips those, and would discard a chain with a new mark.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum StackEnd {
     /// At the entry of its thread, fiber or goroutine.
     Whole = 1,
@@ -62,7 +62,8 @@ pub fn set_aside_user_chain(body: &mut [u8], attr: &Attr) {
         .filter(|_| !attr.has(flag::EXCLUDE_CALLCHAIN_USER))
         .and_then(|sample| {
             let kept = sample.callchain.iter().position(|word| word == context::USER)?;
-            let copy = Some(sample.user_stack).filter(|copy| !copy.is_empty()).and_then(place)?;
+            // A sample without room for a copy has no place in it either.
+            let copy = place(sample.user_stack).filter(|at| (8..body.len()).contains(at))?;
             Some((place(sample.callchain.as_bytes())?, kept, sample.callchain.len() - kept, copy))
         });
     let Some((chain, kept, moved, copy)) = found else { return };

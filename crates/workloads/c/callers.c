@@ -1,7 +1,9 @@
 // Burns CPU time under callers that are hard to name or to unwind, then waits for its input to end.
-// usage: callers plain|sort|signal|thread|deep|clock|stubs MILLISECONDS-OF-CPU-TIME
+// usage: callers plain|sort|signal|altstack|fiber|thread|deep|big|clock|stubs MILLISECONDS-OF-CPU-TIME
 // flags: -fomit-frame-pointer -fno-optimize-sibling-calls -fno-builtin -Wl,--build-id
 // variant callers_debug_frame: -fno-asynchronous-unwind-tables -fno-unwind-tables
+// variant callers_no_tables: -fno-asynchronous-unwind-tables -fno-unwind-tables -g0
+// variant callers_frame_pointers: -fno-omit-frame-pointer
 // variant callers_rebuilt: -Dburn=impostor
 // variant callers_no_id: -Wl,--build-id=none
 // variant callers_no_id_rebuilt: -Wl,--build-id=none -Dburn=impostor
@@ -11,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #define APART __attribute__((noipa))
@@ -64,10 +67,38 @@ static APART void handler(int number)
 	work();
 }
 
-static APART void interrupted(void)
+static char other_stack[1 << 16];
+
+static APART void interrupted(int flags)
 {
-	signal(SIGUSR1, handler);
+	sigaltstack(&(stack_t){.ss_sp = other_stack, .ss_size = sizeof(other_stack)}, NULL);
+	sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, NULL);
 	raise(SIGUSR1);
+}
+
+static APART void fiber(void)
+{
+	work();
+}
+
+static APART void run_fiber(void)
+{
+	ucontext_t outer, inner;
+
+	getcontext(&inner);
+	inner.uc_stack = (stack_t){.ss_sp = other_stack, .ss_size = sizeof(other_stack)};
+	inner.uc_link = &outer;
+	makecontext(&inner, fiber, 0);
+	swapcontext(&outer, &inner);
+}
+
+static APART void big(void)
+{
+	volatile char room[100000];
+
+	room[0] = 0;
+	work();
+	sink += room[0];
 }
 
 static APART void *thread_start(void *unused)
@@ -116,7 +147,13 @@ int main(int argc, char **argv)
 	if (!strcmp(argv[1], "sort"))
 		qsort(pair, 2, sizeof(*pair), compare);
 	else if (!strcmp(argv[1], "signal"))
-		interrupted();
+		interrupted(0);
+	else if (!strcmp(argv[1], "altstack"))
+		interrupted(SA_ONSTACK);
+	else if (!strcmp(argv[1], "fiber"))
+		run_fiber();
+	else if (!strcmp(argv[1], "big"))
+		big();
 	else if (!strcmp(argv[1], "thread"))
 		pthread_create(&thread, NULL, thread_start, NULL), pthread_join(thread, NULL);
 	else if (!strcmp(argv[1], "deep"))

@@ -1,18 +1,19 @@
 //! Counts what a recording lacks, and puts it into words.
 
+use parking_lot::Mutex;
 use perfdata::extension::{Notice, NoticeCode};
 use perfdata::record::kind;
 use perfdata::{Header, ReadSummary};
 
+use super::stack_gaps::StackGaps;
 use crate::sample::MADE_UP_TIME;
-use crate::{Sample, StackGap};
-
-/// Nearly every program starts in code that has no frame pointers, so a few such stacks are usual.
-const USUAL_WITHOUT_CALLERS: (u64, f64) = (20, 5.0);
+use crate::{Ids, Sample};
 
 #[derive(Debug, Default)]
 pub(crate) struct Losses {
     pub samples: SampleCounts,
+    /// Those among the samples that a view shows, once it has said which.
+    pub shown_gaps: Mutex<Option<StackGaps>>,
     pub lost_records: u64,
     pub lost_samples: u64,
     pub throttled: u64,
@@ -27,23 +28,20 @@ pub(crate) struct SampleCounts {
     pub span: Option<(u64, u64)>,
     /// The sum of all periods, which no total can exceed. It stays at the largest number.
     periods: u64,
-    /// By [`StackGap`].
-    gaps: [u64; StackGap::DeferredMissing as usize + 1],
+    pub gaps: StackGaps,
     malformed: u64,
     first_malformed: Option<u64>,
 }
 
 impl SampleCounts {
     #[inline]
-    pub fn add(&mut self, sample: &Sample<'_>) {
+    pub fn add(&mut self, sample: &Sample<'_>, ids: &Ids) {
         self.count += 1;
         self.periods = self.periods.saturating_add(sample.period);
         if (1..MADE_UP_TIME).contains(&sample.time) {
             self.widen((sample.time, sample.time));
         }
-        if let Some(gap) = sample.gap {
-            self.gaps[gap as usize] += 1;
-        }
+        self.gaps.add(sample, ids);
     }
 
     pub fn add_malformed(&mut self, offset: u64) {
@@ -54,7 +52,7 @@ impl SampleCounts {
         self.count += other.count;
         self.periods = self.periods.saturating_add(other.periods);
         other.span.into_iter().for_each(|span| self.widen(span));
-        self.gaps.iter_mut().zip(other.gaps).for_each(|(sum, count)| *sum += count);
+        self.gaps.merge(&other.gaps);
         self.malformed += other.malformed;
         self.first_malformed = self.first_malformed.into_iter().chain(other.first_malformed).min();
     }
@@ -158,47 +156,7 @@ impl Losses {
             let text = "the periods of the samples are too large to add up, so shares and totals are wrong; the recording is probably damaged";
             notices.push(Notice::warning(NoticeCode::PeriodsOverflow, text));
         }
-        let count = self.samples.gaps[StackGap::NoFramePointers as usize];
-        let percent = share(count, self.samples.count);
-        if count > USUAL_WITHOUT_CALLERS.0 && percent > USUAL_WITHOUT_CALLERS.1 {
-            let text = format!(
-                "{count} stacks ({percent:.1}%) end at their first user frame, so callers count for too little; build with -fno-omit-frame-pointer, or record with --call-graph dwarf"
-            );
-            notices.push(Notice::warning(NoticeCode::NoFramePointers, text));
-        }
-        for (gap, code, why) in [
-            (
-                StackGap::DepthLimit,
-                NoticeCode::StacksTruncated,
-                "reach the kernel's depth limit and lack their outer callers; raise the sysctl kernel.perf_event_max_stack",
-            ),
-            (
-                StackGap::CopyTooShort,
-                NoticeCode::StackCopyShort,
-                "are deeper than the copied bytes and lack their outer callers; record with --call-graph dwarf,32768",
-            ),
-            (
-                StackGap::NoUnwindRule,
-                NoticeCode::UnwindStopped,
-                "could not be unwound to their end and lack their outer callers; a binary or its unwind table is missing",
-            ),
-            (
-                StackGap::DeferredMissing,
-                NoticeCode::DeferredMissing,
-                "lack their user frames, which the kernel deferred and never delivered",
-            ),
-        ] {
-            let count = self.samples.gaps[gap as usize];
-            if count > 0 {
-                let percent = share(count, self.samples.count);
-                let text = format!("{count} stacks ({percent:.1}%) {why}");
-                notices.push(if percent >= 1.0 {
-                    Notice::warning(code, text)
-                } else {
-                    Notice::note(code, text)
-                });
-            }
-        }
+        notices.extend(self.shown_gaps.lock().as_ref().unwrap_or(&self.samples.gaps).notices());
         notices
     }
 }

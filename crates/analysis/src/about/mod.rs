@@ -2,6 +2,7 @@
 
 mod losses;
 mod programs;
+mod stack_gaps;
 mod waits;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use perfdata::extension::{Notice, Session};
 use perfdata::{Header, ReadSummary};
 pub use programs::{Loader, Programs};
 use rustc_hash::FxHashMap;
+pub use stack_gaps::StackGaps;
 pub(crate) use waits::Waits;
 
 /// Stored notices that are kept. A recording has a handful; a damaged one could have millions.

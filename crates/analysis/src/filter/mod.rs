@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 
 pub use names::NameList;
 
+use crate::about::StackGaps;
 use crate::location::slot;
 use crate::{Error, Notice, NoticeCode, Recording, Sample, Thread, ThreadId};
 
@@ -22,6 +23,8 @@ pub struct Filter {
     /// The verdict on each location so far.
     pub verdicts: Vec<Option<bool>>,
     pub thread_verdicts: Vec<Option<bool>>,
+    /// Among the samples that matched.
+    pub gaps: StackGaps,
 }
 
 impl Filter {
@@ -62,9 +65,18 @@ impl Filter {
         *self.thread_verdicts[id.index()].insert(verdict)
     }
 
-    /// Whether its thread, binary and symbol are among those chosen.
+    /// Whether its thread, binary and symbol are among those chosen. If so, it counts as shown.
     #[inline]
     pub fn matches(&mut self, recording: &Recording, sample: &Sample<'_>) -> bool {
+        let matches = self.has_names_of(recording, sample);
+        if matches {
+            self.gaps.add(sample, recording.ids);
+        }
+        matches
+    }
+
+    #[inline]
+    fn has_names_of(&mut self, recording: &Recording, sample: &Sample<'_>) -> bool {
         let has_thread = self.comms.is_empty() && self.pids.is_empty() && self.tids.is_empty()
             || self.thread_verdict(recording, sample.thread);
         // A name that only other threads have is no mistake.
@@ -82,6 +94,7 @@ impl Filter {
 
     /// Takes over what another thread's copy of this filter has seen.
     pub fn add_met(&mut self, copy: &Self) {
+        self.gaps.merge(&copy.gaps);
         let Self { comms, pids, tids, dsos, symbols, .. } = self;
         let own = [comms, pids, tids, dsos, symbols];
         own.into_iter().zip(copy.by_flag()).for_each(|(own, (_, copy))| own.add_met(copy));
@@ -100,8 +113,14 @@ impl Filter {
         })
     }
 
+    /// Makes the notices about stacks count only the samples that matched.
+    pub fn report_gaps(&self, recording: &Recording) {
+        *recording.about.losses.shown_gaps.lock() = Some(self.gaps.clone());
+    }
+
     /// Call this after the last sample.
     pub fn report_unmatched(&mut self, recording: &Recording) {
+        self.report_gaps(recording);
         // The wall view has a thread's time even if it has no sample.
         for thread in recording.ids.threads().filter(|_| recording.has_waits()) {
             self.meet_thread(thread);

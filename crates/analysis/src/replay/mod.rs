@@ -232,6 +232,7 @@ impl Replay {
         let Follower { about, names, modules, .. } = &mut self.follower;
         about.programs.forget_history(&mut names.bpf, programs);
         about.waits.forget_history();
+        about.losses.samples.gaps = Default::default();
         names.symbolizer.forget_history();
         modules.forget_unused(&mut names.symbolizer);
     }

@@ -10,12 +10,13 @@ use symbols::{ImageId, Symbolizer};
 
 use super::kernel::KERNEL;
 use super::mappings::{Code, Jit, Mapping};
-use crate::{CodeKind, Module, UNKNOWN};
+use crate::{CodeKind, INCOMPLETE, Module, UNKNOWN};
 
 pub(super) struct Modules {
     by_image: Mutex<FxHashMap<ImageId, Arc<Module>>>,
     pub unknown_user: Arc<Module>,
     pub unknown_kernel: Arc<Module>,
+    pub incomplete: Arc<Module>,
     /// For the kernel's functions outside every mapping.
     pub unmapped_kernel: Arc<Module>,
     /// All user addresses that are in no mapping are one location.
@@ -28,6 +29,7 @@ impl Modules {
             by_image: Mutex::default(),
             unknown_user: Module::named(CodeKind::User, UNKNOWN, UNKNOWN, None),
             unknown_kernel: Module::named(CodeKind::Kernel, UNKNOWN, UNKNOWN, None),
+            incomplete: Module::named(CodeKind::User, INCOMPLETE, INCOMPLETE, None),
             unmapped_kernel: Module::named(CodeKind::Kernel, KERNEL, KERNEL, Some(kernel)),
             merges_unmapped: false,
         }

@@ -12,7 +12,7 @@ use super::stack::StackBuilder;
 use super::{scheduler, wait_layout};
 use crate::about::SampleCounts;
 use crate::sample::Kind;
-use crate::{Recording, Sample, StackEntry, StackGap};
+use crate::{GapCause, Recording, Sample, StackEntry};
 
 /// What one thread keeps from part to part.
 #[derive(Default)]
@@ -56,7 +56,7 @@ impl<'a> Samples<'a> {
         for index in self.indexes {
             match self.resolver.resolve(self.shared, index) {
                 Ok(sample) => {
-                    self.resolver.counts.add(&sample);
+                    self.resolver.counts.add(&sample, self.shared.recording.ids);
                     each(&Sample { stack: &self.resolver.stack, ..sample });
                 }
                 Err(Malformed) => {
@@ -99,7 +99,7 @@ impl Resolver {
         }
         if let Some(kind) = kind {
             // Its callers are unwound where frame pointers lead nowhere.
-            gap = gap.filter(|&gap| gap != StackGap::NoFramePointers);
+            gap = gap.filter(|&gap| gap.cause != GapCause::NoFramePointers);
             self.stack.drain(..self.roles.frames_to_hide(recording, kind, &self.stack));
             if let Some(first) = self.stack.first() {
                 (leaf, raw.ip) = (first.location, first.address);
@@ -107,6 +107,11 @@ impl Resolver {
             if !wants_callers {
                 self.stack.clear();
             }
+        }
+
+        if gap.is_some_and(|gap| gap.cause != GapCause::NoFramePointers) && !self.stack.is_empty() {
+            let location = recording.ids.intern(&modules.incomplete, 0, false);
+            self.stack.push(StackEntry { address: 0, location, unwound: false });
         }
 
         let perfdata::Sample { cpu, cgroup, ip, weight, addr, .. } = raw;

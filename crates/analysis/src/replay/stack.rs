@@ -11,10 +11,13 @@ use super::locate::Locator;
 use super::unwinder::Unwinder;
 use super::wait_layout;
 use crate::sample::Kind;
-use crate::{StackEntry, StackGap, UNKNOWN};
+use crate::{GapCause, StackEntry, StackGap, UNKNOWN};
 
 /// The kernel's default limit on the frames of a call chain.
 const DEFAULT_MAX_STACK: usize = 127;
+/// The sizes of a copy that are advised. The kernel takes a sample's other fields out of the largest.
+const LARGER_COPIES: [u16; 2] = [32768, 65528];
+const OTHER_FIELDS: u64 = 2048;
 
 pub(super) struct StackBuilder<'a> {
     pub locator: Locator<'a>,
@@ -35,16 +38,20 @@ impl<'a> StackBuilder<'a> {
         let of_copy = if raw.regs_abi != 0 && attr.samples(field::STACK_USER) {
             self.add_user_stack(raw, attr)
         } else if let Some((top, attr)) = wait_layout::stack_top(attr, raw) {
-            self.add_skipped_callers(&top, &attr)
+            // No time hangs on a waker's callers, which are often just those of an interrupted task.
+            self.add_skipped_callers(&top, &attr).filter(|_| kind != Some(Kind::Waker))
         } else {
             if raw.regs_abi != 0 {
                 self.add_caller_of_frameless(raw, attr);
             }
             None
         };
-        // No time hangs on a waker's callers, which are often just those of an interrupted task.
-        let matters = |gap: &StackGap| (kind, *gap) != (Some(Kind::Waker), StackGap::CopyTooShort);
-        of_copy.filter(matters).or(of_chain)
+        of_copy.or(of_chain)
+    }
+
+    /// After the frames so far.
+    fn gap(&self, cause: GapCause) -> Option<StackGap> {
+        Some(StackGap { cause, last: self.out.last()?.location, larger_copy: None })
     }
 
     #[inline]
@@ -62,15 +69,14 @@ impl<'a> StackBuilder<'a> {
             mode = match address {
                 context::KERNEL => misc::KERNEL,
                 context::USER => misc::USER,
-                context::USER_DEFERRED => return Some(StackGap::DeferredMissing),
+                context::USER_DEFERRED => return self.gap(GapCause::DeferredMissing),
                 _ => misc::HYPERVISOR,
             };
             first_user = (mode == misc::USER).then_some(self.out.len());
         }
         match StackEnd::of(chain) {
             Some(StackEnd::Whole) => return None,
-            Some(StackEnd::CopyTooShort) => return Some(StackGap::CopyTooShort),
-            Some(_) => return Some(StackGap::NoUnwindRule),
+            Some(end) => return self.gap(GapCause::Recorder(end)),
             None => {}
         }
         let limit = match attr.sample_max_stack {
@@ -83,15 +89,15 @@ impl<'a> StackBuilder<'a> {
             _ => false,
         };
         if self.out.len() == limit && !is_loop() {
-            return Some(StackGap::DepthLimit);
+            return self.gap(GapCause::DepthLimit);
         }
         // Code without frame pointers keeps anything in their register.
-        let lacks_callers = match &self.out[first_user?..] {
-            [] => false,
-            [_] => true,
-            [leaf, caller, ..] => !self.is_code(caller) && self.is_code(leaf),
+        let last = match &self.out[first_user?..] {
+            [leaf] => leaf.location,
+            [leaf, caller, ..] if !self.is_code(caller) && self.is_code(leaf) => leaf.location,
+            _ => return None,
         };
-        lacks_callers.then_some(StackGap::NoFramePointers)
+        Some(StackGap { cause: GapCause::NoFramePointers, last, larger_copy: None })
     }
 
     #[inline]
@@ -105,11 +111,32 @@ impl<'a> StackBuilder<'a> {
         }
         let outcome = self.unwind(raw, attr);
         self.add_unwound();
-        match outcome {
-            End::Whole => None,
-            End::CopyTooShort { .. } => Some(StackGap::CopyTooShort),
-            _ => Some(StackGap::NoUnwindRule),
-        }
+        let (end, larger_copy) = match outcome {
+            End::Whole => return None,
+            End::CopyTooShort { wanted } => {
+                (StackEnd::CopyTooShort, self.larger_copy(wanted, raw, attr))
+            }
+            End::SignalStack { .. } => (StackEnd::SignalStack, None),
+            End::StackSwitch => (StackEnd::StackSwitch, None),
+            End::NoTable => (StackEnd::NoTable, None),
+            End::MissingBinary => (StackEnd::MissingBinary, None),
+            End::BadFrame => (StackEnd::BadFrame, None),
+            End::TooDeep => (StackEnd::TooDeep, None),
+            End::NoStack => (StackEnd::NoStack, None),
+        };
+        self.gap(GapCause::Reader(end)).map(|gap| StackGap { larger_copy, ..gap })
+    }
+
+    /// The kernel stops copying at a page that was never touched, and then no size helps.
+    fn larger_copy(&self, wanted: u64, raw: &Sample<'_>, attr: &Attr) -> Option<u16> {
+        let needed = wanted.checked_sub(self.unwound.first()?.stack_pointer?)?;
+        let helps = |&size: &u16| {
+            u32::from(size) > attr.sample_stack_user && u64::from(size) - OTHER_FIELDS > needed
+        };
+        LARGER_COPIES
+            .into_iter()
+            .find(helps)
+            .filter(|_| raw.user_stack.len() >= attr.sample_stack_user as usize)
     }
 
     /// Unwinds the `top` of a wait's stack, to find the callers that frame pointers skip.
@@ -124,7 +151,7 @@ impl<'a> StackBuilder<'a> {
             End::Whole => {}
             _ if rest.first().is_some_and(|next| self.is_code(next)) => self.out.extend(rest),
             End::CopyTooShort { .. } if chain.len() < 3 || rest.len() + 1 == chain.len() => {
-                return Some(StackGap::CopyTooShort);
+                return self.gap(GapCause::Reader(StackEnd::CopyTooShort));
             }
             _ => {}
         }

@@ -113,6 +113,7 @@ impl Feed {
 
     fn snapshot_of(&mut self, profile: Profile, seconds: f64) -> Snapshot {
         let recording = &self.replay.recording();
+        profile.filter.report_gaps(recording);
         let mut selections = Selection::for_each_event(recording, &profile);
         // The first is the user's own. Those that are made up have a tab of their own, or no samples.
         let is_made_up = |event: usize| {

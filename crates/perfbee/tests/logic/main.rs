@@ -14,6 +14,7 @@ mod manual;
 mod replay;
 mod report;
 mod script;
+mod stacks;
 mod stdin;
 mod symbols;
 mod values;

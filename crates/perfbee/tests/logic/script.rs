@@ -112,7 +112,8 @@ fn deferred_user_frames_join_their_samples() {
         .map(|it| it.split_whitespace().collect::<Vec<_>>().join(" "))
         .collect();
     let whole = "ffffffff81000010 1234 5678";
-    assert_eq!(stacks, [whole, whole, "ffffffff81000010"]);
+    // `[incomplete]` has the address 0.
+    assert_eq!(stacks, [whole, whole, "ffffffff81000010 0"]);
     assert!(ran.stderr.contains("1 stacks (33.3%) lack their user frames"), "{}", ran.stderr);
 }
 

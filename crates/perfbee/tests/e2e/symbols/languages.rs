@@ -127,6 +127,33 @@ fn a_stripped_go_binary_has_names_lines_and_callers() {
 }
 
 #[test]
+fn assembly_in_a_stripped_go_binary_is_unwound_to_its_goroutines_entry() {
+    host_only!();
+    let source = r#"package main
+import ("crypto/sha512"; "time")
+//go:noinline
+func hash(data []byte) { sha512.Sum512(data) }
+func main() {
+    data := make([]byte, 1<<20)
+    for start, n := time.Now(), 0; n < 30 || time.Since(start) < 100*time.Millisecond; n++ { hash(data) }
+}"#;
+    let scratch = with_source("hash.go", source);
+    shell(&scratch, "go build -ldflags='-s -w' -o app image/hash.go");
+    super::record(&scratch, &["--call-graph", "dwarf"], &["./app"]);
+    let shown = script(&scratch, &[]);
+    let hashing: Vec<_> =
+        shown.stacks.iter().filter(|it| it[0].symbol.contains("sha512.block")).collect();
+    assert!(hashing.len() >= super::FEWEST_SAMPLES, "{:?}", shown.leaves());
+    for stack in hashing {
+        let names: Vec<_> = stack.iter().map(|frame| frame.symbol.as_str()).collect();
+        assert!(
+            names.ends_with(&["main.hash", "main.main", "runtime.main", "runtime.goexit"]),
+            "{names:?}"
+        );
+    }
+}
+
+#[test]
 fn node_by_its_map_and_by_its_jitdump() {
     host_only!();
     let scratch = with_source("hive.js", JAVASCRIPT);

@@ -25,6 +25,14 @@ fn assert_stacks(shown: &Shown, expected: &[&str]) {
     }
 }
 
+/// Its frames before the one that says so.
+#[track_caller]
+fn unfinished(stack: &[Frame]) -> &[Frame] {
+    let (last, known) = stack.split_last().unwrap();
+    assert_eq!(last.symbol, "[incomplete]", "{stack:#?}");
+    known
+}
+
 #[test]
 fn through_a_library_that_calls_back() {
     assert_stacks(
@@ -63,6 +71,42 @@ fn through_a_signal_handler() {
 }
 
 #[test]
+fn a_handler_on_an_alternate_stack_gets_no_advice_to_copy_more() {
+    let shown = unwound("callers", "altstack", "dwarf,16384");
+    for stack in shown.samples_in("burn") {
+        assert_eq!(own_frames(unfinished(stack))[..3], ["burn", "work", "handler"]);
+    }
+    shown.assert_says(&["warning", "alternate stack", "record -g"]);
+    shown.assert_no_warning_of("dwarf,");
+}
+
+#[test]
+fn to_the_start_of_a_fiber() {
+    assert_stacks(&unwound("callers", "fiber", "dwarf"), &["burn", "work", "fiber"]);
+}
+
+#[test]
+fn by_instructions_alone() {
+    let expected = ["burn", "work", "compare", "main", "_start"];
+    assert_stacks(&unwound("callers_no_tables", "sort", "dwarf"), &expected);
+}
+
+#[test]
+fn a_frame_larger_than_any_copy_is_passed_by_frame_pointers_or_not_at_all() {
+    for stack in unwound("callers_frame_pointers", "big", "dwarf").samples_in("burn") {
+        let own = stack.iter().map(|frame| frame.symbol.as_str()).take(4);
+        assert_eq!(own.collect::<Vec<_>>(), ["burn", "work", "big", "main"]);
+    }
+    // arm64 saves the return address at the near end of a frame.
+    let shown = unwound("callers", "big", "dwarf");
+    for stack in shown.samples_in("burn") {
+        assert!(["burn", "work", "big", "main"].starts_with(&own_frames(unfinished(stack))));
+    }
+    shown.assert_says(&["warning", "beyond the copied bytes", "record -g"]);
+    shown.assert_no_warning_of("dwarf,");
+}
+
+#[test]
 fn to_the_start_of_a_thread() {
     assert_stacks(&unwound("callers", "thread", "dwarf"), &["burn", "work", "thread_start"]);
 }
@@ -79,13 +123,13 @@ fn by_debug_frame_alone() {
 fn a_stack_deeper_than_its_copy_is_cut_and_the_advice_works() {
     let whole = [&["burn", "work"][..], &["deep"; 20], &["main", "_start"]].concat();
     let cut = unwound("callers", "deep", "dwarf");
-    for stack in cut.samples_in("burn") {
+    for stack in cut.samples_in("burn").into_iter().map(unfinished) {
         assert!(
             (5..15).contains(&stack.len()) && whole.starts_with(&own_frames(stack)),
             "{stack:#?}"
         );
     }
-    cut.assert_says(&["warning", "--call-graph dwarf,32768"]);
+    cut.assert_says(&["warning", "in callers;", "--call-graph dwarf,32768"]);
     assert_stacks(&unwound("callers", "deep", "dwarf,32768"), &whole);
 }
 
@@ -104,7 +148,7 @@ fn a_stub_has_the_name_of_its_target_and_its_callers() {
         shown.stacks.iter().filter(|stack| stack[0].symbol == "labs@plt").collect();
     assert!(!in_stub.is_empty(), "{:?}", shown.leaves());
     for stack in in_stub {
-        assert_eq!(own_frames(stack)[..3], ["labs@plt", "call_stubs", "main"]);
+        assert_eq!(own_frames(&stack[..3]), ["labs@plt", "call_stubs", "main"]);
     }
 }
 
