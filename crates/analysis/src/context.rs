@@ -15,7 +15,7 @@ impl Context {
     /// `stack` has its leaf first. The innermost entry point decides.
     pub fn of(recording: &Recording, stack: &[LocationId]) -> Self {
         for &location in stack {
-            if recording.location(location).module.kind == CodeKind::User {
+            if recording.location(location).module.kind.is_user() {
                 return Self::Task;
             }
             if let Some(context) =

@@ -11,6 +11,7 @@ pub mod parallel;
 pub mod split_event;
 
 mod frame;
+mod interpreted;
 
 // The three parts of a recording, and a sample of it.
 mod ids;

@@ -7,10 +7,12 @@ use symbols::bpf::BpfImages;
 use symbols::{SearchOptions, Symbolizer};
 
 use crate::Error;
+use crate::interpreted::Interpreted;
 
 pub struct Names {
     pub symbolizer: Symbolizer,
     pub bpf: BpfImages,
+    pub(crate) interpreted: Interpreted,
 }
 
 impl Names {
@@ -25,6 +27,6 @@ impl Names {
         features.bpf_programs.iter().for_each(|program| bpf.add_program(program.clone()));
         let symbolizer =
             Symbolizer::new(search.clone(), features).map_err(|error| refused(&error))?;
-        Ok(Self { symbolizer, bpf })
+        Ok(Self { symbolizer, bpf, interpreted: Interpreted::default() })
     }
 }

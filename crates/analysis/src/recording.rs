@@ -74,6 +74,11 @@ impl<'a> Recording<'a> {
             let symbol = Symbol { name: module.name.clone(), start: 0, len: 0 };
             return Some(Extent { symbol, stripped: false });
         }
+        if let Some((function, line)) = location.in_source() {
+            let start = location.offset - u64::from(line.unwrap_or(0));
+            let symbol = Symbol { name: function.name.clone(), start, len: 1 << u32::BITS };
+            return Some(Extent { symbol, stripped: false });
+        }
         let image = module.image?;
         // An interrupted address looks like a return address in a kernel stack. One that is the
         // first byte of a function was not reached by returning.
@@ -90,10 +95,11 @@ impl<'a> Recording<'a> {
     /// The real function at a location, as a frame without a source line.
     pub fn function(&self, id: LocationId) -> Frame {
         let (location, extent) = (self.location(id), self.extent(id));
+        let in_code = extent.filter(|_| location.module.kind != CodeKind::Interpreted);
         Frame {
             module: location.module.clone(),
             symbol: extent.map(|it| it.symbol.name.clone()),
-            symbol_offset: extent.map_or(0, |it| location.offset.saturating_sub(it.symbol.start)),
+            symbol_offset: in_code.map_or(0, |it| location.offset.saturating_sub(it.symbol.start)),
             stripped: extent.is_some_and(|it| it.stripped),
             file: None,
             line: None,
@@ -122,6 +128,9 @@ impl<'a> Recording<'a> {
 
     fn find_frames(&self, id: LocationId) -> Box<[Frame]> {
         let (real, location) = (self.function(id), self.location(id));
+        if let Some((_, line @ Some(_))) = location.in_source() {
+            return [Frame { file: Some(location.module.path.clone()), line, ..real }].into();
+        }
         let offset = if real.symbol.is_some() && real.symbol_offset == 0 {
             location.offset
         } else {

@@ -1,6 +1,6 @@
 // Wires the controls to the graph and the panels.
 
-const KINDS = { user: "User", kernel: "Kernel", bpf: "BPF (click for source)", blocked: "Blocked", runnable: "Runnable" };
+const KINDS = { interpreted: "Interpreted", user: "User", kernel: "Kernel", bpf: "BPF (click for source)", blocked: "Blocked", runnable: "Runnable" };
 const THREADS_LISTED = 2000;
 
 class Page {

@@ -104,6 +104,7 @@ fn colour(category: Category) -> &'static str {
         Category::Bpf => "#6fd3a0",
         Category::Blocked => "#8db8f2",
         Category::Runnable => "#c5a5ef",
+        Category::Interpreted => "#c9df7a",
     }
 }
 

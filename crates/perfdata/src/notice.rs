@@ -103,6 +103,7 @@ pub enum NoticeCode {
     UnwindStopped,
     DeferredMissing,
     NoFramePointers,
+    UnknownInterpreter,
 
     // Symbols
     WrongBinary,

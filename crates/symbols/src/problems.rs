@@ -161,7 +161,7 @@ fn notice(problem: Problem, list: &str) -> Notice {
             false,
             NoticeCode::MissingJitMap,
             format!(
-                "Python functions have no names in {list}; run Python 3.12 or later with -X perf, and record with --call-graph dwarf"
+                "Python functions have no names in {list}; record with perfbee record -g as root, or else run Python 3.12 or later with -X perf"
             ),
         ),
         Problem::StrippedBinary => (

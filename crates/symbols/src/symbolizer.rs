@@ -36,6 +36,8 @@ enum Key {
 /// An `offset` is the offset in the file for a user image, the run-time address for the kernel and
 /// its modules, and what [`Symbolizer::jit_code`] gave for JIT-compiled code.
 pub struct Symbolizer {
+    /// The recording has Python's frames, or says why not.
+    pub recorder_knows_python: bool,
     pub jits: Jits,
     search: Search,
     arch: Option<Architecture>,
@@ -58,6 +60,7 @@ impl Symbolizer {
             arch: Architecture::from_name(
                 features.arch.as_deref().unwrap_or(std::env::consts::ARCH),
             ),
+            recorder_knows_python: false,
             jits: Jits::default(),
             images: vec![Image::Kernel],
             ids: FxHashMap::default(),
@@ -252,7 +255,7 @@ impl Symbolizer {
         for image in &self.images {
             if let Image::User(image) = image {
                 problems.extend(image.problems(&self.search));
-                pythons.extend(image.python());
+                pythons.extend(image.python().filter(|_| !self.recorder_knows_python));
             }
         }
         // An interpreter runs no compiled code whose lack of names would show.

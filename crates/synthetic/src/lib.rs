@@ -33,6 +33,7 @@ mod program;
 mod recording;
 
 mod bpf;
+mod interpreted;
 mod output;
 mod tasks;
 mod waits;

@@ -27,6 +27,8 @@ pub struct About {
     /// When sampling began and ended, if perfbee recorded it.
     pub started: Option<u64>,
     pub stopped: Option<u64>,
+    /// When its file was last changed.
+    pub(crate) written: Option<std::time::SystemTime>,
     /// Complete once the replay has ended.
     pub summary: ReadSummary,
     pub programs: Programs,

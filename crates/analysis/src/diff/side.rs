@@ -170,6 +170,8 @@ fn describe(
                 costs.lines.entry(line).or_default();
             }
         }
+    } else if let Some(source) = start.and_then(|start| module.source_function(start)) {
+        costs.first_line = Line::new(Some(&module.path), Some(source.first_line), None);
     } else if let (Some(image), Some(start)) = (module.image, start) {
         let source = recording.names.symbolizer.source(image, start).pop().unwrap_or_default();
         costs.first_line = Line::new(source.file.as_deref(), source.line, None);

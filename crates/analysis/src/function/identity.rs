@@ -25,6 +25,8 @@ pub(crate) enum Code {
     Native { image: u32, extent: Option<(u64, u64)> },
     /// Copies have the same tag, which is a hash of their instructions. `None` if those were not saved.
     Program { tag: Option<[u8; 8]> },
+    /// A function of an interpreted file.
+    Source { file: Arc<str>, first_line: u32 },
     /// Code that is in no image and in no saved program, by its module's path.
     Missing(Arc<str>),
 }
@@ -36,6 +38,11 @@ impl Function {
         match module.kind {
             CodeKind::Bpf if inlined => Self { symbol, inlined, ..Self::of_bpf(recording, frame) },
             CodeKind::Bpf => Self::of_bpf(recording, frame),
+            kind @ CodeKind::Interpreted => {
+                let first_line = recording.location(at).in_source().map_or(0, |it| it.0.first_line);
+                let code = Code::Source { file: module.path.clone(), first_line };
+                Self { symbol, owner: module.name.clone(), kind, inlined, code }
+            }
             kind @ (CodeKind::User | CodeKind::Kernel) => {
                 let extent = recording.symbol(at).filter(|_| !inlined).map(|it| (it.start, it.len));
                 let code = match module.image {
@@ -84,7 +91,7 @@ impl Function {
             CodeKind::Bpf => {
                 Self { symbol: Some(self.owner.clone()), inlined: false, ..self.clone() }
             }
-            CodeKind::User | CodeKind::Kernel => self.clone(),
+            CodeKind::User | CodeKind::Kernel | CodeKind::Interpreted => self.clone(),
         }
     }
 

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::parts::{Listing, Sites};
-use super::{bpf, native};
-use crate::function::Function;
+use super::{bpf, interpreted, native};
+use crate::function::{Code, Function};
 use crate::{
     CodeKind, Context, Cost, LocationId, Notice, NoticeCode, NoticeSubject, Numbering, Recording,
     Selected, programs, slot,
@@ -83,6 +83,11 @@ impl CodeCosts {
             CodeKind::Bpf => {
                 bpf::fill(&mut listing, recording, architecture, sites);
                 NoticeSubject::Programs(vec![subject.owner.to_string()])
+            }
+            CodeKind::Interpreted => {
+                let Code::Source { file, first_line } = &subject.code else { return listing };
+                interpreted::fill(&mut listing, recording, sites, (file, *first_line));
+                NoticeSubject::Binaries(vec![file.to_string()])
             }
             CodeKind::User | CodeKind::Kernel => {
                 let path = sites.keys().map(|&at| &recording.location(at).module.path).min();

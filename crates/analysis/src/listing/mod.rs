@@ -8,6 +8,7 @@ mod lines;
 mod source;
 
 mod bpf;
+mod interpreted;
 mod native;
 
 mod costs;

@@ -10,7 +10,7 @@ use crate::text;
 
 const LARGEST_SOURCE: u64 = 32 << 20;
 /// A profiled binary chooses the paths in its DWARF, and must not get other files into a report.
-const SOURCE_EXTENSIONS: &str = "c h cc cpp cxx c++ hh hpp hxx h++ inc inl ipp tcc def rs go s S asm zig swift m mm d f f90 y l";
+const SOURCE_EXTENSIONS: &str = "c h cc cpp cxx c++ hh hpp hxx h++ inc inl ipp tcc def rs go s S asm zig swift m mm d f f90 y l py pyw";
 
 /// Gives each line that lacks it its text. Returns each file, and whether it could be read.
 pub(super) fn read_text(function: &mut ListedFunction) -> Vec<(Arc<str>, bool)> {
@@ -31,7 +31,7 @@ pub(super) fn read_text(function: &mut ListedFunction) -> Vec<(Arc<str>, bool)> 
     files
 }
 
-fn read(path: &Path) -> Option<Vec<u8>> {
+pub(super) fn read(path: &Path) -> Option<Vec<u8>> {
     let path = path.canonicalize().ok()?;
     let is_source = match path.extension() {
         Some(extension) => SOURCE_EXTENSIONS.split(' ').any(|known| extension == known),

@@ -92,6 +92,7 @@ impl Kernel {
             path: name.clone(),
             name,
             image: None,
+            source_functions: None,
             function: Some(BpfFunction {
                 address: start,
                 len: symbol.len,

@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
+use perfdata::extension::InterpretedFrame;
 use perfdata::record::misc;
 use rustc_hash::FxBuildHasher;
 use symbols::JitAddress;
@@ -109,6 +110,13 @@ impl Locator<'_> {
     fn in_process(&self, address: u64, is_return: bool) -> (LocationId, bool) {
         let intern = |module, offset| self.recording.ids.intern(module, offset, is_return);
         let Some(mapping) = self.spaces.user.find(address) else {
+            let interpreted = &self.recording.names.interpreted;
+            if let Some(frame) =
+                InterpretedFrame::at(address).filter(|_| interpreted.has_interpreters())
+            {
+                let (module, offset) = interpreted.place(frame);
+                return (self.recording.ids.intern(module, offset, false), true);
+            }
             let old = self.spaces.before_exec.as_ref().and_then(|old| old.find(address));
             let offset = if self.modules.merges_unmapped { 0 } else { address };
             return match old {

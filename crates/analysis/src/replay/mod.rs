@@ -6,6 +6,7 @@
 
 mod follow;
 mod input;
+mod interpreter;
 mod kernel;
 mod locate;
 mod mappings;
@@ -33,7 +34,7 @@ use resolve::{Resolved, Resolver, Shared};
 use rustc_hash::FxHashSet;
 use symbols::SearchOptions;
 
-use crate::{About, Error, Ids, Names, Recording, Sample, parallel};
+use crate::{About, Error, Ids, Names, NoticeCode, Recording, Sample, parallel};
 
 #[derive(Default, Clone)]
 pub struct Options {
@@ -42,12 +43,15 @@ pub struct Options {
     pub bpf_objects: Vec<PathBuf>,
     /// Leave call chains unresolved, which is much faster.
     pub leaves_only: bool,
+    /// Keep an interpreter's own frames among those of the code that it runs.
+    pub shows_interpreter: bool,
 }
 
 pub struct Replay {
     reads: Receiver<Read>,
     follower: Follower,
     resolvers: Vec<Resolver>,
+    shows_interpreter: bool,
     planned: u64,
     position: u64,
     size: Option<u64>,
@@ -60,6 +64,7 @@ impl Replay {
         let mut replay = Self::with_size(reader, size, options)?;
         if let (Some(_), Ok(written)) = (size, path.metadata().and_then(|file| file.modified())) {
             replay.follower.names.symbolizer.set_recording_end(written);
+            replay.follower.about.written = Some(written);
         }
         Ok(replay)
     }
@@ -76,7 +81,16 @@ impl Replay {
         let mut follower = Follower::new(about, names);
         follower.wants_callers = !options.leaves_only;
         let reads = input::read_ahead(reader, size.is_none());
-        Ok(Self { reads, follower, resolvers: Vec::new(), planned: 0, position: 0, size })
+        let shows_interpreter = options.shows_interpreter;
+        Ok(Self {
+            reads,
+            follower,
+            resolvers: Vec::new(),
+            shows_interpreter,
+            planned: 0,
+            position: 0,
+            size,
+        })
     }
 
     pub fn recording(&self) -> Recording<'_> {
@@ -180,7 +194,15 @@ impl Replay {
                 }
                 Extension::Bpf(record) => about.programs.add_record(record, &mut names.bpf),
                 Extension::Waits(record) => about.waits.add_record(record),
-                Extension::Notice(notice) => about.add_notice(notice),
+                Extension::Interpreted(record) => {
+                    names.symbolizer.recorder_knows_python = true;
+                    names.interpreted.add_record(record);
+                }
+                Extension::Notice(notice) => {
+                    names.symbolizer.recorder_knows_python |=
+                        notice.code == NoticeCode::UnknownInterpreter;
+                    about.add_notice(notice);
+                }
                 Extension::Features(_) | Extension::Ids { .. } | Extension::End => {}
             }
         }
@@ -195,7 +217,15 @@ impl Replay {
     ) {
         let Follower { about, names, ids, modules, wants_callers, .. } = &self.follower;
         let (recording, wants_callers) = (Recording { about, names, ids }, *wants_callers);
-        let shared = Shared { recording, modules, plan, wants_callers, first: self.planned };
+        let hides_interpreter = !self.shows_interpreter && names.interpreted.has_interpreters();
+        let shared = Shared {
+            recording,
+            modules,
+            plan,
+            wants_callers,
+            hides_interpreter,
+            first: self.planned,
+        };
         self.planned += plan.samples.len() as u64;
         self.resolvers.resize_with(workers.len().max(self.resolvers.len()), Resolver::default);
         parallel::in_order(
@@ -233,6 +263,7 @@ impl Replay {
         about.programs.forget_history(&mut names.bpf, programs);
         about.waits.forget_history();
         about.losses.samples.gaps = Default::default();
+        names.interpreted.forget_history();
         names.symbolizer.forget_history();
         modules.forget_unused(&mut names.symbolizer);
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use perfdata::record::misc;
 use perfdata::{Attr, Malformed, Words};
 
+use super::interpreter::InterpreterFrames;
 use super::locate::{Cache, Locator};
 use super::modules::Modules;
 use super::plan::Plan;
@@ -22,6 +23,7 @@ pub(super) struct Resolver {
     stack: Vec<StackEntry>,
     unwound: Vec<unwind::Frame>,
     roles: scheduler::Roles,
+    interpreter: InterpreterFrames,
 }
 
 /// What all threads share while they resolve a plan.
@@ -30,6 +32,7 @@ pub(super) struct Shared<'a> {
     pub modules: &'a Modules,
     pub plan: &'a Plan<'a>,
     pub wants_callers: bool,
+    pub hides_interpreter: bool,
     /// The number of the plan's first sample.
     pub first: u64,
 }
@@ -71,7 +74,7 @@ impl Resolver {
     /// Leaves the sample's stack in `self.stack`.
     #[inline]
     fn resolve<'a>(&mut self, shared: &Shared<'a>, index: usize) -> Result<Sample<'a>, Malformed> {
-        let Shared { recording, modules, plan, wants_callers, first } = shared;
+        let Shared { recording, modules, plan, wants_callers, hides_interpreter, first } = shared;
         let planned = &plan.samples[index];
         let (event, special) =
             (&recording.events()[usize::from(planned.event)], plan.special(planned));
@@ -89,13 +92,21 @@ impl Resolver {
         let mut leaf = locator.locate(mode, raw.ip, false);
         let mut gap = None;
         self.stack.clear();
-        if *wants_callers || kind.is_some() {
+        let is_hidden = *hides_interpreter && self.interpreter.has(recording, leaf);
+        if *wants_callers || kind.is_some() || is_hidden {
             let mut builder =
                 StackBuilder { locator, out: &mut self.stack, unwound: &mut self.unwound };
             gap = builder.add_callers(&raw, mode, &event.attr, kind);
             if let Some(frames) = deferred.and_then(|it| it.user_frames.as_ref()) {
                 gap = builder.add_chain(Words::new(frames), misc::USER, &Attr::default());
             }
+        }
+        if *hides_interpreter && self.interpreter.hide(recording, &mut self.stack) && is_hidden {
+            (leaf, raw.ip) = (self.stack[0].location, self.stack[0].address);
+        }
+        if !wants_callers && kind.is_none() {
+            self.stack.clear();
+            gap = None;
         }
         if let Some(kind) = kind {
             // Its callers are unwound where frame pointers lead nowhere.

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::sample::Kind;
-use crate::{CodeKind, LocationId, Recording, StackEntry};
+use crate::{LocationId, Recording, StackEntry};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
@@ -78,7 +78,7 @@ impl Roles {
             Kind::Waker => (Role::Wake, Role::WayToWake),
             _ => (Role::Switch, Role::WayIn),
         };
-        let in_kernel = |at: &LocationId| recording.location(*at).module.kind != CodeKind::User;
+        let in_kernel = |at: &LocationId| !recording.location(*at).module.kind.is_user();
         let mut hidden = 0;
         for (index, at) in
             stack.iter().map(|entry| entry.location).take_while(in_kernel).enumerate()

@@ -11,7 +11,7 @@ use super::locate::Locator;
 use super::unwinder::Unwinder;
 use super::wait_layout;
 use crate::sample::Kind;
-use crate::{GapCause, StackEntry, StackGap, UNKNOWN};
+use crate::{CodeKind, GapCause, StackEntry, StackGap, UNKNOWN};
 
 /// The kernel's default limit on the frames of a call chain.
 const DEFAULT_MAX_STACK: usize = 127;
@@ -49,9 +49,12 @@ impl<'a> StackBuilder<'a> {
         of_copy.or(of_chain)
     }
 
-    /// After the frames so far.
+    /// After the native frames so far.
     fn gap(&self, cause: GapCause) -> Option<StackGap> {
-        Some(StackGap { cause, last: self.out.last()?.location, larger_copy: None })
+        let kind = |at| self.locator.recording.location(at).module.kind;
+        let mut locations = self.out.iter().map(|entry| entry.location);
+        let last = locations.rfind(|&at| kind(at) != CodeKind::Interpreted)?;
+        Some(StackGap { cause, last, larger_copy: None })
     }
 
     #[inline]

@@ -204,7 +204,7 @@ fn dso(it: &FrameAt<'_>) -> Cell {
 }
 
 fn symbol(&FrameAt { recording, at, frame, .. }: &FrameAt<'_>) -> Cell {
-    let (is_user, offset) = (frame.module.kind == CodeKind::User, recording.location(at).offset);
+    let (is_user, offset) = (frame.module.kind.is_user(), recording.location(at).offset);
     let Some(name) = frame.symbol.as_deref() else {
         let image = frame.module.image.map_or(u32::MAX, |image| image.0);
         return Cell::Address { is_user, image, offset };

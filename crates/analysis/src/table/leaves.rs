@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::entries::Example;
 use super::places::{Job, Places};
 use super::sums::{Group, Sums};
-use crate::{CodeKind, Location, LocationId, Numbering, StackId, Total, parallel, slot};
+use crate::{Location, LocationId, Numbering, StackId, Total, parallel, slot};
 
 /// Few enough that one thread can do the others' parts while one reads a large table of symbols.
 const PARTS_A_THREAD: usize = 4;
@@ -72,8 +72,7 @@ pub(super) fn add_to_sums(job: &Job<'_>, leaves: &[Leaves], sums: &mut Sums) {
     // Neighbours are in one function, and in the same lines of a symbol table. The kernel's takes
     // longest to read, so it comes first.
     let key = |it: &Location| {
-        let module =
-            if it.module.kind == CodeKind::User { Arc::as_ptr(&it.module).addr() } else { 0 };
+        let module = if it.module.kind.is_user() { Arc::as_ptr(&it.module).addr() } else { 0 };
         (module, it.offset)
     };
     let locations = job.recording.ids.locations().filter(|(at, _)| is_counted(at));

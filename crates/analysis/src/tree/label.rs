@@ -13,6 +13,7 @@ pub enum Category {
     Bpf,
     Blocked,
     Runnable,
+    Interpreted,
 }
 
 impl From<CodeKind> for Category {
@@ -21,13 +22,21 @@ impl From<CodeKind> for Category {
             CodeKind::User => Self::User,
             CodeKind::Kernel => Self::Kernel,
             CodeKind::Bpf => Self::Bpf,
+            CodeKind::Interpreted => Self::Interpreted,
         }
     }
 }
 
 impl Category {
-    pub const ALL: [Self; 6] =
-        [Self::Process, Self::User, Self::Kernel, Self::Bpf, Self::Blocked, Self::Runnable];
+    pub const ALL: [Self; 7] = [
+        Self::Process,
+        Self::User,
+        Self::Kernel,
+        Self::Bpf,
+        Self::Blocked,
+        Self::Runnable,
+        Self::Interpreted,
+    ];
 
     /// `None` unless the event's samples are waits.
     pub fn of_wait(recording: &Recording, event: u16) -> Option<Self> {
@@ -46,6 +55,7 @@ impl Category {
             Self::Bpf => "BPF",
             Self::Blocked => "Blocked",
             Self::Runnable => "Runnable",
+            Self::Interpreted => "Interpreted",
         }
     }
 

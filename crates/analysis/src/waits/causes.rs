@@ -70,7 +70,7 @@ pub fn waker_stack(recording: &Recording, profile: &Profile, row: &Row) -> Strin
     let mut names = Vec::new();
     for &at in &stack[..depth] {
         let frame = recording.function(at);
-        if frame.module.kind == CodeKind::User || !is_system_call_entry(frame.name()) {
+        if frame.module.kind.is_user() || !is_system_call_entry(frame.name()) {
             names.push(frame.name().to_owned());
         }
     }
@@ -104,11 +104,12 @@ const RUNTIMES: [&str; 7] =
 
 /// Like [`site`], without reading debug information.
 pub fn site_location(recording: &Recording, stack: &[LocationId]) -> LocationId {
-    let is_user = |at: &LocationId| recording.location(*at).module.kind == CodeKind::User;
+    let is_user = |at: &LocationId| recording.location(*at).module.kind.is_user();
     let user = &stack[stack.iter().position(is_user).unwrap_or(stack.len())..];
     let is_own = |at: &&LocationId| {
         let frame = recording.function(**at);
-        frame.module.image.is_some()
+        (frame.module.image.is_some() || frame.module.kind == CodeKind::Interpreted)
+            && !recording.location(**at).is_global_lock()
             && !SYSTEM_LIBRARIES.iter().any(|name| frame.module.name.starts_with(name))
             && !RUNTIMES.iter().any(|name| frame.name().starts_with(name))
     };
@@ -121,11 +122,12 @@ pub fn site(recording: &Recording, profile: &Profile, row: &Row) -> String {
     let mut first_user = None;
     for &at in stack {
         let module = &recording.location(at).module;
-        if module.kind != CodeKind::User {
+        if !module.kind.is_user() {
             continue;
         }
         first_user.get_or_insert(at);
-        if SYSTEM_LIBRARIES.iter().any(|name| module.name.starts_with(name)) {
+        let is_system = SYSTEM_LIBRARIES.iter().any(|name| module.name.starts_with(name));
+        if is_system || recording.location(at).is_global_lock() {
             continue;
         }
         let is_own = |frame: &&Frame| !RUNTIMES.iter().any(|name| frame.name().starts_with(name));

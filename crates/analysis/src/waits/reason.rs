@@ -3,7 +3,7 @@
 use perfdata::extension::wait_flag;
 
 use super::Kind;
-use crate::{CodeKind, Profile, Recording, Row};
+use crate::{Profile, Recording, Row};
 
 const PAGE_FAULTS: [&str; 4] =
     ["handle_mm_fault", "exc_page_fault", "do_user_addr_fault", "do_page_fault"];
@@ -118,7 +118,10 @@ pub fn reason(recording: &Recording, profile: &Profile, row: &Row) -> &'static s
         return crate::UNKNOWN;
     }
     let stack = profile.stack(row.stack);
-    let is_user = |at: &&_| recording.location(**at).module.kind == CodeKind::User;
+    if stack.iter().any(|&at| recording.location(at).is_global_lock()) {
+        return "GIL";
+    }
+    let is_user = |at: &&_| recording.location(**at).module.kind.is_user();
     let kernel = stack.iter().take_while(|at| !is_user(at)).count();
     let (table, frames) =
         if kernel == 0 { (&USER[..], &stack[..1]) } else { (&KERNEL[..], &stack[..kernel]) };

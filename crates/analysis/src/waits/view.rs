@@ -155,6 +155,7 @@ fn not_sampled(recording: &Recording, profile: &mut Profile) -> StackId {
         name: NOT_SAMPLED.into(),
         path: NOT_SAMPLED.into(),
         image: None,
+        source_functions: None,
         function: Some(BpfFunction { address: 0, len: 1, program: OnceLock::new() }),
     });
     let location = recording.ids.intern(&module, 0, false);

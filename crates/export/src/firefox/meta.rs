@@ -102,6 +102,7 @@ fn colour(category: Category) -> &'static str {
         Category::Bpf => "green",
         Category::Blocked => "blue",
         Category::Runnable => "purple",
+        Category::Interpreted => "lightblue",
     }
 }
 

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use analysis::tree::Category;
-use analysis::{
-    CodeKind, Container, LocationId, Module, Numbering, Recording, Row, Selected, ThreadId,
-};
+use analysis::{Container, LocationId, Module, Numbering, Recording, Row, Selected, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::message;
@@ -80,7 +78,7 @@ impl Builder {
             let mapping_id = self.mapping(recording, &place.module);
             let address = place.instruction();
             let mapping = &mut self.message.mapping[mapping_id as usize - 1];
-            if place.module.kind != CodeKind::User {
+            if !place.module.kind.is_user() {
                 let is_first = mapping.memory_limit == 0;
                 mapping.memory_start =
                     if is_first { address } else { mapping.memory_start.min(address) };

@@ -31,6 +31,7 @@ fn listing(listing: &Listing, shares: &Shares) -> Value {
     let kind = match subject.kind {
         CodeKind::User => "user",
         CodeKind::Kernel => "kernel",
+        CodeKind::Interpreted => "interpreted",
         CodeKind::Bpf => "bpf",
     };
     let program = listing.program.as_ref().map(|program| {

@@ -83,13 +83,21 @@ pub struct SymbolArgs {
     /// Show C++ and Rust names as they are in the binary
     #[arg(long)]
     no_demangle: bool,
+    /// Show Python's own C functions among those of the program that it runs
+    #[arg(long)]
+    show_interpreter: bool,
 }
 
 impl SymbolArgs {
     pub fn options(&self) -> Options {
         let Self { symfs, kallsyms, vmlinux, bpf_object, no_demangle, .. } = self.clone();
         let search = SearchOptions { symfs, kallsyms, vmlinux, no_demangle };
-        Options { search, bpf_objects: bpf_object, leaves_only: false }
+        Options {
+            search,
+            bpf_objects: bpf_object,
+            leaves_only: false,
+            shows_interpreter: self.show_interpreter,
+        }
     }
 }
 

@@ -11,6 +11,7 @@ mod diff;
 mod export;
 mod hybrid;
 mod manual;
+mod python;
 mod replay;
 mod report;
 mod script;

@@ -7,6 +7,7 @@
 
 mod bpf;
 mod carrier;
+mod interpreted;
 mod jit;
 mod machine;
 mod scan;
@@ -14,6 +15,7 @@ mod waits;
 
 pub use bpf::*;
 pub(crate) use carrier::{Assembler, Carried};
+pub use interpreted::*;
 pub use jit::*;
 pub use machine::*;
 pub use scan::{Item, items};
@@ -27,6 +29,7 @@ pub enum Extension {
     Machine(MachineRecord),
     Bpf(BpfRecord),
     Waits(WaitRecord),
+    Interpreted(InterpretedRecord),
     Notice(Notice),
     /// The header features known at the start, for a file that is never closed. The writer adds
     /// this and the reader consumes it.

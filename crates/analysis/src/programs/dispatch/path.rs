@@ -69,7 +69,7 @@ impl Path {
     /// dispatch, and the known functions right outside it tell of which hook.
     pub fn of(recording: &Recording, stack: &[LocationId]) -> Option<Self> {
         let leaf = &recording.location(*stack.first()?).module;
-        if leaf.kind == CodeKind::User {
+        if leaf.kind.is_user() {
             // Where displaced instructions run, and where functions return to under a uretprobe.
             return leaf.name.starts_with("[uprobes").then_some(Self::UPROBE);
         }
