@@ -9,7 +9,8 @@ scripts=$root/scripts
 cache=${PERFBEE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/perfbee-dev}
 target_dir=${CARGO_TARGET_DIR:-$root/target}
 # Servers that tests start are unpacked here, since installing them would start them.
-PATH=$PATH:$cache/servers/usr/bin:$cache/speedscope/bin:$cache/samply/bin
+PATH=$PATH:$cache/servers/usr/bin:$cache/speedscope/bin:$cache/samply/bin:$cache/py-spy/bin
+export PERFBEE_PYTHONS=$cache/pythons
 readonly root scripts cache target_dir
 export root scripts cache target_dir
 

@@ -58,6 +58,9 @@ struct {
 	__uint(value_size, sizeof(struct stack_draft));
 } stack_drafts SEC(".maps");
 
+// Its walkers work in the drafts.
+#include "interpreter/frames.h"
+
 // Sends the first `size` bytes. False if there was no room.
 static bool send_piece(void *ctx, struct stack_piece *piece, u64 size);
 
@@ -161,6 +164,10 @@ static __always_inline bool send_pieces(void *ctx, struct stack_draft *draft, u3
 		header->len = 0;
 		return send_draft(ctx, draft);
 	}
+	header->kind = PIECE_INTERPRETED;
+	header->len = read_interpreted_frames(slot, futex_address(draft->registers));
+	if (header->len && !send_draft(ctx, draft))
+		return false;
 	plan_copy(slot);
 	for (int piece = 1; piece <= MOST_PIECES; piece++) {
 		fill_piece(slot);

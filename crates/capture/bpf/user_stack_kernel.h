@@ -46,7 +46,10 @@ enum bpf_func_id___stack { BPF_FUNC_task_pt_regs___stack = 175 };
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct mm_struct___stack {
 	unsigned long start_stack;
+	unsigned long start_code;
 	unsigned long end_code;
+	unsigned long exec_vm;
+	void *exe_file;
 };
 struct thread_struct___stack {
 #if defined(__TARGET_ARCH_arm64)
@@ -63,6 +66,7 @@ struct task_struct___stack {
 	void *stack;
 	unsigned int flags;
 	struct mm_struct___stack *mm;
+	void *signal;
 	unsigned long sas_ss_sp;
 	unsigned long sas_ss_size;
 	struct thread_struct___stack thread;

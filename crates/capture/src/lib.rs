@@ -9,6 +9,7 @@ pub mod sys;
 pub mod event;
 pub mod target;
 
+pub mod interpreter;
 pub mod source;
 
 pub mod bpf;

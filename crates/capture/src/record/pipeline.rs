@@ -5,8 +5,9 @@ use std::io;
 
 use perfdata::extension::{MachineRecord, Notice};
 use perfdata::record::kind;
-use perfdata::{Event, Extension, Features, RawRecord, RecordBuf};
+use perfdata::{Attr, Event, Extension, Features, RawRecord, Record, RecordBuf, SampleId};
 
+use super::binaries::Images;
 use super::events::Events;
 use super::inspect::{Inspector, parse_sample};
 use super::notices::{self, Told};
@@ -25,6 +26,8 @@ pub struct Pipeline {
     pub stacks: Option<Stacks>,
     /// As the recording has them.
     recorded: Vec<Event>,
+    /// The event that side-band records belong to.
+    tracking: Attr,
     /// Names and notices, which are written ahead of the records that need them.
     pub names: RecordBuf,
     ordered: RecordBuf,
@@ -51,6 +54,7 @@ impl Pipeline {
             sink: Sink::new(tracking),
             stacks: events.plan.unwinds.then(stacks),
             recorded,
+            tracking: tracking.attr,
             inspector,
             runtime_code: RuntimeCode::new(tracking.attr.clockid, tracking.attr),
             order: Order::new(tracking),
@@ -81,6 +85,8 @@ impl Pipeline {
     pub fn take<T>(&mut self, make: impl FnOnce(&mut Inspector, &mut RecordBuf) -> T) -> T {
         let (made, records) = self.order.add(|out| make(&mut self.inspector, out));
         self.runtime_code.observe(records);
+        let (images, tracking) = (&self.inspector.binaries.images, &self.tracking);
+        find_interpreters((records, tracking), images, &mut self.sink);
         made
     }
 
@@ -123,7 +129,9 @@ impl Pipeline {
             return self.order.release(horizon, |raw, _| self.ordered.raw(raw));
         };
         RawRecord::all(self.names.as_bytes()).for_each(|raw| stacks.follow(raw, images));
-        let mut means = Means { copier, images };
+        let mut interpreters = self.sink.interpreters.as_mut();
+        interpreters.iter_mut().for_each(|it| it.drain(&mut self.names));
+        let mut means = Means { copier, images, interpreters };
         self.order
             .release(horizon, |raw, given| stacks.pass(raw, given, &mut means, &mut self.ordered));
         means.copier.into_iter().for_each(|copier| copier.forget_until(horizon));
@@ -147,6 +155,8 @@ impl Pipeline {
             existing::process(pid, &mut self.inspector.binaries, &mut self.names);
         }
         self.runtime_code.observe(self.names.as_bytes());
+        let (images, tracking) = (&self.inspector.binaries.images, &self.tracking);
+        find_interpreters((self.names.as_bytes(), tracking), images, &mut self.sink);
         self.sink.kernel_addresses.drain(..).for_each(|at| self.inspector.kernel.need(at));
         for notice in Notice::all_in(self.sink.records.as_bytes()) {
             self.told.add(notice);
@@ -185,6 +195,24 @@ impl Pipeline {
         if !self.told.has(&notice) {
             self.names.extension(&Extension::Notice(notice.clone()));
             self.told.add(notice);
+        }
+    }
+}
+
+/// Shows the interpreters each binary that `records` map. It cannot wait for their turn in order of
+/// time, since samples lack interpreted frames until then.
+fn find_interpreters(
+    (records, tracking): (&[u8], &Attr),
+    images: &Option<Images>,
+    sink: &mut Sink,
+) {
+    let (Some(images), Some(interpreters)) = (images, &mut sink.interpreters) else { return };
+    for raw in RawRecord::all(records).filter(|raw| raw.kind == kind::MMAP2) {
+        if let (Ok(Record::Mmap(mmap)), Ok(at)) =
+            (Record::parse(raw), SampleId::parse(raw.body, tracking))
+            && let Some(file) = images.get(&mmap).and_then(|image| image.file.as_ref())
+        {
+            interpreters.mapped(&mmap, at.time, file, &mut sink.records);
         }
     }
 }

@@ -79,7 +79,9 @@ impl Recorder {
             stats: SampleStats::default(),
             garbled: false,
         };
-        let pipeline = Pipeline::new(&events, recorded, inspector, features, writer);
+        let mut pipeline = Pipeline::new(&events, recorded, inspector, features, writer);
+        pipeline.sink.interpreters =
+            events.copier.as_mut().and_then(|it| it.hooks.interpreters.take());
         let mut recorder = Self { options, events, sources, pipeline, busy: FxHashSet::default() };
         recorder.begin(&scope)?;
         target.start()?;
@@ -190,6 +192,7 @@ impl Recorder {
         fds.extend(target.wake_fds());
         fds.extend(self.events.rings.iter().map(|ring| ring.wake_fd()));
         fds.extend(self.events.copier.iter().flat_map(|copier| copier.wake_fds()));
+        fds.extend(self.pipeline.sink.interpreters.iter().map(|it| it.wake_fd()));
         fds.extend(self.sources.iter().flat_map(|source| source.wake_fds()));
         let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
         // Whatever ends the sleep, a signal included, the same things are looked at next.

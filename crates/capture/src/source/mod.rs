@@ -9,6 +9,7 @@ pub use options::{CallGraph, Options, Rate};
 use perfdata::{Attr, Event, Features, RecordBuf, Sample};
 pub use user_stack::UserStack;
 
+use crate::interpreter::Interpreters;
 use crate::target::Scope;
 
 pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
@@ -21,6 +22,8 @@ pub struct Sink {
     pub kernel_addresses: Vec<u64>,
     /// Processes outside the target whose mappings are needed, since samples have their stacks.
     pub other_processes: Vec<u32>,
+    /// `None` unless BPF copies stacks. An object that copies some too needs its maps.
+    pub(crate) interpreters: Option<Interpreters>,
     /// Samples that wait to be unwound, and the stack of each.
     pub(crate) unfinished: RecordBuf,
     pub(crate) stacks: Vec<UserStack>,
@@ -32,6 +35,7 @@ impl Sink {
             records: RecordBuf::new(tracking),
             kernel_addresses: Vec::new(),
             other_processes: Vec::new(),
+            interpreters: None,
             unfinished: RecordBuf::new(tracking),
             stacks: Vec::new(),
         }

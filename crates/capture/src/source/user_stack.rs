@@ -79,6 +79,12 @@ impl UserStack {
         self.pieces.push((header, bytes.into()));
     }
 
+    /// For interpreted frames that were read some other way.
+    pub fn add_interpreted(&mut self, steps: &[u8]) {
+        self.pieces
+            .push((PieceHeader { kind: INTERPRETED, ..PieceHeader::default() }, steps.into()));
+    }
+
     pub(crate) fn copy(&self) -> StackCopy<'_> {
         let mut copy = StackCopy::default();
         self.pieces.iter().for_each(|(header, bytes)| copy.add(header, bytes));

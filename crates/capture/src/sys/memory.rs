@@ -52,3 +52,12 @@ impl Drop for Mapping {
         let _ = unsafe { rustix::mm::munmap(self.0.as_ptr().cast(), self.0.len() * 8) };
     }
 }
+
+/// Reads another process's memory, as far as it goes.
+pub(crate) fn read_from(tid: u32, address: u64, into: &mut [u8]) -> io::Result<usize> {
+    let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
+    // SAFETY: the kernel writes only within `into`, and checks the other process's address.
+    let read = unsafe { libc::process_vm_readv(tid as i32, &local, 1, &remote, 1, 0) };
+    usize::try_from(read).map_err(|_| io::Error::last_os_error())
+}

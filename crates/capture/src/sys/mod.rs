@@ -30,7 +30,7 @@ pub use bpf::set_verbose;
 pub use cause::Cause;
 pub use finding::{Finding, Status};
 pub(crate) use perf_event::{Count, PerfEvent, Watch};
-pub(crate) use plain::Plain;
+pub(crate) use plain::{Packed, Plain};
 pub(crate) use ring::Ring;
 pub use settings::Capabilities;
 

@@ -10,3 +10,12 @@ pub unsafe trait Plain: Copy {
         Some(unsafe { own.as_ptr().cast::<Self>().read_unaligned() })
     }
 }
+
+/// # Safety
+/// The type must have no padding.
+pub unsafe trait Packed: Plain {
+    fn as_bytes(&self) -> &[u8] {
+        // SAFETY: every byte of it is initialized.
+        unsafe { std::slice::from_raw_parts((&raw const *self).cast(), size_of::<Self>()) }
+    }
+}

@@ -16,6 +16,7 @@ mod guides;
 mod machines;
 mod offcpu;
 mod packages;
+mod python;
 mod reading;
 mod record;
 mod serve;

@@ -1,6 +1,8 @@
 //! What the samples that are kept need to know of the records that were dropped.
 
-use perfdata::extension::{Item, MachineRecord, WaitRecord, items};
+use std::collections::BTreeMap;
+
+use perfdata::extension::{InterpretedRecord, Item, MachineRecord, WaitRecord, items};
 use perfdata::record::kind;
 use perfdata::{Attr, Event, Extension, RawRecord, Record, RecordBuf, SampleId};
 use rustc_hash::FxHashMap;
@@ -24,6 +26,8 @@ pub struct Past {
     settled: u64,
     tasks: Tasks,
     pub code: Code,
+    /// The names of interpreted functions, by id.
+    functions: BTreeMap<u32, Extension>,
     cgroups: FxHashMap<u64, OwnedRecord>,
     cgroup_sweeper: Sweeper<u64>,
 }
@@ -37,6 +41,7 @@ impl Past {
             settled: 0,
             tasks: Tasks::default(),
             code: Code::default(),
+            functions: BTreeMap::new(),
             cgroups: FxHashMap::default(),
             cgroup_sweeper: Sweeper::default(),
         }
@@ -53,6 +58,12 @@ impl Past {
                 Item::Record(_) => {}
                 Item::Extension(extension) => match *extension {
                     Extension::Bpf(record) => self.code.describe(record),
+                    Extension::Interpreted(InterpretedRecord::Function(ref function)) => {
+                        self.functions.insert(function.id, *extension);
+                    }
+                    Extension::Interpreted(InterpretedRecord::Retired { below }) => {
+                        self.functions = self.functions.split_off(&below);
+                    }
                     Extension::Machine(MachineRecord::FollowedJitFiles(files)) => {
                         self.tasks.jit_files.insert(files.pid, (files, None));
                     }
@@ -94,6 +105,7 @@ impl Past {
         let mut out = self.facts.clone();
         self.tasks.write(&mut out);
         self.code.write(&mut out);
+        self.functions.values().for_each(|function| out.extension(function));
         self.cgroups.values().for_each(|cgroup| out.raw(cgroup.raw()));
         self.unsettled.iter().for_each(|(_, kept)| out.raw(kept.raw()));
         out

@@ -13,6 +13,7 @@ use perfdata::attr::{flag, kind, software};
 use super::skeleton::types::{piece_header, piece_kind};
 use super::skeleton::{StacksSkel, StacksSkelBuilder};
 use crate::event::Spec;
+use crate::interpreter::Interpreters;
 use crate::source::user_stack::{LAST, PieceHeader};
 use crate::sys::{Cause, PerfEvent, Watch, load};
 
@@ -51,6 +52,8 @@ pub struct Hooks {
     pub skeleton: StacksSkel<'static>,
     /// For each event. Those with none get perf's copy of a fixed size.
     pub of_events: Vec<Option<Hook>>,
+    /// Until the recorder takes them.
+    pub interpreters: Option<Interpreters>,
     links: Vec<Link>,
     /// Each holds a program on its system call, for every event of that call.
     syscalls: Vec<PerfEvent>,
@@ -76,6 +79,8 @@ impl Hooks {
         open.progs.perfbee_trace.set_autoload(is_wanted(Hook::Tracepoint));
         open.progs.perfbee_syscall.set_autoload(is_wanted(Hook::Syscall));
         open.progs.perfbee_event.set_autoload(is_wanted(Hook::Event));
+        let interpreters = Interpreters::new()?;
+        interpreters.lend_maps(open.open_object_mut())?;
         let skeleton = open.load()?;
 
         let mut links = Vec::new();
@@ -85,7 +90,9 @@ impl Hooks {
         if is_wanted(Hook::Pmu) {
             links.push(skeleton.progs.perfbee_pmu.attach()?);
         }
-        let mut hooks = Self { skeleton, of_events: Vec::new(), links, syscalls: Vec::new() };
+        let interpreters = Some(interpreters);
+        let mut hooks =
+            Self { skeleton, of_events: Vec::new(), interpreters, links, syscalls: Vec::new() };
         for (spec, hook) in specs.iter_mut().zip(wanted) {
             let hook = hook.filter(|&hook| hooks.attach_one(spec, hook, token).is_some());
             hooks.of_events.push(hook);

@@ -20,6 +20,7 @@ use processes::Processes;
 use unwind::{Architecture, Frame, Piece, Registers, Thread};
 
 use super::binaries::{Images, sigbus};
+use crate::interpreter::Interpreters;
 use crate::source::UserStack;
 use crate::source::user_stack::StackCopy;
 use crate::sys::Cause;
@@ -36,6 +37,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 pub struct Means<'a> {
     pub copier: Option<&'a mut Copier>,
     pub images: &'a Images,
+    pub interpreters: Option<&'a mut Interpreters>,
 }
 
 /// A sample's user side, from the kernel or from a source.
@@ -109,10 +111,12 @@ impl Stacks {
             },
             None => sampled_side(&sample, (index, &opened), means.copier.as_deref_mut()),
         };
-        let callchain = match self.complete(&sample, raw.misc, &user) {
-            true => Words::new(&self.chain),
-            false => sample.callchain,
-        };
+        let interpreters = means.interpreters.as_deref_mut();
+        let callchain =
+            match self.complete(&sample, raw.misc, &user, interpreters.map(|it| (it, &mut *out))) {
+                true => Words::new(&self.chain),
+                false => sample.callchain,
+            };
         let is_cut =
             matches!(StackEnd::of(callchain), Some(StackEnd::CopyTooShort | StackEnd::SignalStack));
         if is_cut && opened.samples(field::STACK_USER) {
@@ -122,7 +126,13 @@ impl Stacks {
     }
 
     /// Makes `self.chain`. Returns `false` if the sample has no user side to complete.
-    fn complete(&mut self, sample: &Sample<'_>, flags: u16, user: &UserSide<'_>) -> bool {
+    fn complete(
+        &mut self,
+        sample: &Sample<'_>,
+        flags: u16,
+        user: &UserSide<'_>,
+        interpreters: Option<(&mut Interpreters, &mut RecordBuf)>,
+    ) -> bool {
         let words = sample.callchain;
         let kernel_words = words.iter().take_while(|&word| word != context::USER).count();
         if user.abi == 0 || kernel_words == words.len() && user.copy.memory.is_empty() {
@@ -135,6 +145,15 @@ impl Stacks {
         let in_kernel = flags & misc::MODE_MASK == misc::KERNEL;
         let Some(mut end) = self.unwind(sample.pid, in_kernel, user) else { return true };
 
+        let native = self.frames.iter().map(|frame| (frame.address, frame.stack_pointer));
+        let (steps, native) =
+            ((sample.pid, user.copy.interpreted), (native, end == StackEnd::Whole));
+        if let Some(merged) = interpreters.and_then(|(it, out)| it.merge(steps, native, out)) {
+            self.frames.clear();
+            let frame = |address| Frame { address, stack_pointer: None };
+            self.frames.extend(merged.addresses.into_iter().map(frame));
+            end = if merged.is_cut { StackEnd::TooDeep } else { end };
+        }
         if self.frames.len() > MOST_WORDS {
             self.frames.truncate(MOST_WORDS);
             end = StackEnd::TooDeep;

@@ -1,13 +1,12 @@
 //! Real compilers and runtimes. The runtimes run in a container, which takes their maps with it.
 
 use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 
 use super::{
     CONTAINER, FEWEST_SAMPLES, Frame, Shown, record, record_until, script, shell, source_stacks,
 };
-use crate::support::{Scratch, succeed, which};
+use crate::support::{Scratch, succeed};
 
 const CPP: &str = "
 #include <ctime>
@@ -193,24 +192,11 @@ fn the_jvm_by_the_map_that_it_writes_as_it_exits() {
     assert_hot(&java(&flags), "Hive.hotLoop()");
 }
 
-/// One that has `-X perf`, on `PATH` or among pyenv's.
-fn new_python() -> Option<PathBuf> {
-    let pyenv =
-        fs::read_dir(std::env::home_dir()?.join(".pyenv/versions")).into_iter().flatten().flatten();
-    let named = ["python3", "python3.12", "python3.13", "python3.14"].into_iter().filter_map(which);
-    let mut all = pyenv.map(|version| version.path().join("bin/python3")).chain(named);
-    all.find_map(|python| {
-        let check = "import sys; sys.activate_stack_trampoline; print(sys.executable, end='')";
-        let ran = Command::new(python).args(["-Sc", check]).output().ok()?;
-        ran.status.success().then(|| String::from_utf8_lossy(&ran.stdout).into_owned().into())
-    })
-}
-
 #[test]
 fn python_functions_are_callers_even_without_frame_pointers() {
     host_only!();
-    let Some(python) = new_python() else { skip!("needs-python-3.12") };
-    let python = python.to_str().unwrap();
+    let Some(python) = crate::python::installed("3.12") else { skip!("needs-python") };
+    let python = python.as_str();
     let scratch = with_source("hive.py", PYTHON);
     record(&scratch, &["-N"], &[python, "-S", "image/hive.py"]);
     script(&scratch, &[]).assert_says(&["Python functions have no names", "-X perf"]);
