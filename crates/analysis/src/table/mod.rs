@@ -30,3 +30,6 @@ pub use query::{CallGraph, Label, Query};
 pub use summation::Summation;
 pub use waited::Waited;
 pub use whole_programs::add_whole_programs;
+
+#[cfg(test)]
+mod tests;
