@@ -8,7 +8,7 @@ pub use names::NameList;
 
 use crate::about::StackGaps;
 use crate::location::slot;
-use crate::{Error, Notice, NoticeCode, Recording, Sample, Thread, ThreadId};
+use crate::{CodeKind, Error, Notice, NoticeCode, Recording, Sample, Thread, ThreadId};
 
 /// An empty list lets everything pass. Binaries and symbols are those of the sampled address.
 #[derive(Debug, Clone, Default)]
@@ -86,8 +86,11 @@ impl Filter {
         }
         let has_place = *slot(&mut self.verdicts, sample.leaf.index()).get_or_insert_with(|| {
             let frame = recording.function(sample.leaf);
+            // Views charge a sample in BPF code to the innermost function.
+            let is_bpf = frame.module.kind == CodeKind::Bpf;
+            let innermost = if is_bpf { &recording.frames(sample.leaf)[0] } else { &frame };
             self.dsos.meet(&[&frame.module.name, &frame.module.path])
-                & self.symbols.meet(&[frame.name(), frame.plain_name()])
+                & self.symbols.meet(&[frame.name(), frame.plain_name(), innermost.name()])
         });
         has_thread && has_place
     }

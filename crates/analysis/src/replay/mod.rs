@@ -158,6 +158,7 @@ impl Replay {
                 self.follower.finish(&mut plan);
                 resolve(self, &plan);
                 self.follower.about.summary = summary;
+                self.resolvers.clear();
                 return false;
             }
             Err(error) => return error == RecvTimeoutError::Timeout,
@@ -165,7 +166,7 @@ impl Replay {
         batches.iter_mut().for_each(|batch| self.begin(batch));
         let mut records = batches.iter().flat_map(Batch::records);
         loop {
-            let mut plan = Plan::default();
+            let mut plan = Plan::with_room(batches.iter().map(Batch::len).sum());
             self.follower.follow(&mut records, &mut plan);
             resolve(self, &plan);
             if !plan.is_full() {

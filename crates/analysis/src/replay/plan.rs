@@ -51,6 +51,10 @@ pub(super) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
+    pub fn with_room(records: usize) -> Self {
+        Self { samples: Vec::with_capacity(records.min(MOST_SAMPLES)), ..Self::default() }
+    }
+
     #[inline]
     pub fn add(&mut self, mut sample: Planned<'a>, special: Option<Special>) {
         if self.bytes >= PART_BYTES {

@@ -8,15 +8,16 @@ use perfdata::{Attr, Malformed, Words};
 use super::interpreter::InterpreterFrames;
 use super::locate::{Cache, Locator};
 use super::modules::Modules;
-use super::plan::Plan;
+use super::plan::{Plan, Planned};
 use super::stack::StackBuilder;
 use super::{scheduler, wait_layout};
 use crate::about::SampleCounts;
 use crate::sample::Kind;
-use crate::{GapCause, Recording, Sample, StackEntry};
+use crate::{GapCause, LocationId, Recording, Sample, StackEntry};
 
 /// What one thread keeps from part to part.
 #[derive(Default)]
+#[repr(align(128))]
 pub(super) struct Resolver {
     pub counts: SampleCounts,
     cache: Cache,
@@ -56,8 +57,9 @@ impl<'a> Samples<'a> {
 
     #[inline]
     pub fn for_each(self, mut each: impl FnMut(&Sample<'_>)) {
-        for index in self.indexes {
-            match self.resolver.resolve(self.shared, index) {
+        let leaves = self.resolver.known_leaves(self.shared, self.indexes.clone());
+        for (index, leaf) in self.indexes.zip(leaves) {
+            match self.resolver.resolve(self.shared, index, leaf) {
                 Ok(sample) => {
                     self.resolver.counts.add(&sample, self.shared.recording.ids);
                     each(&Sample { stack: &self.resolver.stack, ..sample });
@@ -71,9 +73,27 @@ impl<'a> Samples<'a> {
 }
 
 impl Resolver {
+    /// A sample's record misses the processor's cache, and then its address does. In short loops
+    /// over many samples, the misses overlap.
+    fn known_leaves(&self, shared: &Shared<'_>, indexes: Range<usize>) -> Vec<Option<LocationId>> {
+        let (planned, events) = (&shared.plan.samples[indexes], shared.recording.events());
+        let ip = |it: &Planned<'_>| {
+            perfdata::Sample::ip_of(it.body, &events[usize::from(it.event)].attr)
+        };
+        let leaf = |(ip, it): (Option<u64>, &Planned<'_>)| {
+            self.cache.get(shared.plan.spaces(it), it.mode, ip?, false)
+        };
+        Vec::from_iter(planned.iter().map(ip)).into_iter().zip(planned).map(leaf).collect()
+    }
+
     /// Leaves the sample's stack in `self.stack`.
-    #[inline]
-    fn resolve<'a>(&mut self, shared: &Shared<'a>, index: usize) -> Result<Sample<'a>, Malformed> {
+    #[inline(always)]
+    fn resolve<'a>(
+        &mut self,
+        shared: &Shared<'a>,
+        index: usize,
+        leaf: Option<LocationId>,
+    ) -> Result<Sample<'a>, Malformed> {
         let Shared { recording, modules, plan, wants_callers, hides_interpreter, first } = shared;
         let planned = &plan.samples[index];
         let (event, special) =
@@ -89,7 +109,8 @@ impl Resolver {
         let (spaces, thread, time) = (plan.spaces(planned), planned.thread, raw.time);
         let mut locator =
             Locator { recording, modules, spaces, thread, time, cache: &mut self.cache };
-        let mut leaf = locator.locate(mode, raw.ip, false);
+        let leaf = leaf.filter(|_| kind.is_none());
+        let mut leaf = leaf.unwrap_or_else(|| locator.locate(mode, raw.ip, false));
         let mut gap = None;
         self.stack.clear();
         let is_hidden = *hides_interpreter && self.interpreter.has(recording, leaf);

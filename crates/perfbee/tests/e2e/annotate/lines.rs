@@ -142,6 +142,9 @@ fn the_object_tells_through_which_caller_a_line_was_inlined() {
             notices.iter().all(|it| !it["code"].to_string().contains("bpf-object")),
             "{notices:?}"
         );
+        let own = |rows: &[_]| with(rows, "symbol", "shared_by_all_callers")["samples"].clone();
+        let chosen = [flag[0], flag[1], "--symbols", "shared_by_all_callers"];
+        assert_eq!(own(&self::rows(&scratch, "symbol", &chosen).0), own(&rows));
         let lines = lines(&annotations(&scratch, &[flag[0], flag[1], "light_caller"]).0);
         assert_eq!(
             with(&lines, "source", "BURN(value, turns);")["inlined"],
