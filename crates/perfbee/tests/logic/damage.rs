@@ -7,7 +7,7 @@ use perfdata::attr::{self, field, read_format};
 use perfdata::record::kind;
 use perfdata::sample::context;
 use perfdata::{Event, RawRecord, Sample, Words, Writer, limits};
-use synthetic::{Synthetic, words};
+use synthetic::{Synthetic, mapping, words};
 
 use crate::common::{Ran, Scratch, perfbee_path, run};
 
@@ -134,6 +134,8 @@ fn samples_that_wait_for_user_frames_have_a_limit() {
     leader.ids = (1..=2000).collect();
     // Each member of the group is a sample with a copy of the stack: 1.3 GB in all.
     let ip = file.address("deep");
+    // As in any real recording. Only a mapped address is looked up once, and not for each frame.
+    file.mmap(mapping("[kernel.kallsyms]_text", ip, 1, ip, None));
     let chain =
         words(&[&[context::KERNEL][..], &[ip; 4000], &[context::USER_DEFERRED, 7]].concat());
     for value in 1..=10 {
