@@ -3,15 +3,12 @@
 //
 // A thread's stacks do not change while it is off the CPU. So they are taken when it resumes, once
 // the wait's length is known, and only for the waits that become samples.
-#include "offcpu_follow.h"
-#include "offcpu_sampler.h"
 #include "offcpu_stacks.h"
+#include "offcpu_threads.h"
 
 #define BPF_F_CURRENT_CPU 0xffffffffULL
 // A turn on the CPU at least this long is remembered, to blame for the waits that it overlaps.
 #define LONG_TURN_NS 100000
-// The longest that getting onto a CPU can take when nobody is in the way.
-#define DISPATCH_NS 100000
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
@@ -30,14 +27,7 @@ const enum message_kind *unused_kind;
 const enum held_by *unused_holder;
 const enum thread_state *unused_state;
 
-// By the address of the task, which no exec or reuse of an id changes.
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 1);
-	__type(key, u64);
-	__type(value, struct thread);
-} threads SEC(".maps");
-
+// Its times, apart from those in `pace`, are by `cpu_clock`.
 struct cpu {
 	u64 last_switch;
 	// The task that the last switch was to.
@@ -72,12 +62,9 @@ static __always_inline struct cpu *this_cpu(void)
 	return bpf_map_lookup_elem(&cpus, &zero);
 }
 
-static __always_inline struct thread *followed(struct task_struct *task)
+static __always_inline u64 cpu_clock(struct task_struct *task)
 {
-	u64 key = (u64)task;
-	struct thread *thread = bpf_map_lookup_elem(&threads, &key);
-
-	return thread && !thread->is_retiring ? thread : 0;
+	return queue_clock(task) ?: bpf_ktime_get_ns();
 }
 
 static __noinline void identify(struct task_struct *task, struct identity *who)
@@ -88,11 +75,11 @@ static __noinline void identify(struct task_struct *task, struct identity *who)
 	bpf_probe_read_kernel(who->comm, sizeof(who->comm), &task->comm);
 }
 
-static __noinline void adopt(struct task_struct *task, u64 now, u32 state, u32 flags)
+static __noinline void adopt(struct task_struct *task, u32 state, u32 flags)
 {
+	u64 now = bpf_ktime_get_ns();
 	struct thread thread = { .start = now, .since = now, .state = state, .flags = flags };
 	struct cpu *cpu = this_cpu();
-	u64 key = (u64)task;
 
 	thread.tid = visible_id(task);
 	if (!cpu || !thread.tid || BPF_CORE_READ(task, flags) & PF_EXITING)
@@ -100,7 +87,7 @@ static __noinline void adopt(struct task_struct *task, u64 now, u32 state, u32 f
 	thread.pid = visible_id(BPF_CORE_READ(task, group_leader));
 	start_sampler(&thread.sampler[BLOCKED], &cpu->pace);
 	start_sampler(&thread.sampler[RUNNABLE], &cpu->pace);
-	if (bpf_map_update_elem(&threads, &key, &thread, BPF_NOEXIST) && !followed(task))
+	if (!add_thread(task, &thread) && !followed(task))
 		__sync_fetch_and_add(&losses.unfollowed_threads, 1);
 }
 
@@ -119,11 +106,10 @@ static __always_inline void describe(struct totals_message *message, struct task
 static __noinline void retire(struct task_struct *task, struct thread *thread)
 {
 	struct totals_message message;
-	u64 key = (u64)task;
 
 	thread->is_retiring = true;
 	describe(&message, task, thread);
-	if (bpf_map_delete_elem(&threads, &key) || send(&message, sizeof(message), true))
+	if (!remove_thread(task) || send(&message, sizeof(message), true))
 		return;
 	__sync_fetch_and_add(&losses.departures, 1);
 	for (int state = BLOCKED; state <= RUNNABLE; state++) {
@@ -131,27 +117,6 @@ static __noinline void retire(struct task_struct *task, struct thread *thread)
 
 		__sync_fetch_and_add(&losses.departed_time[state], sampler->carry + sampler->lost);
 	}
-}
-
-// Ends the thread's present state, and returns how long it lasted.
-static __always_inline u64 elapse(struct thread *thread, u64 now)
-{
-	u64 since = thread->since;
-
-	if (now <= since)
-		return 0;
-	thread->since = now;
-	return now - since;
-}
-
-static __always_inline void enqueue(struct thread *thread, struct task_struct *task)
-{
-	thread->state = RUNNABLE;
-	thread->queue = (u64)queue_of(task);
-	thread->queue_clock = queue_clock(task);
-	thread->throttled_before = throttled_time(task);
-	if (is_throttled(task))
-		thread->flags |= WAIT_QUOTA;
 }
 
 static __noinline void lose_wait(struct stack_message *message)
@@ -177,9 +142,9 @@ static __always_inline void drop_draft(struct cpu *cpu)
 // Blames the task that is leaving, or the last long turn if that covered more of the wait. A thread
 // that has just been moved did its waiting on the CPU that it came from.
 static __always_inline void blame(struct stack_message *message, struct cpu *cpu,
-				  struct task_struct *prev, struct task_struct *left_behind)
+				  struct task_struct *prev, struct task_struct *left_behind, u64 now)
 {
-	u64 queued = message->time - message->length[RUNNABLE];
+	u64 queued = now - message->length[RUNNABLE];
 	u64 last_start = cpu->last_switch > queued ? cpu->last_switch : queued;
 	u64 long_start = cpu->long_turn_start > queued ? cpu->long_turn_start : queued;
 	struct task_struct *holder = left_behind ?: prev;
@@ -187,7 +152,7 @@ static __always_inline void blame(struct stack_message *message, struct cpu *cpu
 	if (!holder) {
 		message->held_by = HELD_BY_UNKNOWN;
 	} else if (!left_behind &&
-	    (s64)(cpu->long_turn_end - long_start) > (s64)(message->time - last_start)) {
+	    (s64)(cpu->long_turn_end - long_start) > (s64)(now - last_start)) {
 		message->holder = cpu->long_turn_holder;
 		message->held_by = HELD_BY_THREAD;
 	} else {
@@ -196,73 +161,32 @@ static __always_inline void blame(struct stack_message *message, struct cpu *cpu
 	}
 }
 
-// When a woken thread gets the CPU at once, the scheduler does not read its clock again, and so
-// charges the thread from the wake-up on. Doing the same keeps running time equal to CPU time.
-static __always_inline bool is_dispatched(struct thread *thread, struct task_struct *task, u64 now)
-{
-	return thread->slept && now - thread->since < DISPATCH_NS && thread->queue_clock &&
-	       thread->queue_clock == queue_clock(task);
-}
-
-// The scheduler stops charging a thread before it looks for the next one, which takes a while.
-static __always_inline u64 end_of_turn(struct thread *thread, struct task_struct *task, u64 now)
-{
-	u64 end = thread->since + (queue_clock(task) - thread->queue_clock);
-
-	return thread->queue_clock && now - end < DISPATCH_NS ? end : now;
-}
-
-static __always_inline void switch_out(struct thread *thread, struct task_struct *task, u64 now,
-				       bool preempted)
-{
-	// A thread may have resumed just as it was adopted. Later, a switch was missed.
-	if (thread->state == RUNNING || thread->since == thread->start)
-		thread->total[RUNNING] += elapse(thread, end_of_turn(thread, task, now));
-	else
-		thread->unaccounted += elapse(thread, now);
-	// Only a missed switch leaves a sleep that was not weighed.
-	if (thread->slept < threshold)
-		thread->sampler[BLOCKED].carry += thread->slept;
-	else
-		thread->sampler[BLOCKED].lost += thread->slept;
-	thread->slept = 0;
-	thread->flags = 0;
-	thread->queue = 0;
-	if (!goes_to_sleep(preempted, task)) {
-		enqueue(thread, task);
-		return;
-	}
-	thread->state = BLOCKED;
-	if (waits_for_io(task))
-		thread->flags = WAIT_IO;
-}
-
 static __always_inline void switch_in(void *ctx, struct cpu *cpu, struct thread *thread,
 				      struct task_struct *prev, struct task_struct *task, u64 now)
 {
 	u64 slept = thread->slept, queued = 0, blocked = 0, runnable = 0, cookie = thread->waker_cookie;
+	u64 queue = thread->state == RUNNABLE ? thread->queue : 0;
 	struct stack_message *message;
 	bool moved;
 
 	if (thread->state == RUNNABLE) {
-		if (!is_dispatched(thread, task, now))
-			queued = elapse(thread, now);
+		queued = elapse(thread, task);
 		thread->total[RUNNABLE] += queued;
 	} else if (thread->state == BLOCKED || thread->since == thread->start) {
-		slept = elapse(thread, now);
+		slept = elapse(thread, task);
 		thread->total[BLOCKED] += slept;
 	} else {
-		thread->unaccounted += elapse(thread, now);
+		thread->unaccounted += elapse(thread, task);
 	}
 	thread->state = RUNNING;
-	thread->queue_clock = queue_clock(task);
 	thread->slept = 0;
 	thread->waker_cookie = 0;
 	// A cut that came after the waker had passed goes to the next wait, which will have one.
 	if (slept)
-		blocked = weigh(&thread->sampler[BLOCKED], &cpu->pace, slept, now, wakers && !cookie);
+		blocked = weigh(&thread->sampler[BLOCKED], &cpu->pace, slept, thread->since,
+				wakers && !cookie);
 	if (queued)
-		runnable = weigh(&thread->sampler[RUNNABLE], &cpu->pace, queued, now, false);
+		runnable = weigh(&thread->sampler[RUNNABLE], &cpu->pace, queued, thread->since, false);
 	if (!(blocked | runnable))
 		return;
 
@@ -271,7 +195,7 @@ static __always_inline void switch_in(void *ctx, struct cpu *cpu, struct thread 
 		return;
 	message->kind = MESSAGE_WAIT;
 	message->cpu = bpf_get_smp_processor_id();
-	message->time = now;
+	message->time = bpf_ktime_get_ns();
 	message->task = (u64)task;
 	message->start = thread->start;
 	message->ran = thread->total[RUNNING];
@@ -281,15 +205,15 @@ static __always_inline void switch_in(void *ctx, struct cpu *cpu, struct thread 
 	message->period[RUNNABLE] = runnable;
 	message->cookie = cookie;
 	message->flags = thread->flags;
-	moved = thread->queue && thread->queue != (u64)queue_of(task);
-	if (!moved && thread->queue && throttled_time(task) - thread->throttled_before > queued / 2)
+	moved = queue && queue != thread->queue;
+	if (!moved && queue && throttled_time(task) - thread->throttled_before > queued / 2)
 		message->flags |= WAIT_QUOTA;
 	identify(task, &message->who);
 	// An exiting thread has lost its ids.
 	message->who.pid = thread->pid;
 	message->who.tid = thread->tid;
 	if (runnable)
-		blame(message, cpu, prev, moved ? running_on(thread->queue) : 0);
+		blame(message, cpu, prev, moved ? running_on(queue) : 0, now);
 	// A thread that has yet to run has no user stack of its own.
 	message->has_registers = !(thread->flags & WAIT_NEW) && read_registers(task, message->registers);
 	cpu->resuming = (u64)task;
@@ -299,7 +223,7 @@ static __always_inline void switch_in(void *ctx, struct cpu *cpu, struct thread 
 }
 
 // Tasks move between cgroups at any time, so each is checked as it leaves or gets the CPU.
-static __noinline void check_cgroup(struct task_struct *task, u64 now)
+static __noinline void check_cgroup(struct task_struct *task)
 {
 	struct thread *thread = followed(task);
 
@@ -307,7 +231,7 @@ static __noinline void check_cgroup(struct task_struct *task, u64 now)
 		if (thread)
 			retire(task, thread);
 	} else if (!thread) {
-		adopt(task, now, RUNNING, 0);
+		adopt(task, RUNNING, 0);
 	}
 }
 
@@ -320,18 +244,18 @@ int BPF_PROG(perfbee_switch, bool preempted, struct task_struct *prev, struct ta
 
 	if (!cpu || !started)
 		return 0;
-	now = bpf_ktime_get_ns();
+	now = cpu_clock(next);
 	drop_draft(cpu);
 	if (follow == FOLLOW_CGROUPS) {
-		check_cgroup(prev, now);
-		check_cgroup(next, now);
+		check_cgroup(prev);
+		check_cgroup(next);
 	}
-	thread = prev->pid ? followed(prev) : 0;
+	thread = followed(prev);
 	if (thread && task_state(prev) & TASK_DEAD)
 		retire(prev, thread);
 	else if (thread)
-		switch_out(thread, prev, now, preempted);
-	thread = next->pid ? followed(next) : 0;
+		switch_out(thread, prev, preempted);
+	thread = followed(next);
 	if (thread)
 		switch_in(ctx, cpu, thread, prev, next, now);
 
@@ -381,7 +305,7 @@ int perfbee_resume(void *ctx)
 
 		drop_draft(cpu);
 		cpu->current = (u64)task;
-		cpu->last_switch = bpf_ktime_get_ns();
+		cpu->last_switch = cpu_clock(task);
 		if (thread && thread->state != RUNNING)
 			switch_in(ctx, cpu, thread, 0, task, cpu->last_switch);
 	}
@@ -403,11 +327,8 @@ int BPF_PROG(perfbee_wakeup, struct task_struct *task)
 {
 	struct thread *thread = followed(task);
 
-	if (thread && thread->state == BLOCKED) {
-		thread->slept = elapse(thread, bpf_ktime_get_ns());
-		thread->total[BLOCKED] += thread->slept;
-		enqueue(thread, task);
-	}
+	if (thread && thread->state == BLOCKED)
+		wake(thread, task);
 	return 0;
 }
 
@@ -424,7 +345,7 @@ int BPF_PROG(perfbee_waking, struct task_struct *task)
 	if (!thread || (u64)task == bpf_get_current_task())
 		return 0;
 	now = bpf_ktime_get_ns();
-	if (thread->state == BLOCKED)
+	if (thread->state == BLOCKED && now > thread->since)
 		length = now - thread->since;
 	thread->waker_cookie = 0;
 	sampler = &thread->sampler[BLOCKED];
@@ -441,7 +362,7 @@ int BPF_PROG(perfbee_waking, struct task_struct *task)
 	message->cookie = ++cpu->cookies << 16 | message->cpu;
 	identify(current_task(), &message->who);
 	message->has_registers = message->who.tid && read_registers(current_task(), message->registers);
-	message->is_outsider = message->has_registers && !followed(current_task()) &&
+	message->is_outsider = message->has_registers && !thread_at(bpf_get_current_task()) &&
 			       is_in_system_call(current_task());
 	thread->waker_cookie = message->cookie;
 	if (!send_with_stacks(ctx, message))
@@ -453,19 +374,19 @@ SEC("tp_btf/sched_wakeup_new")
 int BPF_PROG(perfbee_new, struct task_struct *task)
 {
 	struct task_struct *parent = (void *)bpf_get_current_task();
-	u64 key = (u64)task;
 	bool wanted;
 
 	if (!started)
 		return 0;
-	bpf_map_delete_elem(&threads, &key);
+	remove_thread(task);
 	if (follow == FOLLOW_ALL || follow == FOLLOW_CGROUPS)
 		wanted = is_wanted(task);
 	else
 		// The first pass may not have reached the parent yet.
-		wanted = inherit && (followed(parent) || (pass == PASS_ADOPT && is_wanted(parent)));
+		wanted = inherit && (thread_at((u64)parent) ||
+				     (pass == PASS_ADOPT && is_wanted(parent)));
 	if (wanted)
-		adopt(task, bpf_ktime_get_ns(), RUNNABLE, WAIT_NEW);
+		adopt(task, RUNNABLE, WAIT_NEW);
 	return 0;
 }
 
@@ -485,7 +406,7 @@ int BPF_PROG(perfbee_exec, struct task_struct *task)
 	} else if (follow != FOLLOW_COMMAND || bpf_map_delete_elem(&targets, &tid)) {
 		return 0;
 	}
-	adopt(task, bpf_ktime_get_ns(), RUNNING, 0);
+	adopt(task, RUNNING, 0);
 	return 0;
 }
 
@@ -504,7 +425,7 @@ static __always_inline void adopt_existing(struct task_struct *task)
 	u32 flags = WAIT_CUT | (waits_for_io(task) ? WAIT_IO : 0);
 	struct thread *thread;
 
-	adopt(task, bpf_ktime_get_ns(), state_of(task), flags);
+	adopt(task, state_of(task), flags);
 	// A switch while it was being added went unseen.
 	thread = followed(task);
 	if (thread && thread->since == thread->start)

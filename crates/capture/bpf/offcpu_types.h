@@ -51,11 +51,13 @@ struct thread {
 	// The length of the sleep that this wait for a CPU follows.
 	u64 slept;
 	u64 waker_cookie;
-	// The run queue that it waits in, and that queue's throttled time when it came.
+	// Its run queue at `since`, and that queue's clock then.
 	u64 queue;
-	u64 throttled_before;
-	// The scheduler's clock when it was last queued or given the CPU.
 	u64 queue_clock;
+	// That clock when it was last held against the monotonic one.
+	u64 synced;
+	// The queue's throttled time when the thread came to wait in it.
+	u64 throttled_before;
 	struct sampler sampler[2];
 	// Its last totals are being sent. Newer kernels may preempt that, and the wait must not count.
 	u64 is_retiring;
