@@ -18,6 +18,8 @@ use crate::sys::procfs::{has_exited, may_be_forking, threads_of};
 
 /// A thread is missed only if this many generations of threads each start during one pass.
 const OVERLAPPING_PASSES: u32 = 8;
+/// On a slow machine, one try can use up all the patience.
+const LEAST_TRIES: u32 = 32;
 /// More CPU time than a fork takes, apart from copying a large address space.
 const FORK_NANOSECONDS: u64 = 2_000_000;
 /// The longest wait for threads that get no CPU, or hang in the kernel.
@@ -72,13 +74,14 @@ struct Process<T> {
     events: Vec<T>,
     threads: FxHashSet<u32>,
     first_doubt: Option<Instant>,
+    tries: u32,
     overlapping_passes: u32,
 }
 
 impl<T> Default for Process<T> {
     fn default() -> Self {
         let threads = FxHashSet::default();
-        Self { events: Vec::new(), threads, first_doubt: None, overlapping_passes: 0 }
+        Self { events: Vec::new(), threads, first_doubt: None, tries: 0, overlapping_passes: 0 }
     }
 }
 
@@ -141,8 +144,11 @@ pub(crate) fn attach<T, E>(
                 continue;
             }
             let first_doubt = *process.first_doubt.get_or_insert_with(Instant::now);
-            if first_doubt.elapsed() < in_doubt.patience() {
-                process = Process { first_doubt: Some(first_doubt), ..Process::default() };
+            let tries = process.tries + 1;
+            if first_doubt.elapsed() < in_doubt.patience()
+                || in_doubt == InDoubt::Leave && tries < LEAST_TRIES
+            {
+                process = Process { first_doubt: Some(first_doubt), tries, ..Process::default() };
             } else if in_doubt == InDoubt::Overlap
                 && process.overlapping_passes < OVERLAPPING_PASSES
             {

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use libbpf_rs::libbpf_sys::{BPF_PROG_TYPE_EXT, BPF_PROG_TYPE_TRACING};
-use perfdata::extension::{Notice, NoticeCode, program_kind_name};
+use perfdata::extension::{Notice, NoticeCode, NoticeSubject, program_kind_name};
 
 use super::chains::Chains;
 use super::probes::Probe;
@@ -103,6 +103,10 @@ impl Group {
         }
     }
 
+    pub fn about(&self, notice: Notice) -> Notice {
+        notice.about(NoticeSubject::Programs(vec![self.name()]))
+    }
+
     pub fn any(&self, test: impl Fn(&Loaded) -> bool) -> bool {
         self.copies.iter().any(|copy| test(&copy.loaded))
     }
@@ -148,7 +152,7 @@ impl Group {
                  or shared the hardware; the figures are scaled up from the other runs",
                 self.name()
             );
-            notices.warn(NoticeCode::RunsDropped, text);
+            notices.give(self.about(Notice::warning(NoticeCode::RunsDropped, text)));
         }
         Ok(figures)
     }
@@ -191,7 +195,7 @@ impl Group {
                  off or makes tail calls, and the estimates are low, or it was preempted, and bpf-time is high",
                 self.name()
             );
-            notices.warn(NoticeCode::Undersampled, text);
+            notices.give(self.about(Notice::warning(NoticeCode::Undersampled, text)));
         }
         figures
     }
@@ -209,19 +213,19 @@ impl Group {
                 None => "its other figures leave them out too",
             };
             let text = format!("{name} is {role}, and bpf-runs leaves out such runs; {rest}");
-            notices.warn(NoticeCode::RunsUnseen, text);
+            notices.give(self.about(Notice::warning(NoticeCode::RunsUnseen, text)));
         }
         if self.any(|program| chains.makes_tail_calls(program)) {
             let but = if self.sampled.is_some() { ", but its estimates do not" } else { "" };
             let text =
                 format!("the figures of {name} include the programs that it tail-calls{but}");
-            notices.give(Notice::note(NoticeCode::IncludesTailCalls, text));
+            notices.give(self.about(Notice::note(NoticeCode::IncludesTailCalls, text)));
         }
         let is_certain = self.any(|program| chains.is_replaced(program));
         if is_certain || self.any(|program| chains.may_be_replaced(program)) {
             let verb = if is_certain { "include" } else { "may include" };
             let text = format!("the figures of {name} {verb} freplace programs that it calls");
-            notices.give(Notice::note(NoticeCode::IncludesFreplace, text));
+            notices.give(self.about(Notice::note(NoticeCode::IncludesFreplace, text)));
         }
     }
 }

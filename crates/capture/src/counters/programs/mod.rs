@@ -153,7 +153,7 @@ impl Programs {
             };
             match probes {
                 Ok(probes) => group.probes = probes,
-                Err(why) => self.notices.give(fallback(&group.name(), &why)),
+                Err(why) => self.notices.give(group.about(fallback(&group.name(), &why))),
             }
         }
         self.probe_set =

@@ -16,7 +16,8 @@ use crate::record::shell::Shell;
 /// Runs perfbee as a user without privileges.
 const NOBODY: &str = "confine -u 65534 $PERFBEE";
 /// Runs perfbee with only CAP_PERFMON and CAP_BPF.
-const CAPABLE: &str = "confine -u 65534 -c 38 -c 39 $PERFBEE";
+/// Linux 5.10 counts BPF maps as locked memory.
+const CAPABLE: &str = "confine -u 65534 -c 38 -c 39 -l 1000000000 $PERFBEE";
 /// Gives a few samples, each with the scheduler in its stack.
 const SWITCHES: &str = "-g -e context-switches -c 1 --bpf-capture user -- sleep 0.1";
 
