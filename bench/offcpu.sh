@@ -47,7 +47,8 @@ compare "added to a switch" us "$(added ours.switch)" "$(added perf.switch)" "ra
 figure "of that, CPU sampling (-g alone)" us "$(added cpu.switch)" "-"
 compare "added, as on kernels before 6.16" us "$(added old.switch)" "$(added perf.switch)" "-"
 compare "added, with --wakers" us "$(added wakers.switch)" "$(added perf.switch)" "-"
-compare "added to an untraced switch" us "$(added untraced.switch)" "$(added perf-untraced.switch)" "-"
+compare "added to an untraced switch" us "$(added untraced.switch)" "$(added perf-untraced.switch)" \
+  "ratio 1.00 or less"
 
 port=$((20000 + $$ % 10000))
 redis-server --bind 127.0.0.1 --port "$port" --save '' >redis.log &

@@ -49,6 +49,10 @@ struct cfs_rq {
 struct sched_entity {
 	struct cfs_rq *cfs_rq;
 };
+struct sched_info {
+	u64 run_delay;
+	u64 last_queued;
+};
 struct qstr {
 	const unsigned char *name;
 };
@@ -76,7 +80,9 @@ struct task_struct {
 	unsigned int flags;
 	// Unsigned, so that libbpf can narrow the read where the field is one byte.
 	unsigned int on_cpu;
+	unsigned int on_rq;
 	struct sched_entity se;
+	struct sched_info sched_info;
 	unsigned in_iowait : 1;
 	int pid;
 	struct task_struct *group_leader;

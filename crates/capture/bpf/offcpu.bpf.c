@@ -3,22 +3,13 @@
 //
 // A thread's stacks do not change while it is off the CPU. So they are taken when it resumes, once
 // the wait's length is known, and only for the waits that become samples.
-#include "offcpu_stacks.h"
-#include "offcpu_threads.h"
-
-#define BPF_F_CURRENT_CPU 0xffffffffULL
-// A turn on the CPU at least this long is remembered, to blame for the waits that it overlaps.
-#define LONG_TURN_NS 100000
+#include "offcpu_waits.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
-const volatile bool wakers = false;
 const volatile bool inherit = true;
-// No tracepoint runs in the resumed thread, so an interrupt is raised to get there.
-const volatile bool by_interrupt = false;
 
 enum pass pass;
-struct losses losses;
 struct totals_message totals_draft;
 struct open_wait_stack open_wait_draft;
 // These bring their types into the skeleton.
@@ -26,54 +17,6 @@ const struct stack_message *unused_message;
 const enum message_kind *unused_kind;
 const enum held_by *unused_holder;
 const enum thread_state *unused_state;
-
-// Its times, apart from those in `pace`, are by `cpu_clock`.
-struct cpu {
-	u64 last_switch;
-	// The task that the last switch was to.
-	u64 current;
-	// The task whose wait is drafted, and lacks only its stacks.
-	u64 resuming;
-	u64 cookies;
-	struct pace pace;
-	u64 long_turn_start;
-	u64 long_turn_end;
-	struct identity long_turn_holder;
-};
-
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, u32);
-	__type(value, struct cpu);
-} cpus SEC(".maps");
-
-// Writing to one makes the kernel interrupt this CPU as soon as it allows interrupts again.
-struct {
-	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
-	__uint(key_size, 4);
-	__uint(value_size, 4);
-} irq_events SEC(".maps");
-
-static __always_inline struct cpu *this_cpu(void)
-{
-	u32 zero = 0;
-
-	return bpf_map_lookup_elem(&cpus, &zero);
-}
-
-static __always_inline u64 cpu_clock(struct task_struct *task)
-{
-	return queue_clock(task) ?: bpf_ktime_get_ns();
-}
-
-static __noinline void identify(struct task_struct *task, struct identity *who)
-{
-	who->pid = visible_id(BPF_CORE_READ(task, group_leader));
-	who->tid = visible_id(task);
-	who->cgroup = cgroup_id(css_of(task));
-	bpf_probe_read_kernel(who->comm, sizeof(who->comm), &task->comm);
-}
 
 static __noinline void adopt(struct task_struct *task, u32 state, u32 flags)
 {
@@ -87,6 +30,7 @@ static __noinline void adopt(struct task_struct *task, u32 state, u32 flags)
 	thread.pid = visible_id(BPF_CORE_READ(task, group_leader));
 	start_sampler(&thread.sampler[BLOCKED], &cpu->pace);
 	start_sampler(&thread.sampler[RUNNABLE], &cpu->pace);
+	note_account(&thread, task);
 	if (!add_thread(task, &thread) && !followed(task))
 		__sync_fetch_and_add(&losses.unfollowed_threads, 1);
 }
@@ -108,8 +52,9 @@ static __noinline void retire(struct task_struct *task, struct thread *thread)
 	struct totals_message message;
 
 	thread->is_retiring = true;
+	infer_wakeup(thread, task);
 	describe(&message, task, thread);
-	if (!remove_thread(task) || send(&message, sizeof(message), true))
+	if (!remove_thread(task) || send(&message, sizeof(message), FOR_TOTALS))
 		return;
 	__sync_fetch_and_add(&losses.departures, 1);
 	for (int state = BLOCKED; state <= RUNNABLE; state++) {
@@ -117,109 +62,6 @@ static __noinline void retire(struct task_struct *task, struct thread *thread)
 
 		__sync_fetch_and_add(&losses.departed_time[state], sampler->carry + sampler->lost);
 	}
-}
-
-static __noinline void lose_wait(struct stack_message *message)
-{
-	struct thread *thread = bpf_map_lookup_elem(&threads, &message->task);
-
-	if (thread) {
-		thread->sampler[BLOCKED].lost += message->period[BLOCKED];
-		thread->sampler[RUNNABLE].lost += message->period[RUNNABLE];
-	}
-}
-
-// For a wait whose thread has left the CPU again before its stacks could be taken.
-static __always_inline void drop_draft(struct cpu *cpu)
-{
-	struct stack_message *message = cpu->resuming ? draft(MESSAGE_WAIT) : 0;
-
-	cpu->resuming = 0;
-	if (message)
-		lose_wait(message);
-}
-
-// Blames the task that is leaving, or the last long turn if that covered more of the wait. A thread
-// that has just been moved did its waiting on the CPU that it came from.
-static __always_inline void blame(struct stack_message *message, struct cpu *cpu,
-				  struct task_struct *prev, struct task_struct *left_behind, u64 now)
-{
-	u64 queued = now - message->length[RUNNABLE];
-	u64 last_start = cpu->last_switch > queued ? cpu->last_switch : queued;
-	u64 long_start = cpu->long_turn_start > queued ? cpu->long_turn_start : queued;
-	struct task_struct *holder = left_behind ?: prev;
-
-	if (!holder) {
-		message->held_by = HELD_BY_UNKNOWN;
-	} else if (!left_behind &&
-	    (s64)(cpu->long_turn_end - long_start) > (s64)(now - last_start)) {
-		message->holder = cpu->long_turn_holder;
-		message->held_by = HELD_BY_THREAD;
-	} else {
-		identify(holder, &message->holder);
-		message->held_by = BPF_CORE_READ(holder, pid) ? HELD_BY_THREAD : HELD_BY_IDLE;
-	}
-}
-
-static __always_inline void switch_in(void *ctx, struct cpu *cpu, struct thread *thread,
-				      struct task_struct *prev, struct task_struct *task, u64 now)
-{
-	u64 slept = thread->slept, queued = 0, blocked = 0, runnable = 0, cookie = thread->waker_cookie;
-	u64 queue = thread->state == RUNNABLE ? thread->queue : 0;
-	struct stack_message *message;
-	bool moved;
-
-	if (thread->state == RUNNABLE) {
-		queued = elapse(thread, task);
-		thread->total[RUNNABLE] += queued;
-	} else if (thread->state == BLOCKED || thread->since == thread->start) {
-		slept = elapse(thread, task);
-		thread->total[BLOCKED] += slept;
-	} else {
-		thread->unaccounted += elapse(thread, task);
-	}
-	thread->state = RUNNING;
-	thread->slept = 0;
-	thread->waker_cookie = 0;
-	// A cut that came after the waker had passed goes to the next wait, which will have one.
-	if (slept)
-		blocked = weigh(&thread->sampler[BLOCKED], &cpu->pace, slept, thread->since,
-				wakers && !cookie);
-	if (queued)
-		runnable = weigh(&thread->sampler[RUNNABLE], &cpu->pace, queued, thread->since, false);
-	if (!(blocked | runnable))
-		return;
-
-	message = draft(MESSAGE_WAIT);
-	if (!message)
-		return;
-	message->kind = MESSAGE_WAIT;
-	message->cpu = bpf_get_smp_processor_id();
-	message->time = bpf_ktime_get_ns();
-	message->task = (u64)task;
-	message->start = thread->start;
-	message->ran = thread->total[RUNNING];
-	message->length[BLOCKED] = slept;
-	message->length[RUNNABLE] = queued;
-	message->period[BLOCKED] = blocked;
-	message->period[RUNNABLE] = runnable;
-	message->cookie = cookie;
-	message->flags = thread->flags;
-	moved = queue && queue != thread->queue;
-	if (!moved && queue && throttled_time(task) - thread->throttled_before > queued / 2)
-		message->flags |= WAIT_QUOTA;
-	identify(task, &message->who);
-	// An exiting thread has lost its ids.
-	message->who.pid = thread->pid;
-	message->who.tid = thread->tid;
-	if (runnable)
-		blame(message, cpu, prev, moved ? running_on(queue) : 0, now);
-	// A thread that has yet to run has no user stack of its own.
-	message->has_registers = !(thread->flags & WAIT_NEW) && read_registers(task, message->registers);
-	cpu->resuming = (u64)task;
-	if (by_interrupt &&
-	    bpf_perf_event_output(ctx, &irq_events, BPF_F_CURRENT_CPU, &message->kind, 4))
-		__sync_fetch_and_add(&losses.failed_interrupts, 1);
 }
 
 // Tasks move between cgroups at any time, so each is checked as it leaves or gets the CPU.
@@ -269,30 +111,6 @@ int BPF_PROG(perfbee_switch, bool preempted, struct task_struct *prev, struct ta
 	return 0;
 }
 
-static __always_inline int finish_wait(void *ctx, struct cpu *cpu)
-{
-	struct stack_message *message;
-	u64 ip = 0;
-
-	if (!cpu || !cpu->resuming || cpu->resuming != bpf_get_current_task())
-		return 0;
-	cpu->resuming = 0;
-	message = draft(MESSAGE_WAIT);
-	if (!message)
-		return 0;
-	// A late interrupt may find the thread somewhere else.
-	if (by_interrupt && message->has_registers) {
-		bpf_probe_read_kernel(&ip, sizeof(ip), saved_registers(current_task()) + IP_INDEX);
-		if (ip != message->registers[IP_INDEX]) {
-			lose_wait(message);
-			return 0;
-		}
-	}
-	if (!send_with_stacks(ctx, message))
-		lose_wait(message);
-	return 0;
-}
-
 SEC("raw_tp/sched_exit_tp")
 int perfbee_resume(void *ctx)
 {
@@ -332,6 +150,24 @@ int BPF_PROG(perfbee_wakeup, struct task_struct *task)
 	return 0;
 }
 
+// Only where wake-ups are inferred.
+SEC("tp_btf/sched_migrate_task")
+int BPF_PROG(perfbee_migrate, struct task_struct *task)
+{
+	struct thread *thread = task->on_rq ? followed(task) : 0;
+
+	if (!thread)
+		return 0;
+	// While it is still known in which queue it has waited.
+	infer_wakeup(thread, task);
+	// A task may stay in its queue for a while asleep. If it is moved then, the account goes wrong.
+	if (thread->state == BLOCKED) {
+		thread->delay_before = DELAY_UNKNOWN;
+		ask_for_wakeups();
+	}
+	return 0;
+}
+
 // Unlike sched_wakeup, this always runs in the waker.
 SEC("tp_btf/sched_waking")
 int BPF_PROG(perfbee_waking, struct task_struct *task)
@@ -364,8 +200,11 @@ int BPF_PROG(perfbee_waking, struct task_struct *task)
 	message->has_registers = message->who.tid && read_registers(current_task(), message->registers);
 	message->is_outsider = message->has_registers && !thread_at(bpf_get_current_task()) &&
 			       is_in_system_call(current_task());
+	// An interrupt came upon a task whose code the recording knows nothing of.
+	if (whole_stacks && !message->is_outsider && !thread_at(bpf_get_current_task()))
+		message->has_registers = false;
 	thread->waker_cookie = message->cookie;
-	if (!send_with_stacks(ctx, message))
+	if (!send_with_stacks(ctx, message, MESSAGE_WAKER))
 		__sync_fetch_and_add(&losses.wakers, 1);
 	return 0;
 }
@@ -453,12 +292,15 @@ int perfbee_tasks(struct bpf_iter__task *ctx)
 	if (pass == PASS_ADOPT)
 		return 0;
 	describe(&totals_draft, task, thread);
+	if (pass == PASS_STACKS)
+		infer_wakeup(&totals_draft.thread, task);
 	bpf_seq_write(ctx->meta->seq, &totals_draft, sizeof(totals_draft));
 	if (pass != PASS_STACKS || totals_draft.thread.state == RUNNING)
 		return 0;
 	bytes = bpf_get_task_stack(task, open_wait_draft.frames, FRAME_BYTES, 0);
 	open_wait_draft.kernel_bytes = bytes < 0 ? 0 : bytes;
 	open_wait_draft.has_registers = read_registers(task, open_wait_draft.registers);
+	find_stack_tops(task, &open_wait_draft);
 	if (thread->state == RUNNING || thread->total[RUNNING] != totals_draft.thread.total[RUNNING])
 		open_wait_draft.kernel_bytes = open_wait_draft.has_registers = 0;
 	bpf_seq_write(ctx->meta->seq, &open_wait_draft, sizeof(open_wait_draft));

@@ -78,6 +78,14 @@ static __always_inline u64 queue_clock(struct task_struct *task)
 	return task->se.cfs_rq->rq->clock;
 }
 
+// The task's time in run queues so far, by the scheduler's own account.
+static __always_inline u64 run_delay(struct task_struct *task)
+{
+	u64 queued = task->sched_info.last_queued, clock = queue_clock(task);
+
+	return task->sched_info.run_delay + (queued && clock > queued ? clock - queued : 0);
+}
+
 static __always_inline struct task_struct *running_on(u64 queue)
 {
 	return BPF_CORE_READ((struct rq *)queue, curr);

@@ -4,9 +4,12 @@
 #include "offcpu_kernel.h"
 #include "offcpu_types.h"
 
+// One for waits, and one for wakers.
+#define STACK_DRAFTS 2
+#include "user_stack.h"
+
 #define BPF_F_USER_STACK (1 << 8)
 #define BPF_RB_AVAIL_DATA 0
-#define PAGE 4096
 #define MAX_STACK_PAGES 17
 // Enough to get out of libc's wrappers, to where frame pointers take over.
 #define WRAPPER_BYTES 512
@@ -14,9 +17,9 @@
 // How much of the user stack to copy. Where frame pointers are followed, it is for when they fail.
 const volatile u32 stack_limit = PAGE;
 const volatile bool frame_pointers = true;
+// The recorder unwinds. It gets all of the stack that is in use, unless nothing may be copied.
+const volatile bool whole_stacks = false;
 const volatile u64 ring_bytes = 0;
-// Only used before 5.15, which has no helper to find a task's registers.
-const volatile u64 kernel_stack_bytes = 16384;
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -38,15 +41,29 @@ static __always_inline struct stack_message *draft(enum message_kind kind)
 	return bpf_map_lookup_elem(&drafts, &index);
 }
 
-// The reader sleeps until the ring is an eighth full. Its last quarter is kept for totals.
-static __always_inline bool send(void *message, u64 size, bool is_totals)
+// The reader sleeps until the ring is an eighth full. What matters less may fill less of it.
+enum quarters { FOR_PIECES = 2, FOR_SAMPLES, FOR_TOTALS };
+
+static __always_inline bool send(void *message, u64 size, enum quarters room)
 {
 	u64 used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
 	u64 wake = used > ring_bytes / 8 ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
 
-	if (!is_totals && used > ring_bytes / 4 * 3)
+	if (used > ring_bytes / 4 * room)
 		return false;
 	return bpf_ringbuf_output(&ring, message, size, wake) == 0;
+}
+
+// All CPUs share the ring, so the serial gets the CPU's number too.
+static bool send_piece(void *ctx, struct stack_piece *piece, u64 size)
+{
+	u64 serial = piece->header.serial << 16 >> 16, cpu = bpf_get_smp_processor_id();
+	struct stack_message *message = draft(serial & MESSAGE_WAKER);
+
+	if (!message)
+		return false;
+	message->pieces = piece->header.serial = cpu << 48 | serial | MESSAGE_PIECE;
+	return send(piece, size, FOR_PIECES);
 }
 
 static __always_inline bool has_registers_helper(void)
@@ -58,7 +75,7 @@ static __always_inline u64 *saved_registers(struct task_struct *task)
 {
 	if (has_registers_helper())
 		return (u64 *)bpf_task_pt_regs(task);
-	return BPF_CORE_READ(task, stack) + kernel_stack_bytes -
+	return BPF_CORE_READ(task, stack) + task_stack_bytes -
 	       bpf_core_type_size(struct pt_regs___size);
 }
 
@@ -74,8 +91,18 @@ static __always_inline bool read_registers(struct task_struct *task, u64 *regist
 {
 	if (BPF_CORE_READ(task, flags) & PF_KTHREAD)
 		return false;
-	bpf_probe_read_kernel(registers, SAVED_REGISTERS * 8, saved_registers(task));
-	return registers[IP_INDEX] != 0;
+	bpf_probe_read_kernel(registers, USER_REGISTERS * 8, saved_registers(task));
+	return registers[USER_IP] != 0;
+}
+
+static __always_inline void find_stack_tops(struct task_struct *task, struct open_wait_stack *stack)
+{
+	struct task_struct___stack *owner = (void *)task;
+
+	stack->start_stack = BPF_CORE_READ(owner, mm, start_stack);
+	stack->thread_data = BPF_CORE_READ(owner, thread.thread_pointer);
+	stack->signal_stack = BPF_CORE_READ(owner, sas_ss_sp);
+	stack->signal_stack_size = BPF_CORE_READ(owner, sas_ss_size);
 }
 
 static __always_inline bool is_in_system_call(struct task_struct *task)
@@ -116,18 +143,23 @@ static __always_inline u64 copy_stack(void *to, u64 from, u64 wanted)
 }
 
 // The message must have the current thread's registers.
-static __always_inline bool send_with_stacks(void *ctx, struct stack_message *message)
+static __always_inline bool send_with_stacks(void *ctx, struct stack_message *message,
+					     enum message_kind kind)
 {
 	u64 kernel, user = 0, stack = 0, wanted = stack_limit, size;
 	void *tail = message + 1;
 
+	message->pieces = 0;
+	if (whole_stacks && stack_limit && message->has_registers)
+		send_user_stack(ctx, kind);
 	kernel = take_frames(ctx, tail, 0);
 	if (message->has_registers) {
 		if (frame_pointers)
 			user = take_frames(ctx, tail + kernel, BPF_F_USER_STACK);
 		if (user >= 3 * 8)
 			wanted = WRAPPER_BYTES;
-		stack = copy_stack(tail + kernel + user, message->registers[SP_INDEX], wanted);
+		if (!whole_stacks)
+			stack = copy_stack(tail + kernel + user, message->registers[USER_SP], wanted);
 	}
 	message->kernel_bytes = kernel;
 	message->user_bytes = user;
@@ -136,5 +168,5 @@ static __always_inline bool send_with_stacks(void *ctx, struct stack_message *me
 	barrier_var(size);
 	if (size > sizeof(*message) + 2 * FRAME_BYTES + stack_limit)
 		return false;
-	return send(message, size, false);
+	return send(message, size, FOR_SAMPLES);
 }

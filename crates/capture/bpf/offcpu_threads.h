@@ -3,12 +3,20 @@
 #pragma once
 #include "offcpu_follow.h"
 #include "offcpu_sampler.h"
+#include "offcpu_stacks.h"
 
 #define FILTER_BITS 16
 // How far the scheduler's clock may be behind at a switch: it was read when the switch was decided.
 #define DISPATCH_NS 100000
 // For how long a thread's time follows the scheduler's clock alone.
 #define SYNC_NS 500000
+
+#define DELAY_UNKNOWN (~0ULL)
+
+// Each hook costs every switch of the machine, so sched_wakeup is left alone for as long as the
+// scheduler's own account tells the same. The recorder attaches it once `needs_wakeups` is set.
+const volatile bool infers_wakeups = false;
+bool needs_wakeups;
 
 // By the address of the task, which no exec or reuse of an id changes.
 struct {
@@ -114,6 +122,47 @@ static __always_inline void wake(struct thread *thread, struct task_struct *task
 	enqueue(thread, task);
 }
 
+static __noinline void ask_for_wakeups(void)
+{
+	u32 nothing = MESSAGE_NOTHING;
+
+	if (needs_wakeups)
+		return;
+	needs_wakeups = true;
+	bpf_ringbuf_output(&ring, &nothing, sizeof(nothing), BPF_RB_FORCE_WAKEUP);
+}
+
+// The account does not say whether a quota ran out during a sleep or after it.
+static __always_inline void note_account(struct thread *thread, struct task_struct *task)
+{
+	if (!infers_wakeups)
+		return;
+	thread->delay_before = run_delay(task);
+	thread->throttled_before = throttled_time(task);
+	if (thread->throttled_before || is_throttled(task))
+		ask_for_wakeups();
+}
+
+// Makes up for a wake-up that no hook saw.
+static __always_inline void infer_wakeup(struct thread *thread, struct task_struct *task)
+{
+	u64 queued = 0, delay, length;
+
+	if (!infers_wakeups || thread->state != BLOCKED || task_state(task))
+		return;
+	delay = run_delay(task);
+	length = elapse(thread, task);
+	if (delay > thread->delay_before)
+		queued = delay - thread->delay_before;
+	if (queued > length)
+		queued = length;
+	thread->since -= queued;
+	thread->queue_clock -= queued;
+	thread->slept = length - queued;
+	thread->total[BLOCKED] += thread->slept;
+	thread->state = RUNNABLE;
+}
+
 static __always_inline void switch_out(struct thread *thread, struct task_struct *task,
 				       bool preempted)
 {
@@ -134,6 +183,7 @@ static __always_inline void switch_out(struct thread *thread, struct task_struct
 		return;
 	}
 	thread->state = BLOCKED;
+	note_account(thread, task);
 	if (waits_for_io(task))
 		thread->flags = WAIT_IO;
 }

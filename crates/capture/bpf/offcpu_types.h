@@ -5,23 +5,23 @@
 
 #define MAX_FRAMES 127
 #define FRAME_BYTES (MAX_FRAMES * 8)
-// The registers at the start of `struct pt_regs`, up to the stack pointer or the program counter.
 #if defined(__TARGET_ARCH_arm64)
-#define SAVED_REGISTERS 33
-#define SP_INDEX 31
-#define IP_INDEX 32
 #define SYSTEM_CALL_INDEX 35
 #else
-#define SAVED_REGISTERS 21
-#define SP_INDEX 19
-#define IP_INDEX 16
 #define SYSTEM_CALL_INDEX 15
 #endif
 
 // What one run of the task iterator does.
 enum pass { PASS_ADOPT, PASS_TOTALS, PASS_STACKS };
 
-enum message_kind { MESSAGE_WAIT, MESSAGE_WAKER, MESSAGE_TOTALS };
+// The first byte of whatever is in the ring. A piece of a stack has the kind of its message too.
+enum message_kind {
+	MESSAGE_WAIT,
+	MESSAGE_WAKER,
+	MESSAGE_TOTALS,
+	MESSAGE_NOTHING,
+	MESSAGE_PIECE = 0x80,
+};
 
 // The low bits of a wait's ADDR: see `perfdata::extension::wait_flag`. WAIT_NEW stays here.
 enum wait_flag { WAIT_IO = 1, WAIT_QUOTA = 2, WAIT_CUT = 4, WAIT_NEW = 1 << 8 };
@@ -58,6 +58,8 @@ struct thread {
 	u64 synced;
 	// The queue's throttled time when the thread came to wait in it.
 	u64 throttled_before;
+	// Its `run_delay` when it went to sleep.
+	u64 delay_before;
 	struct sampler sampler[2];
 	// Its last totals are being sent. Newer kernels may preempt that, and the wait must not count.
 	u64 is_retiring;
@@ -87,6 +89,8 @@ struct stack_message {
 	u64 length[2];
 	u64 period[2];
 	u64 cookie;
+	// The serial of the pieces that came before it with its whole stack, or 0.
+	u64 pieces;
 	struct identity who;
 	struct identity holder;
 	u16 held_by;
@@ -114,6 +118,11 @@ struct open_wait_stack {
 	u32 kernel_bytes;
 	u32 has_registers;
 	u64 registers[33];
+	// What its user stack may end at.
+	u64 start_stack;
+	u64 thread_data;
+	u64 signal_stack;
+	u64 signal_stack_size;
 	u64 frames[MAX_FRAMES];
 };
 

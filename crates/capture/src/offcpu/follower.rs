@@ -4,20 +4,21 @@ use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use perfdata::extension::{Notice, NoticeCode, WaitRecord, wait_flag};
+use perfdata::extension::{Notice, NoticeCode, NoticeSubject, WaitRecord, wait_flag};
 use perfdata::sample::ABSENT;
-use perfdata::{Extension, RecordBuf, SampleId};
+use perfdata::{Extension, SampleId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::messages::{
     self, BLOCKED, OpenWaitStack, RUNNABLE, RUNNING, StackMessage, Stacks, Totals,
 };
-use super::programs::{Programs, stack_limit};
+use super::pieces::Pieces;
+use super::programs::Programs;
 use super::samples::{Samples, Wait, runnable_flags};
 use super::times::ThreadTimes;
 use super::{Settings, open_wait};
 use crate::source::{CallGraph, Options, Sink};
-use crate::sys::{Cause, Plain};
+use crate::sys::{Cause, Plain, usercopy};
 use crate::target::Scope;
 
 const TOTALS_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,6 +27,7 @@ const LAST_PASSES: usize = 8;
 
 pub struct Follower {
     programs: Programs,
+    pieces: Pieces,
     samples: Samples,
     times: ThreadTimes,
     threshold: u64,
@@ -37,7 +39,8 @@ pub struct Follower {
     closed: FxHashMap<(u64, u64), u64>,
     /// The wakers outside the target whose mappings were asked for. `None` if all are recorded.
     outsiders: Option<FxHashSet<(u32, [u8; 16])>>,
-    unreadable_stacks: u64,
+    /// The process of each thread whose stack we may not read.
+    unreadable_stacks: Vec<u32>,
     told_of_full_table: bool,
     latest: u64,
 }
@@ -53,8 +56,15 @@ impl Follower {
         programs.follow(scope, options.inherit)?;
         let threshold = settings.threshold.as_nanos() as u64;
         sink.records.extension(&Extension::Waits(WaitRecord::Threshold { nanoseconds: threshold }));
+        if let Err(cause) = usercopy::check() {
+            let text =
+                format!("the stacks of waits and wakers follow only frame pointers: {cause}");
+            let notice = Notice::note(NoticeCode::StackCopyShort, text);
+            sink.records.extension(&Extension::Notice(notice));
+        }
         Ok(Self {
             programs,
+            pieces: Pieces::default(),
             samples: Samples::new(options, settings.wakers),
             times: ThreadTimes::default(),
             threshold,
@@ -63,7 +73,7 @@ impl Follower {
             advances: FxHashMap::default(),
             closed: FxHashMap::default(),
             outsiders: (!matches!(scope, Scope::Machine { .. })).then(FxHashSet::default),
-            unreadable_stacks: 0,
+            unreadable_stacks: Vec::new(),
             told_of_full_table: false,
             latest: 0,
         })
@@ -75,51 +85,58 @@ impl Follower {
 
     pub fn drain(&mut self, sink: &mut Sink) -> Result<(), Cause> {
         if Instant::now() >= self.next_totals {
-            self.update_totals(&mut sink.records)?;
+            self.update_totals(sink)?;
         }
         self.receive(sink);
-        self.programs.reopen_irq_events()
+        self.programs.tend()
     }
 
     pub fn cut(&mut self, sink: &mut Sink) -> Result<(), Cause> {
         for (totals, stack) in self.programs.threads_with_stacks()? {
             if let Some(stack) = stack.filter(|_| totals.is_whole()) {
                 // Only a long wait is sure to be a sample of its own when it ends.
-                self.write_open_wait(&totals, &stack, self.threshold, &mut sink.records);
+                self.write_open_wait(&totals, &stack, self.threshold, sink);
             }
         }
-        self.update_totals(&mut sink.records)?;
+        self.update_totals(sink)?;
         self.receive(sink);
-        self.report_losses(0, &mut sink.records);
+        self.report_losses(0, sink);
         Ok(())
     }
 
     pub fn finish(mut self, sink: &mut Sink) -> Result<(), Cause> {
         // Makes room for what comes during the passes.
         self.receive(sink);
-        let mut torn = self.close_threads(&mut sink.records)?;
+        let mut torn = self.close_threads(sink)?;
         for _ in 1..LAST_PASSES {
             if torn > 0 {
-                torn = self.close_threads(&mut sink.records)?;
+                torn = self.close_threads(sink)?;
             }
         }
         self.programs.detach();
         self.receive(sink);
-        self.report_losses(torn, &mut sink.records);
+        self.report_losses(torn, sink);
         Ok(())
     }
 
     fn receive(&mut self, sink: &mut Sink) {
-        let Self { programs, samples, times, advances, closed, outsiders, latest, .. } = self;
-        let out = &mut sink.records;
+        let (is_whole, copies) = (self.call_graph == CallGraph::Whole, self.programs.copies);
+        let Self { programs, pieces, samples, times, advances, closed, outsiders, latest, .. } =
+            self;
         programs.ring.drain(|mut bytes| {
+            if pieces.add(bytes) {
+                return;
+            }
             if messages::is_totals(bytes) {
                 let totals = Totals::take(&mut bytes);
                 if let Some(totals) = totals.filter(|totals| !closed.contains_key(&totals.key())) {
                     *latest = totals.time.max(*latest);
-                    times.close(&totals, samples, out);
+                    times.close(&totals, samples, sink);
                 }
             } else if let Some(mut message) = StackMessage::take(&mut bytes) {
+                let mut whole = is_whole.then(|| pieces.take(message.pieces));
+                // No copy was meant to be made, so none is missed.
+                whole.iter_mut().filter(|_| !copies).for_each(|stack| stack.add_memory(0, &[]));
                 if message.is_waker() {
                     let (pid, comm) = (message.who.pid, message.who.comm);
                     let is_outsider = message.is_outsider != 0;
@@ -128,7 +145,7 @@ impl Follower {
                     {
                         sink.other_processes.push(pid);
                     }
-                    return samples.waker(&message, bytes, out);
+                    return samples.waker(&message, message.stacks(bytes, whole.as_ref()), sink);
                 }
                 let key = (message.task, message.start);
                 if closed.get(&key).is_some_and(|&ran| message.ran >= ran) {
@@ -137,16 +154,16 @@ impl Follower {
                 if let Some(advance) = advances.remove(&(key, message.ran)) {
                     message.leave_out(advance);
                 }
-                samples.message(&message, bytes, out);
+                samples.message(&message, message.stacks(bytes, whole.as_ref()), sink);
             }
         });
-        samples.name_cgroups(out);
-        times.flush(out);
+        samples.name_cgroups(sink);
+        times.flush(sink);
         if programs.losses().unfollowed_threads > 0 && !self.told_of_full_table {
             self.told_of_full_table = true;
             let text = "the table of threads was full, so some threads' waits are missing; record \
                         fewer, or start once they exist";
-            out.extension(&Extension::Notice(Notice::warning(
+            sink.records.extension(&Extension::Notice(Notice::warning(
                 NoticeCode::OffCpuThreadsMissed,
                 text,
             )));
@@ -154,11 +171,11 @@ impl Follower {
     }
 
     /// Keeps the totals current, for a recording that is never closed.
-    fn update_totals(&mut self, out: &mut RecordBuf) -> Result<(), Cause> {
+    fn update_totals(&mut self, sink: &mut Sink) -> Result<(), Cause> {
         let began = Instant::now();
         for totals in self.programs.threads()? {
             if totals.is_whole() {
-                self.times.update(&totals, &mut self.samples, out);
+                self.times.update(&totals, &mut self.samples, sink);
             }
         }
         // However many tasks the machine has, this takes a thousandth of a CPU.
@@ -168,7 +185,7 @@ impl Follower {
     }
 
     /// Accounts for the threads that are still there. Returns how many need another pass.
-    fn close_threads(&mut self, out: &mut RecordBuf) -> Result<u64, Cause> {
+    fn close_threads(&mut self, sink: &mut Sink) -> Result<u64, Cause> {
         let mut torn = 0;
         for (totals, stack) in self.programs.threads_with_stacks()? {
             if self.closed.contains_key(&totals.key()) {
@@ -183,9 +200,9 @@ impl Follower {
             self.closed.insert(totals.key(), ran);
             self.latest = totals.time.max(self.latest);
             if let Some(stack) = stack {
-                self.write_open_wait(&totals, &stack, 0, out);
+                self.write_open_wait(&totals, &stack, 0, sink);
             }
-            self.times.close(&totals, &mut self.samples, out);
+            self.times.close(&totals, &mut self.samples, sink);
         }
         Ok(torn)
     }
@@ -195,7 +212,7 @@ impl Follower {
         totals: &Totals,
         stack: &OpenWaitStack,
         shortest: u64,
-        out: &mut RecordBuf,
+        sink: &mut Sink,
     ) {
         let thread = &totals.thread;
         let mut length = [thread.slept, 0];
@@ -208,12 +225,17 @@ impl Follower {
             self.advances.insert((totals.key(), thread.total[RUNNING]), due).unwrap_or_default();
 
         let registers = (stack.has_registers != 0).then_some(&stack.registers);
-        let user = registers.and_then(|registers| self.read_user_stack(totals, registers));
-        let user = user.unwrap_or_default();
+        let user = registers.and_then(|_| self.read_user_stack(totals, stack)).unwrap_or_default();
+        let whole = (self.call_graph == CallGraph::Whole).then(|| user.whole());
         let frames = stack.frames.iter().take(stack.kernel_bytes as usize / 8);
         let kernel: Vec<u8> = frames.flat_map(|frame| frame.to_le_bytes()).collect();
-        let stacks =
-            Stacks { kernel: &kernel, user: &user.frames, registers, memory: &user.memory };
+        let stacks = Stacks {
+            kernel: &kernel,
+            user: &user.frames,
+            registers,
+            memory: &user.top,
+            whole: whole.as_ref(),
+        };
 
         let flags = u64::from(thread.flags);
         let cookie = thread.waker_cookie << wait_flag::COOKIE_SHIFT;
@@ -229,21 +251,19 @@ impl Follower {
                 self.times.lost += if is_long { length } else { 0 };
             }
             self.samples
-                .wait(&Wait { length, stacks, ..totals.wait(state, length, addr[state]) }, out);
+                .wait(&Wait { length, stacks, ..totals.wait(state, length, addr[state]) }, sink);
         }
     }
 
     fn read_user_stack(
         &mut self,
         totals: &Totals,
-        registers: &[u64; 33],
-    ) -> Option<open_wait::UserStack> {
-        let follow = !matches!(self.call_graph, CallGraph::Dwarf { .. });
-        let read =
-            open_wait::read(totals.thread.tid, registers, stack_limit(self.call_graph), follow);
+        stack: &OpenWaitStack,
+    ) -> Option<open_wait::UserSide> {
+        let read = open_wait::read(totals.thread.tid, stack, self.call_graph);
         let is_denied =
             read.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-        self.unreadable_stacks += u64::from(is_denied);
+        self.unreadable_stacks.extend(is_denied.then_some(totals.thread.pid));
         // The memory belongs to this wait only if the thread has not run since.
         let now = self.programs.thread(totals.task)?;
         let has_run =
@@ -252,7 +272,7 @@ impl Follower {
     }
 
     /// Tells of what was lost since the last call.
-    fn report_losses(&mut self, torn: u64, out: &mut RecordBuf) {
+    fn report_losses(&mut self, torn: u64, sink: &mut Sink) {
         let losses = self.programs.take_losses();
         for state in [BLOCKED, RUNNABLE] {
             let (period, addr) = (losses.departed_time[state], wait_flag::LOST);
@@ -261,17 +281,16 @@ impl Follower {
             if period > 0 {
                 self.times.lost += period;
                 self.samples
-                    .wait(&Wait { state, at, cgroup: 0, period, length: 0, addr, stacks }, out);
+                    .wait(&Wait { state, at, cgroup: 0, period, length: 0, addr, stacks }, sink);
             }
         }
         let lost = std::mem::take(&mut self.times.lost);
         let lost_ms = lost as f64 / 1e6;
         let wakers = losses.wakers;
-        let (unsettled, unreadable) =
-            (losses.departures + torn, std::mem::take(&mut self.unreadable_stacks));
+        let unsettled = losses.departures + torn;
         let mut warn = |count: u64, code, text: String| {
             if count > 0 {
-                out.extension(&Extension::Notice(Notice::warning(code, text)));
+                sink.records.extension(&Extension::Notice(Notice::warning(code, text)));
             }
         };
         let advice = "raise --off-cpu-thresh, or copy less stack";
@@ -283,10 +302,18 @@ impl Follower {
             "the last totals of {unsettled} threads were lost, so their running time is short; {advice}"
         );
         warn(unsettled, NoticeCode::OffCpuTotalsLost, text);
-        let text = format!(
-            "{unreadable} threads that were still waiting at the end lack their user callers; \
-             reading them needs CAP_SYS_PTRACE"
-        );
-        warn(unreadable, NoticeCode::OffCpuStacksUnreadable, text);
+        let mut pids = std::mem::take(&mut self.unreadable_stacks);
+        if !pids.is_empty() {
+            let text = format!(
+                "{} threads that were still waiting at the end lack their user callers; reading \
+                 them needs CAP_SYS_PTRACE",
+                pids.len()
+            );
+            pids.sort_unstable();
+            pids.dedup();
+            let notice = Notice::warning(NoticeCode::OffCpuStacksUnreadable, text);
+            sink.records
+                .extension(&Extension::Notice(notice.about(NoticeSubject::Processes(pids))));
+        }
     }
 }

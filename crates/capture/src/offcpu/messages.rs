@@ -5,6 +5,7 @@ pub use super::skeleton::types::{
     identity as Identity, open_wait_stack as OpenWaitStack, stack_message as StackMessage,
     thread as Thread, totals_message as Totals,
 };
+use crate::source::UserStack;
 use crate::sys::Plain;
 
 pub const BLOCKED: usize = types::thread_state::BLOCKED.0 as usize;
@@ -29,6 +30,8 @@ pub struct Stacks<'a> {
     pub registers: Option<&'a [u64; 33]>,
     /// A copy of the user stack, from the stack pointer up.
     pub memory: &'a [u8],
+    /// In place of `memory`, for the recorder to unwind.
+    pub whole: Option<&'a UserStack>,
 }
 
 impl StackMessage {
@@ -45,13 +48,14 @@ impl StackMessage {
     }
 
     /// `tail` is what follows the message.
-    pub fn stacks<'a>(&'a self, mut tail: &'a [u8]) -> Stacks<'a> {
+    pub fn stacks<'a>(&'a self, mut tail: &'a [u8], whole: Option<&'a UserStack>) -> Stacks<'a> {
         let mut next = |bytes: u32| tail.split_off(..bytes as usize).unwrap_or_default();
         Stacks {
             kernel: next(self.kernel_bytes),
             user: next(self.user_bytes),
             memory: next(self.stack_bytes),
             registers: (self.has_registers != 0).then_some(&self.registers),
+            whole,
         }
     }
 }
@@ -90,6 +94,8 @@ pub mod register {
     pub const FP: usize = 4;
     pub const IP: usize = 16;
     pub const SP: usize = 19;
+    /// Where a signal's frame has the stack pointer, in words from its `stack_t`.
+    pub const SIGNAL_SP: usize = 18;
     /// Those that describe a frame, and their bits in perf's numbering.
     pub const FRAME: [usize; 3] = [FP, SP, IP];
     pub const FRAME_MASK: u64 = 0b111 << 6;
@@ -110,6 +116,7 @@ pub mod register {
     pub const FP: usize = 29;
     pub const SP: usize = 31;
     pub const IP: usize = 32;
+    pub const SIGNAL_SP: usize = 52;
     pub const FRAME: [usize; 4] = [FP, 30, SP, IP];
     pub const FRAME_MASK: u64 = 0b1111 << 29;
     pub const SAMPLED: u64 = (1 << 33) - 1;

@@ -5,6 +5,7 @@ mod follower;
 mod irq_work;
 mod messages;
 mod open_wait;
+mod pieces;
 mod programs;
 mod samples;
 mod source;

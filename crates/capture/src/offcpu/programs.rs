@@ -7,13 +7,13 @@ use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
 use libbpf_rs::{MapCore, MapFlags};
 
 use super::messages::{OpenWaitStack, RUNNING, StackMessage, Thread, Totals};
-use super::skeleton::types::{losses, pass as Pass};
+use super::skeleton::types::{bss, losses, pass as Pass};
 use super::skeleton::{OffcpuSkel, OffcpuSkelBuilder};
 use super::{Method, Settings, irq_work, tasks};
 use crate::source::{CallGraph, Options};
 use crate::sys::memory::Mapping;
 use crate::sys::ringbuf::RingBuf;
-use crate::sys::{Cause, Plain, cpus, load};
+use crate::sys::{Cause, Plain, btf, cpus, load, usercopy};
 use crate::target::Scope;
 
 const PAGE: u32 = 4096;
@@ -23,6 +23,8 @@ pub struct Programs {
     skeleton: OffcpuSkel<'static>,
     pub ring: RingBuf,
     method: Method,
+    /// Whether the programs may read user memory.
+    pub copies: bool,
     irq_events: Vec<Mapping>,
     failed_interrupts: u64,
     taken: losses,
@@ -47,8 +49,15 @@ impl Programs {
         }
         let cpus = cpus::number_limit()?;
         let dwarf = matches!(call_graph, CallGraph::Dwarf { .. });
-        let stack_limit = stack_limit(call_graph);
-        let ring_megabytes = (cpus / 2).next_power_of_two().clamp(16, 32) << u32::from(dwarf);
+        let whole = call_graph == CallGraph::Whole;
+        let copies = usercopy::check().is_ok();
+        let stack_limit = if copies { stack_limit(call_graph) } else { 0 };
+        // With an interrupt in place of the third hook, the one on wake-ups can be afforded.
+        let infers_wakeups = method == Method::Tracepoint
+            && btf::has_field("task_struct", "sched_info")
+            && btf::has_field("cfs_rq", "rq");
+        let ring_megabytes =
+            (cpus / 2).next_power_of_two().clamp(16, 32) << u32::from(dwarf || whole);
         let ring_bytes = ring_megabytes << 20;
 
         // The skeleton borrows a place for one pointer.
@@ -59,10 +68,12 @@ impl Programs {
             constants.wakers = settings.wakers;
             constants.inherit = inherit;
             constants.by_interrupt = method == Method::Interrupt;
-            constants.frame_pointers = !dwarf;
+            constants.frame_pointers = !dwarf || !copies;
+            constants.whole_stacks = whole;
+            constants.infers_wakeups = infers_wakeups;
             constants.stack_limit = stack_limit;
             constants.ring_bytes = ring_bytes.into();
-            constants.kernel_stack_bytes = rustix::param::page_size().max(16_384) as u64;
+            constants.task_stack_bytes = rustix::param::page_size().max(16_384) as u64;
         }
         let draft_bytes = size_of::<StackMessage>() as u32 + 2 * FRAME_BYTES + stack_limit + PAGE;
         open.maps.drafts.set_value_size(draft_bytes)?;
@@ -74,6 +85,8 @@ impl Programs {
         open.progs.perfbee_resume.set_autoload(method == Method::Tracepoint);
         open.progs.perfbee_irq.set_autoload(method == Method::Interrupt);
         open.progs.perfbee_waking.set_autoload(settings.wakers);
+        open.progs.perfbee_migrate.set_autoload(infers_wakeups);
+        open.progs.perfbee_wakeup.set_autoattach(!infers_wakeups);
         let skeleton = open.load()?;
 
         let ring = RingBuf::new(&skeleton.maps.ring)?;
@@ -82,6 +95,7 @@ impl Programs {
             skeleton,
             ring,
             method,
+            copies,
             irq_events,
             failed_interrupts: 0,
             taken: losses::default(),
@@ -109,7 +123,7 @@ impl Programs {
         let iterator = self.skeleton.links.perfbee_tasks.as_ref();
         tasks::adopt(&self.skeleton.maps.targets, iterator, &ids, has_family)?;
         self.set_pass(Pass::PASS_TOTALS);
-        Ok(())
+        self.tend()
     }
 
     fn set_pass(&mut self, pass: Pass) {
@@ -145,8 +159,15 @@ impl Programs {
         Thread::take(&mut value.as_slice())
     }
 
-    /// A CPU that has come online since the start has no working event.
-    pub fn reopen_irq_events(&mut self) -> Result<(), Cause> {
+    /// Gives the programs what they have found themselves to lack.
+    pub fn tend(&mut self) -> Result<(), Cause> {
+        let OffcpuSkel { maps, progs, links, .. } = &mut self.skeleton;
+        // SAFETY: it is a reference, read as volatile because the kernel writes there too.
+        let is_asked = |globals: &bss| unsafe { ptr::read_volatile(&globals.needs_wakeups) };
+        if links.perfbee_wakeup.is_none() && maps.bss_data.as_deref().is_some_and(is_asked) {
+            links.perfbee_wakeup = Some(progs.perfbee_wakeup.attach()?);
+        }
+        // A CPU that has come online since the start has no working event.
         let failed = self.losses().failed_interrupts;
         if std::mem::replace(&mut self.failed_interrupts, failed) != failed {
             self.irq_events = irq_work::open_events(&self.skeleton.maps.irq_events)?;

@@ -7,13 +7,13 @@ use perfdata::extension::{
 };
 use perfdata::record::{Comm, Ksymbol, misc};
 use perfdata::sample::context;
-use perfdata::{Attr, Event, RecordBuf, Sample, SampleId, Words};
+use perfdata::{Attr, Event, Sample, SampleId, Words};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::messages::{BLOCKED, Identity, RUNNABLE, StackMessage, Stacks, register};
 use super::programs::stack_limit;
 use super::skeleton::types::held_by as HeldBy;
-use crate::source::{CallGraph, Options};
+use crate::source::{CallGraph, Options, Sink};
 use crate::sys::cgroup::Hierarchy;
 
 const FIRST_ID: u64 = 0x0ffc_0000_0000_0000;
@@ -66,8 +66,11 @@ pub fn events(options: &Options, wakers: bool) -> Vec<Event> {
         clockid: options.clockid,
         ..Attr::default()
     };
-    let mut stacked = Attr { sample_stack_user: stack_limit(options.call_graph), ..plain };
-    stacked.sample_type |= field::STACK_USER | field::WEIGHT;
+    let mut stacked = Attr { sample_type: plain.sample_type | field::WEIGHT, ..plain };
+    if options.call_graph != CallGraph::Whole {
+        stacked.sample_type |= field::STACK_USER;
+        stacked.sample_stack_user = stack_limit(options.call_graph);
+    }
     if matches!(options.call_graph, CallGraph::Dwarf { .. }) {
         stacked.sample_type |= field::REGS_USER;
         stacked.sample_regs_user = register::SAMPLED;
@@ -98,18 +101,18 @@ impl Samples {
         }
     }
 
-    pub fn waker(&mut self, message: &StackMessage, tail: &[u8], out: &mut RecordBuf) {
+    pub fn waker(&mut self, message: &StackMessage, stacks: Stacks<'_>, sink: &mut Sink) {
         let StackMessage { who, time, cpu, cookie, .. } = *message;
-        let at = self.introduce(&who, SampleId { time, cpu, ..SampleId::default() }, out);
+        let at = self.introduce(&who, SampleId { time, cpu, ..SampleId::default() }, sink);
         let (addr, cgroup) = (cookie << COOKIE_SHIFT, who.cgroup);
         let sample = Sample { addr, period: 1, cgroup, ..located(at) };
-        self.write(WAKER, sample, message.stacks(tail), out);
+        self.write(WAKER, sample, stacks, sink);
     }
 
-    pub fn message(&mut self, message: &StackMessage, tail: &[u8], out: &mut RecordBuf) {
+    pub fn message(&mut self, message: &StackMessage, stacks: Stacks<'_>, sink: &mut Sink) {
         let StackMessage { who, time, cpu, .. } = *message;
         let at = SampleId { pid: who.pid, tid: who.tid, time, cpu };
-        let (cgroup, stacks, flags) = (who.cgroup, message.stacks(tail), u64::from(message.flags));
+        let (cgroup, flags) = (who.cgroup, u64::from(message.flags));
         let cookie = message.cookie << COOKIE_SHIFT;
         // In this order, a reader knows when the sleep ended.
         for state in [RUNNABLE, BLOCKED] {
@@ -119,14 +122,14 @@ impl Samples {
             }
             let addr = match state {
                 BLOCKED => cookie | flags & (wait_flag::IO | wait_flag::CUT),
-                _ => self.preemptor(message, at, out) | runnable_flags(flags, message.length),
+                _ => self.preemptor(message, at, sink) | runnable_flags(flags, message.length),
             };
-            self.wait(&Wait { state, at, cgroup, period, length, addr, stacks }, out);
+            self.wait(&Wait { state, at, cgroup, period, length, addr, stacks }, sink);
         }
     }
 
     /// Returns what the wait's ADDR says of it.
-    fn preemptor(&mut self, message: &StackMessage, at: SampleId, out: &mut RecordBuf) -> u64 {
+    fn preemptor(&mut self, message: &StackMessage, at: SampleId, sink: &mut Sink) -> u64 {
         match HeldBy(message.held_by.into()) {
             HeldBy::HELD_BY_THREAD => {}
             HeldBy::HELD_BY_IDLE => return wait_flag::IDLE,
@@ -140,18 +143,18 @@ impl Samples {
         if self.cgroups.insert(cgroup) {
             self.unnamed_cgroups.push(cgroup);
         }
-        let at = self.introduce(&message.holder, at, out);
+        let at = self.introduce(&message.holder, at, sink);
         self.write(
             PREEMPTOR,
             Sample { addr, period: 1, cgroup, ..located(at) },
             Stacks::default(),
-            out,
+            sink,
         );
         addr
     }
 
     /// Names a thread that the recording may know nothing else of.
-    fn introduce(&mut self, who: &Identity, at: SampleId, out: &mut RecordBuf) -> SampleId {
+    fn introduce(&mut self, who: &Identity, at: SampleId, sink: &mut Sink) -> SampleId {
         // Ids of 0 are the idle task's, and those of tasks that have exited or are outside our
         // pid namespace.
         let is_hidden = who.tid == 0 && !who.name().starts_with(b"swapper/");
@@ -162,43 +165,43 @@ impl Samples {
         }
         let is_new = self.names.insert(tid, (pid, who.comm)) != Some((pid, who.comm));
         if is_hidden || (is_new && tid != 0) {
-            out.comm(&Comm { pid, tid, name: who.name(), exec: false }, at);
+            sink.records.comm(&Comm { pid, tid, name: who.name(), exec: false }, at);
         }
         at
     }
 
     /// Writes the paths of the preemptors' cgroups.
-    pub fn name_cgroups(&mut self, out: &mut RecordBuf) {
+    pub fn name_cgroups(&mut self, sink: &mut Sink) {
         if self.unnamed_cgroups.is_empty() {
             return;
         }
         for cgroup in Hierarchy::find().map(|hierarchy| hierarchy.walk()).unwrap_or_default() {
             if self.unnamed_cgroups.contains(&cgroup.id) {
-                out.cgroup(cgroup.id, cgroup.name.as_bytes(), SampleId::default());
+                sink.records.cgroup(cgroup.id, cgroup.name.as_bytes(), SampleId::default());
             }
         }
         self.unnamed_cgroups.clear();
     }
 
     /// A wait that is `LOST` or the `REST` gets a frame that says so.
-    pub fn wait(&mut self, wait: &Wait<'_>, out: &mut RecordBuf) {
+    pub fn wait(&mut self, wait: &Wait<'_>, sink: &mut Sink) {
         let Wait { period, length: weight, addr, cgroup, .. } = *wait;
         let sample = Sample { period, weight, addr, cgroup, ..located(wait.at) };
         let Some(&(bit, address, name)) = PLACEHOLDERS.iter().find(|(bit, ..)| addr & bit != 0)
         else {
-            return self.write(wait.state, sample, wait.stacks, out);
+            return self.write(wait.state, sample, wait.stacks, sink);
         };
         if self.named_placeholders & bit == 0 {
             self.named_placeholders |= bit;
             let symbol =
                 Ksymbol { address, len: 16, kind: 2, unregister: false, name: name.as_bytes() };
-            out.ksymbol(&symbol, SampleId::default());
+            sink.records.ksymbol(&symbol, SampleId::default());
         }
         let stacks = Stacks { kernel: &address.to_le_bytes(), ..Stacks::default() };
-        self.write(wait.state, sample, stacks, out);
+        self.write(wait.state, sample, stacks, sink);
     }
 
-    fn write(&self, event: usize, sample: Sample<'_>, stacks: Stacks<'_>, out: &mut RecordBuf) {
+    fn write(&self, event: usize, sample: Sample<'_>, stacks: Stacks<'_>, sink: &mut Sink) {
         let Some(Event { attr, ids, .. }) = self.events.get(event) else { return };
         let mut chain = Vec::with_capacity(stacks.kernel.len() + stacks.user.len() + 24);
         if !stacks.kernel.is_empty() {
@@ -210,7 +213,7 @@ impl Samples {
         let user_ip = stacks.registers.map_or(0, |registers| registers[register::IP]);
         if let Some(registers) = stacks.registers {
             if attr.samples(field::REGS_USER) && !stacks.memory.is_empty() {
-                regs_abi = if register::is_32_bit(registers) { 1 } else { 2 };
+                regs_abi = abi(registers);
                 user_regs.extend(bytes_of(register::sampled().map(|index| registers[index])));
             } else {
                 chain.extend(bytes_of([context::USER, user_ip]));
@@ -233,13 +236,23 @@ impl Samples {
             user_stack,
             ..sample
         };
-        out.sample(attr, if kernel_ip.is_some() { misc::KERNEL } else { misc::USER }, &sample);
+        let mode = if kernel_ip.is_some() { misc::KERNEL } else { misc::USER };
+        let Some((registers, mut whole)) = stacks.registers.zip(stacks.whole.cloned()) else {
+            return sink.records.sample(attr, mode, &sample);
+        };
+        let values = register::sampled().map(|index| registers[index]);
+        whole.set_registers(abi(registers), register::SAMPLED, values);
+        sink.sample_with_stack(attr, mode, &sample, whole);
     }
 }
 
 /// The thread's flags that are about its wait for a CPU. After a sleep, `CUT` is about the sleep.
 pub fn runnable_flags(flags: u64, length: [u64; 2]) -> u64 {
     flags & (wait_flag::QUOTA | if length[BLOCKED] == 0 { wait_flag::CUT } else { 0 })
+}
+
+fn abi(registers: &[u64; 33]) -> u64 {
+    if register::is_32_bit(registers) { 1 } else { 2 }
 }
 
 fn located(at: SampleId) -> Sample<'static> {

@@ -1,11 +1,12 @@
 //! Turns the kernel's running totals for each thread into what the recording does not have yet.
 
 use perfdata::extension::{ThreadTime, WaitRecord, wait_flag};
-use perfdata::{Extension, RecordBuf, SampleId, text};
+use perfdata::{Extension, SampleId, text};
 use rustc_hash::FxHashMap;
 
 use super::messages::{BLOCKED, RUNNABLE, RUNNING, Stacks, Totals};
 use super::samples::{Samples, Wait};
+use crate::source::Sink;
 
 /// Keeps each extension small.
 const TIMES_AT_ONCE: usize = 256;
@@ -39,23 +40,23 @@ impl Totals {
 
 impl ThreadTimes {
     /// A wait in progress is left for later, so a thread that only sleeps adds nothing.
-    pub fn update(&mut self, totals: &Totals, samples: &mut Samples, out: &mut RecordBuf) {
-        self.write(totals, totals.thread.state as usize == RUNNING, samples, out);
+    pub fn update(&mut self, totals: &Totals, samples: &mut Samples, sink: &mut Sink) {
+        self.write(totals, totals.thread.state as usize == RUNNING, samples, sink);
     }
 
     /// The thread's last totals.
-    pub fn close(&mut self, totals: &Totals, samples: &mut Samples, out: &mut RecordBuf) {
-        self.write(totals, true, samples, out);
+    pub fn close(&mut self, totals: &Totals, samples: &mut Samples, sink: &mut Sink) {
+        self.write(totals, true, samples, sink);
         self.threads.remove(&totals.key());
         for state in [BLOCKED, RUNNABLE] {
             let rest = totals.thread.sampler[state].carry;
             if rest > 0 {
-                samples.wait(&totals.wait(state, rest, wait_flag::REST), out);
+                samples.wait(&totals.wait(state, rest, wait_flag::REST), sink);
             }
         }
     }
 
-    fn write(&mut self, totals: &Totals, to_now: bool, samples: &mut Samples, out: &mut RecordBuf) {
+    fn write(&mut self, totals: &Totals, to_now: bool, samples: &mut Samples, sink: &mut Sink) {
         let thread = &totals.thread;
         let fresh = Written { until: thread.start, ..Written::default() };
         let written = self.threads.entry(totals.key()).or_insert(fresh);
@@ -68,7 +69,7 @@ impl ThreadTimes {
             let lost = advance(&mut written.lost[state], thread.sampler[state].lost);
             if lost > 0 {
                 self.lost += lost;
-                samples.wait(&totals.wait(state, lost, wait_flag::LOST), out);
+                samples.wait(&totals.wait(state, lost, wait_flag::LOST), sink);
             }
         }
         let present = if to_now { totals.present() } else { 0 };
@@ -95,13 +96,14 @@ impl ThreadTimes {
             end: written.until,
         });
         if self.times.len() >= TIMES_AT_ONCE {
-            self.flush(out);
+            self.flush(sink);
         }
     }
 
-    pub fn flush(&mut self, out: &mut RecordBuf) {
+    pub fn flush(&mut self, sink: &mut Sink) {
         if !self.times.is_empty() {
-            out.extension(&Extension::Waits(WaitRecord::Times(std::mem::take(&mut self.times))));
+            sink.records
+                .extension(&Extension::Waits(WaitRecord::Times(std::mem::take(&mut self.times))));
         }
     }
 }

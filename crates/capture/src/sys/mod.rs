@@ -9,6 +9,7 @@ pub mod memory;
 pub(crate) mod netlink;
 mod plain;
 pub mod procfs;
+pub(crate) mod usercopy;
 
 pub(crate) mod hotplug;
 pub(crate) mod kallsyms;

@@ -6,6 +6,7 @@ mod scale;
 mod stacks;
 mod targets;
 mod totals;
+mod whole;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
