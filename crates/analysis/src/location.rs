@@ -15,13 +15,15 @@ pub enum CodeKind {
     Bpf,
     /// A function that an interpreter runs. It has lines, and no instructions.
     Interpreted,
+    /// No code: it stands for the outer callers that a stack lacks.
+    Incomplete,
 }
 
 impl CodeKind {
     #[inline]
     pub fn is_user(self) -> bool {
         match self {
-            Self::User | Self::Interpreted => true,
+            Self::User | Self::Interpreted | Self::Incomplete => true,
             Self::Kernel | Self::Bpf => false,
         }
     }

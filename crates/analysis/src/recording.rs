@@ -70,7 +70,7 @@ impl<'a> Recording<'a> {
             let (name, start, len) = (module.name.clone(), code.address, code.len.into());
             return Some(Extent { symbol: Symbol { name, start, len }, stripped: false });
         }
-        if *module.path == *crate::INCOMPLETE {
+        if module.kind == CodeKind::Incomplete {
             let symbol = Symbol { name: module.name.clone(), start: 0, len: 0 };
             return Some(Extent { symbol, stripped: false });
         }

@@ -189,7 +189,7 @@ fn explain(
         StackEnd::Skipped => (
             StackCopyShort,
             "lack their outer callers: the recorder could not keep up",
-            "; record with a lower -F",
+            "; sample less often, or record with a larger -m",
         ),
         StackEnd::TooDeep => (
             StacksTruncated,

@@ -43,7 +43,7 @@ impl Function {
                 let code = Code::Source { file: module.path.clone(), first_line };
                 Self { symbol, owner: module.name.clone(), kind, inlined, code }
             }
-            kind @ (CodeKind::User | CodeKind::Kernel) => {
+            kind @ (CodeKind::User | CodeKind::Kernel | CodeKind::Incomplete) => {
                 let extent = recording.symbol(at).filter(|_| !inlined).map(|it| (it.start, it.len));
                 let code = match module.image {
                     Some(image) => Code::Native { image: image.0, extent },
@@ -91,7 +91,9 @@ impl Function {
             CodeKind::Bpf => {
                 Self { symbol: Some(self.owner.clone()), inlined: false, ..self.clone() }
             }
-            CodeKind::User | CodeKind::Kernel | CodeKind::Interpreted => self.clone(),
+            CodeKind::User | CodeKind::Kernel | CodeKind::Interpreted | CodeKind::Incomplete => {
+                self.clone()
+            }
         }
     }
 

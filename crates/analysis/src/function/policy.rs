@@ -35,7 +35,9 @@ impl FramePolicy {
     ) -> Cow<'a, [Frame]> {
         let shows_inlined = match recording.location(at).module.kind {
             CodeKind::Bpf => self != Self::Real,
-            CodeKind::User | CodeKind::Kernel | CodeKind::Interpreted => self == Self::InlineAll,
+            CodeKind::User | CodeKind::Kernel | CodeKind::Interpreted | CodeKind::Incomplete => {
+                self == Self::InlineAll
+            }
         };
         match shows_inlined {
             true => recording.frames(at).into(),
@@ -47,7 +49,9 @@ impl FramePolicy {
     pub(crate) fn charges_real(self, recording: &Recording, at: LocationId) -> bool {
         match recording.location(at).module.kind {
             CodeKind::Bpf => self == Self::Real,
-            CodeKind::User | CodeKind::Kernel | CodeKind::Interpreted => self != Self::InlineAll,
+            CodeKind::User | CodeKind::Kernel | CodeKind::Interpreted | CodeKind::Incomplete => {
+                self != Self::InlineAll
+            }
         }
     }
 
@@ -57,7 +61,11 @@ impl FramePolicy {
     pub fn charged(self, recording: &Recording, at: LocationId, with_line: bool) -> Frame {
         match recording.location(at).module.kind {
             CodeKind::Bpf if self != Self::Real => recording.frames(at)[0].clone(),
-            CodeKind::Bpf | CodeKind::User | CodeKind::Kernel | CodeKind::Interpreted => {
+            CodeKind::Bpf
+            | CodeKind::User
+            | CodeKind::Kernel
+            | CodeKind::Interpreted
+            | CodeKind::Incomplete => {
                 let real = recording.real_frame(at, with_line);
                 if self != Self::InlineAll || real.own_symbol().is_some() {
                     return real;

@@ -89,6 +89,7 @@ impl CodeCosts {
                 interpreted::fill(&mut listing, recording, sites, (file, *first_line));
                 NoticeSubject::Binaries(vec![file.to_string()])
             }
+            CodeKind::Incomplete => return listing,
             CodeKind::User | CodeKind::Kernel => {
                 let path = sites.keys().map(|&at| &recording.location(at).module.path).min();
                 let path = path.unwrap_or(&subject.owner);

@@ -29,7 +29,7 @@ impl Modules {
             by_image: Mutex::default(),
             unknown_user: Module::named(CodeKind::User, UNKNOWN, UNKNOWN, None),
             unknown_kernel: Module::named(CodeKind::Kernel, UNKNOWN, UNKNOWN, None),
-            incomplete: Module::named(CodeKind::User, INCOMPLETE, INCOMPLETE, None),
+            incomplete: Module::named(CodeKind::Incomplete, INCOMPLETE, INCOMPLETE, None),
             unmapped_kernel: Module::named(CodeKind::Kernel, KERNEL, KERNEL, Some(kernel)),
             merges_unmapped: false,
         }

@@ -19,7 +19,7 @@ pub enum Category {
 impl From<CodeKind> for Category {
     fn from(kind: CodeKind) -> Self {
         match kind {
-            CodeKind::User => Self::User,
+            CodeKind::User | CodeKind::Incomplete => Self::User,
             CodeKind::Kernel => Self::Kernel,
             CodeKind::Bpf => Self::Bpf,
             CodeKind::Interpreted => Self::Interpreted,

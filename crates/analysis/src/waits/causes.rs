@@ -122,7 +122,7 @@ pub fn site(recording: &Recording, profile: &Profile, row: &Row) -> String {
     let mut first_user = None;
     for &at in stack {
         let module = &recording.location(at).module;
-        if !module.kind.is_user() {
+        if !module.kind.is_user() || module.kind == CodeKind::Incomplete {
             continue;
         }
         first_user.get_or_insert(at);

@@ -29,7 +29,7 @@ pub fn write(out: &mut impl Write, sections: &[Section], notices: &[Notice]) -> 
 fn listing(listing: &Listing, shares: &Shares) -> Value {
     let subject = &listing.subject;
     let kind = match subject.kind {
-        CodeKind::User => "user",
+        CodeKind::User | CodeKind::Incomplete => "user",
         CodeKind::Kernel => "kernel",
         CodeKind::Interpreted => "interpreted",
         CodeKind::Bpf => "bpf",

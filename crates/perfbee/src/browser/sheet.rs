@@ -69,7 +69,7 @@ pub enum Look {
 impl From<CodeKind> for Look {
     fn from(kind: CodeKind) -> Self {
         match kind {
-            CodeKind::User | CodeKind::Interpreted => Self::Plain,
+            CodeKind::User | CodeKind::Interpreted | CodeKind::Incomplete => Self::Plain,
             CodeKind::Kernel => Self::Kernel,
             CodeKind::Bpf => Self::Bpf,
         }

@@ -61,6 +61,20 @@ fn an_unfinished_stack_ends_in_a_frame_that_every_view_shows() {
 }
 
 #[test]
+fn the_missing_callers_are_no_site() {
+    let (scratch, mut file) = with_binaries();
+    file.map(&Binary::write(scratch.path("libc.so.6"), &["read"]));
+    file.blocked(synthetic::SECOND, &["read"; 127]).save(scratch.path("perf.data"));
+    let shown = scratch.ok(&["report", "--stdio", "--sort", "site", "--no-children", "-g", "none"]);
+    assert!(shown.stderr.contains("depth limit"), "{}", shown.stderr);
+    assert!(
+        shown.stdout.contains("read") && !shown.stdout.contains("[incomplete]"),
+        "{}",
+        shown.stdout
+    );
+}
+
+#[test]
 fn a_whole_stack_may_be_as_short_or_as_deep_as_it_likes() {
     let (scratch, mut file) = with_binaries();
     unwound(&mut file, 30, &["main"], StackEnd::Whole);
@@ -97,7 +111,11 @@ fn only_advice_that_would_help_is_given() {
     for (end, code, advice) in [
         (StackEnd::CopyTooShort, "stack-copy-short", None),
         (StackEnd::SignalStack, "stack-copy-short", None),
-        (StackEnd::Skipped, "stack-copy-short", Some("record with a lower -F")),
+        (
+            StackEnd::Skipped,
+            "stack-copy-short",
+            Some("sample less often, or record with a larger -m"),
+        ),
         (StackEnd::TooDeep, "stacks-truncated", None),
         (StackEnd::StackSwitch, "unwind-stopped", None),
         (StackEnd::NoTable, "unwind-stopped", Some("build it with -fasynchronous-unwind-tables")),

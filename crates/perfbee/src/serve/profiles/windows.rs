@@ -80,6 +80,7 @@ fn pass(
         Stamped::Close { id, detail, reply, _permit } => {
             let window = windows.extract_if(.., |window| window.id == id).next();
             if let Some(window) = window.filter(|_| !reply.is_closed()) {
+                window.profile.filter.report_gaps(recording);
                 let pprof = window.into_pprof(recording, time, policy, detail);
                 counts.warnings.count("profiles", &analysis::notices(recording));
                 drop(_permit);
