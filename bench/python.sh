@@ -5,7 +5,7 @@ program=$(realpath "$(dirname "$0")/../crates/workloads/python/shares.py")
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 
-work=("${PYTHON:-/usr/bin/python3}" -IS "$program" 80)
+work=("${PYTHON:-/usr/bin/python3}" -IS "$program" 250)
 rate=999
 
 # timed NAME COMMAND...: runs the work under a command, and adds the seconds that it took to NAME.
@@ -35,6 +35,7 @@ for _ in 1 2 3 4 5; do
   timed ours "$PERFBEE" record -q -g -e cpu-clock -F "$rate" --
   "$PERFBEE" export -o ours.folded 2>/dev/null
   largest_error ours.out ours.folded >>ours.errors
+  timed plain "$PERFBEE" record -q --call-graph fp -e cpu-clock -F "$rate" -o plain.data --
   timed unpaused "${spy[@]}" --nonblocking --
   timed spy "${spy[@]}" --
   largest_error spy.out spy.folded >>spy.errors
@@ -44,5 +45,6 @@ worst() { sort -g "$1.errors" | tail -1; }
 compare "largest error of a function's share" pt "$(worst ours)" "$(worst spy)" "3 points" py-spy
 compare "slowdown at $rate Hz" % "$(slowdown ours)" "$(slowdown spy)" "ratio 1.00 or less" py-spy
 compare "the same, beside --nonblocking" % "$(slowdown ours)" "$(slowdown unpaused)" none py-spy
+compare "the same, beside no Python frames" % "$(slowdown ours)" "$(slowdown plain)" none fp
 figure "file, for each sample" B \
   "$(($(stat -c %s perf.data) / $("$PERFBEE" script -G -F tid 2>/dev/null | wc -l)))" none

@@ -90,6 +90,7 @@ impl Processes {
     }
 
     pub fn find(&self, pid: u32) -> Option<Attached> {
+        self.map.keys().next()?;
         let find = |key: ProgramKey| self.map.lookup(key.as_bytes(), MapFlags::ANY).ok()?;
         Attached::take(&mut &keys(pid)?.into_iter().find_map(find)?[..])
     }

@@ -52,7 +52,7 @@ impl Follower {
         scope: &Scope,
         sink: &mut Sink,
     ) -> Result<Self, Cause> {
-        let mut programs = Programs::load(settings, options)?;
+        let mut programs = Programs::load(settings, options, sink.interpreters.as_ref())?;
         programs.follow(scope, options.inherit)?;
         let threshold = settings.threshold.as_nanos() as u64;
         sink.records.extension(&Extension::Waits(WaitRecord::Threshold { nanoseconds: threshold }));
@@ -225,7 +225,8 @@ impl Follower {
             self.advances.insert((totals.key(), thread.total[RUNNING]), due).unwrap_or_default();
 
         let registers = (stack.has_registers != 0).then_some(&stack.registers);
-        let user = registers.and_then(|_| self.read_user_stack(totals, stack)).unwrap_or_default();
+        let user =
+            registers.and_then(|_| self.read_user_stack(totals, stack, sink)).unwrap_or_default();
         let whole = (self.call_graph == CallGraph::Whole).then(|| user.whole());
         let frames = stack.frames.iter().take(stack.kernel_bytes as usize / 8);
         let kernel: Vec<u8> = frames.flat_map(|frame| frame.to_le_bytes()).collect();
@@ -259,8 +260,10 @@ impl Follower {
         &mut self,
         totals: &Totals,
         stack: &OpenWaitStack,
+        sink: &mut Sink,
     ) -> Option<open_wait::UserSide> {
-        let read = open_wait::read(totals.thread.tid, stack, self.call_graph);
+        let task = (totals.thread.pid, totals.thread.tid);
+        let read = open_wait::read(task, stack, self.call_graph, sink.interpreters.as_mut());
         let is_denied =
             read.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
         self.unreadable_stacks.extend(is_denied.then_some(totals.thread.pid));

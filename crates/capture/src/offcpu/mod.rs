@@ -56,7 +56,7 @@ impl Default for Settings {
 pub fn probe() -> Vec<Finding> {
     const FEATURE: &str = "off-cpu";
     let settings = Settings { wakers: true, ..Settings::default() };
-    let attached = programs::Programs::load(&settings, &Options::default())
+    let attached = programs::Programs::load(&settings, &Options::default(), None)
         .and_then(|mut programs| programs.attach());
     vec![match attached {
         Err(error) => Finding::unavailable(FEATURE, error),

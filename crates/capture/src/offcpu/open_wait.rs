@@ -6,7 +6,9 @@ use std::io;
 
 use super::messages::{OpenWaitStack, register};
 use super::programs::stack_limit;
+use crate::interpreter::Interpreters;
 use crate::source::{CallGraph, UserStack};
+use crate::sys::memory;
 
 const MOST_FRAMES: usize = 127;
 /// As in `offcpu_stacks.h`.
@@ -24,25 +26,34 @@ pub struct UserSide {
     pub top: Vec<u8>,
     /// If it does, the memory by address.
     pieces: Vec<(u64, Vec<u8>)>,
+    interpreted: Option<Vec<u8>>,
 }
 
 impl UserSide {
     pub fn whole(&self) -> UserStack {
         let mut stack = UserStack::default();
         self.pieces.iter().for_each(|(address, bytes)| stack.add_memory(*address, bytes));
+        self.interpreted.iter().for_each(|steps| stack.add_interpreted(steps));
         // Even with no memory, this says that no piece was lost to overload.
         stack.add_memory(0, &[]);
         stack
     }
 }
 
-pub fn read(tid: u32, stack: &OpenWaitStack, call_graph: CallGraph) -> io::Result<UserSide> {
+pub fn read(
+    (pid, tid): (u32, u32),
+    stack: &OpenWaitStack,
+    call_graph: CallGraph,
+    interpreters: Option<&mut Interpreters>,
+) -> io::Result<UserSide> {
     let (registers, mut side) = (&stack.registers, UserSide::default());
     let sp = registers[register::SP];
     match call_graph {
         CallGraph::Whole => side.pieces = read_whole(tid, stack)?,
         _ => side.top = read_range(tid, sp, stack_limit(call_graph).into())?,
     }
+    side.interpreted =
+        interpreters.and_then(|it| it.read_waiting((pid, tid), stack.thread_data, registers));
     if !matches!(call_graph, CallGraph::Dwarf { .. }) && !register::is_32_bit(registers) {
         let copied = side.pieces.first().map_or(&side.top, |(_, bytes)| bytes);
         let frames = follow_frame_pointers(tid, registers, copied);
@@ -77,7 +88,7 @@ fn read_whole(tid: u32, stack: &OpenWaitStack) -> io::Result<Vec<(u64, Vec<u8>)>
 
 fn read_range(tid: u32, address: u64, len: u64) -> io::Result<Vec<u8>> {
     let mut memory = vec![0; len as usize];
-    let copied = read_memory(tid, address, &mut memory)?;
+    let copied = memory::read_from(tid, address, &mut memory)?;
     memory.truncate(copied & !7);
     Ok(memory)
 }
@@ -91,7 +102,7 @@ fn follow_frame_pointers(tid: u32, registers: &[u64; 33], top: &[u8]) -> Vec<u64
         let copied = top.get((frame - sp) as usize..).and_then(|rest| rest.get(..16));
         if let Some(copied) = copied {
             record.as_flattened_mut().copy_from_slice(copied);
-        } else if read_memory(tid, frame, record.as_flattened_mut()).ok() != Some(16) {
+        } else if memory::read_from(tid, frame, record.as_flattened_mut()).ok() != Some(16) {
             break;
         }
         let [next, caller] = record.map(u64::from_le_bytes);
@@ -100,13 +111,4 @@ fn follow_frame_pointers(tid: u32, registers: &[u64; 33], top: &[u8]) -> Vec<u64
         (frame, floor) = (next, frame + 16);
     }
     frames
-}
-
-/// Reads as far as the memory goes.
-fn read_memory(tid: u32, address: u64, into: &mut [u8]) -> io::Result<usize> {
-    let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
-    // SAFETY: the kernel writes only within `into`, and checks the other process's address.
-    let read = unsafe { libc::process_vm_readv(tid as i32, &local, 1, &remote, 1, 0) };
-    usize::try_from(read).map_err(|_| io::Error::last_os_error())
 }

@@ -10,6 +10,7 @@ use super::messages::{OpenWaitStack, RUNNING, StackMessage, Thread, Totals};
 use super::skeleton::types::{bss, losses, pass as Pass};
 use super::skeleton::{OffcpuSkel, OffcpuSkelBuilder};
 use super::{Method, Settings, irq_work, tasks};
+use crate::interpreter::Interpreters;
 use crate::source::{CallGraph, Options};
 use crate::sys::memory::Mapping;
 use crate::sys::ringbuf::RingBuf;
@@ -39,7 +40,11 @@ pub fn stack_limit(call_graph: CallGraph) -> u32 {
 }
 
 impl Programs {
-    pub fn load(settings: &Settings, options: &Options) -> Result<Self, Cause> {
+    pub fn load(
+        settings: &Settings,
+        options: &Options,
+        interpreters: Option<&Interpreters>,
+    ) -> Result<Self, Cause> {
         let Options { call_graph, inherit, .. } = *options;
         load::prepare()?;
         let method = settings.method.unwrap_or_else(Method::best);
@@ -87,6 +92,7 @@ impl Programs {
         open.progs.perfbee_waking.set_autoload(settings.wakers);
         open.progs.perfbee_migrate.set_autoload(infers_wakeups);
         open.progs.perfbee_wakeup.set_autoattach(!infers_wakeups);
+        interpreters.map_or(Ok(()), |it| it.lend_maps(open.open_object_mut()))?;
         let skeleton = open.load()?;
 
         let ring = RingBuf::new(&skeleton.maps.ring)?;

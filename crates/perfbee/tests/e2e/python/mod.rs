@@ -3,6 +3,7 @@
 
 mod finding;
 mod stacks;
+mod waits;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
