@@ -1,6 +1,7 @@
 //! From an address to its location, in the address spaces of a sample's moment.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use hashbrown::HashTable;
 use perfdata::extension::InterpretedFrame;
@@ -149,6 +150,7 @@ impl Locator<'_> {
             }
             None => &self.modules.unknown_kernel,
         };
-        (self.recording.ids.intern(module, address, is_return), mapped.is_some())
+        let lasts = !Arc::ptr_eq(module, &self.modules.unknown_kernel);
+        (self.recording.ids.intern(module, address, is_return), lasts)
     }
 }
