@@ -36,7 +36,8 @@ impl Frame {
 
     /// The name in the source: a BPF function's without `bpf_prog_` and its tag.
     pub fn plain_name(&self) -> &str {
-        without_tag(self.name())
+        tag_and_name(self.name())
+            .map(|(_, name)| name)
             .filter(|_| self.module.kind == CodeKind::Bpf)
             .unwrap_or(self.name())
     }
@@ -55,7 +56,8 @@ impl Frame {
     }
 }
 
-/// NAME, of a symbol `bpf_prog_TAG_NAME`.
-pub(crate) fn without_tag(symbol: &str) -> Option<&str> {
-    symbol.strip_prefix("bpf_prog_")?.get(16..)?.strip_prefix('_')
+/// The parts of a symbol `bpf_prog_TAG_NAME`.
+pub(crate) fn tag_and_name(symbol: &str) -> Option<(u64, &str)> {
+    let (tag, name) = symbol.strip_prefix("bpf_prog_")?.split_at_checked(16)?;
+    Some((u64::from_str_radix(tag, 16).ok()?, name.strip_prefix('_')?))
 }

@@ -12,7 +12,11 @@ impl Synthetic {
     pub fn load(&mut self, program: &Program) -> &mut Self {
         let (description, btf) = program.describe();
         btf.into_iter().for_each(|btf| _ = self.bpf(BpfRecord::Btf(btf)));
-        self.bpf(BpfRecord::Program(description.into()));
+        self.bpf(BpfRecord::Program(description.into())).load_unsaved(program)
+    }
+
+    /// Only what the kernel tells, as of a program that was gone before it could be read.
+    pub fn load_unsaved(&mut self, program: &Program) -> &mut Self {
         let frames = program.code.frames(&program.id.to_string(), program.address);
         self.programs.push((program.id, frames));
         self.symbols(program, false).bpf_event(program, false)

@@ -112,7 +112,9 @@ impl Filter {
     pub fn unmatched(&self) -> impl Iterator<Item = String> {
         self.by_flag().into_iter().filter(|(_, names)| names.has_unmet()).map(|(flag, names)| {
             let names: Vec<_> = names.unmet().map(|name| format!("`{name}`")).collect();
-            format!("no sample matches {} of --{flag}", names.join(" or "))
+            let hint =
+                if flag == "symbols" { ", which takes the sampled function itself" } else { "" };
+            format!("no sample matches {} of --{flag}{hint}", names.join(" or "))
         })
     }
 

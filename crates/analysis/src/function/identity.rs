@@ -23,11 +23,11 @@ pub struct Function {
 pub(crate) enum Code {
     /// The number of an image, and the start and the length of a real function in it.
     Native { image: u32, extent: Option<(u64, u64)> },
-    /// Copies have the same tag, which is a hash of their instructions. `None` if those were not saved.
-    Program { tag: Option<[u8; 8]> },
+    /// Copies have the same tag, which is a hash of their instructions.
+    Program { tag: Option<u64> },
     /// A function of an interpreted file.
     Source { file: Arc<str>, first_line: u32 },
-    /// Code that is in no image and in no saved program, by its module's path.
+    /// Code that is in no image and in no program, by its module's path.
     Missing(Arc<str>),
 }
 
@@ -66,16 +66,19 @@ impl Function {
             0 => owner.clone(),
             _ => bpf.function_name(id, index).unwrap_or_else(|| format!("function {index}").into()),
         };
-        let tag = bpf.program(id).filter(|it| !it.code.is_empty()).map(|it| it.tag);
+        let tag = bpf.program(id).map(|it| u64::from_be_bytes(it.tag));
         let code = Code::Program { tag };
         Self { symbol: Some(symbol), owner, kind: CodeKind::Bpf, inlined: false, code }
     }
 
     fn of_bpf(recording: &Recording, frame: &Frame) -> Self {
         let module = &frame.module;
-        let name: Arc<str> = crate::frame::without_tag(&module.name).unwrap_or(&module.name).into();
+        let (tag, name) = crate::frame::tag_and_name(&module.name).unzip();
+        let name: Arc<str> = name.unwrap_or(&module.name).into();
         let Some(program) = module.program().and_then(|id| recording.names.bpf.program(id)) else {
-            let (symbol, code) = (Some(name.clone()), Code::Missing(module.path.clone()));
+            // A copy that was not saved still has its tag in the kernel's symbol.
+            let code = tag.map_or(Code::Missing(module.path.clone()), |_| Code::Program { tag });
+            let symbol = Some(name.clone());
             return Self { symbol, owner: name, kind: CodeKind::Bpf, inlined: false, code };
         };
         let address = module.function.as_ref().map(|code| code.address);

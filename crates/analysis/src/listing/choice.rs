@@ -78,7 +78,7 @@ impl CodeCosts {
 /// `name` may be as in the source, as the kernel cuts it, or as perf shows it.
 fn find_in_program(recording: &Recording, id: u32, name: &str) -> Option<Choice> {
     let subject = Function::in_program(recording, id, 0);
-    let plain = crate::frame::without_tag(name).unwrap_or(name);
+    let plain = crate::frame::tag_and_name(name).map_or(name, |(_, name)| name);
     let known = programs::without_tag(subject.name());
     let is_cut = |it: &str| it.len() == programs::KERNEL_NAME_LEN;
     let lacks_whole_name = is_cut(known) && recording.names.bpf.function_name(id, 0).is_none();

@@ -41,8 +41,6 @@ pub struct Options {
     pub search: SearchOptions,
     /// Objects whose DWARF names the inlined functions of BPF programs.
     pub bpf_objects: Vec<PathBuf>,
-    /// Leave call chains unresolved, which is much faster.
-    pub leaves_only: bool,
     /// Keep an interpreter's own frames among those of the code that it runs.
     pub shows_interpreter: bool,
 }
@@ -78,8 +76,7 @@ impl Replay {
         let mut about = About::default();
         about.header = reader.header().clone();
         let names = Names::new(&about.header.features, &options.search, &options.bpf_objects)?;
-        let mut follower = Follower::new(about, names);
-        follower.wants_callers = !options.leaves_only;
+        let follower = Follower::new(about, names);
         let reads = input::read_ahead(reader, size.is_none());
         let shows_interpreter = options.shows_interpreter;
         Ok(Self {
@@ -98,6 +95,7 @@ impl Replay {
         Recording { about, names, ids }
     }
 
+    /// Leaves call chains unresolved, which is much faster.
     pub fn set_leaves_only(&mut self, leaves_only: bool) {
         self.follower.wants_callers = !leaves_only;
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::places::{Job, Places};
+use super::numbers::{CellNumbers, Job};
 use crate::{LocationId, slot};
 
 /// The place that a sample is charged to, and the place, name and kind of each frame.
@@ -22,7 +22,7 @@ impl Alike {
     pub fn stand_in(
         &self,
         job: &Job<'_>,
-        (places, known): (&mut Places, &mut Vec<Option<LocationId>>),
+        (places, known): (&mut CellNumbers, &mut Vec<Option<LocationId>>),
         at: LocationId,
     ) -> LocationId {
         *slot(known, at.index()).get_or_insert_with(|| match looks(job, places, at) {
@@ -33,7 +33,7 @@ impl Alike {
 }
 
 /// `None` for code without a name, which is shown by its address.
-fn looks(job: &Job<'_>, places: &mut Places, at: LocationId) -> Option<Looks> {
+fn looks(job: &Job<'_>, places: &mut CellNumbers, at: LocationId) -> Option<Looks> {
     let frames = job.query.policy.frames(job.recording, at, false);
     let shown = places.of_frames(job, at).iter().zip(frames.iter());
     let shown = shown.map(|(&place, frame)| Some((place, frame.symbol.clone()?, frame.inlined)));

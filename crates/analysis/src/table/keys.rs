@@ -209,7 +209,7 @@ fn symbol(&FrameAt { recording, at, frame, .. }: &FrameAt<'_>) -> Cell {
         let image = frame.module.image.map_or(u32::MAX, |image| image.0);
         return Cell::Address { is_user, image, offset };
     };
-    let (level, function) = (level(is_user), Some(identity(recording, at, frame)));
+    let (level, function) = (level(is_user), identity(recording, at, frame));
     if frame.inlined {
         let fields = vec![("symbol", json!(name)), ("inlined", json!(true))];
         let text = format!("{level}{name} (inlined)");
@@ -221,14 +221,14 @@ fn symbol(&FrameAt { recording, at, frame, .. }: &FrameAt<'_>) -> Cell {
     Content { text, in_text, fields: address.into_iter().collect(), function }.into()
 }
 
-/// A program's name gets its tag when a namesake is loaded, which may be after its first sample.
-fn identity(recording: &Recording, at: LocationId, frame: &Frame) -> Function {
+fn identity(recording: &Recording, at: LocationId, frame: &Frame) -> Option<Function> {
     let mut function = Function::of(recording, at, frame);
     if function.kind == CodeKind::Bpf {
+        // A program's name gets its tag when a namesake is loaded, maybe after its first sample.
         function.owner = programs::without_tag(&function.owner).into();
-        function.symbol = function.symbol.map(|name| programs::without_tag(&name).into());
     }
-    function
+    // The symbol of a real BPF function holds a hash of its instructions, saved or not.
+    (function.kind != CodeKind::Bpf || frame.inlined).then_some(function)
 }
 
 fn srcline(&FrameAt { recording, at, frame, full_paths }: &FrameAt<'_>) -> Cell {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::entries::Example;
-use super::places::{Job, Places};
+use super::numbers::{CellNumbers, Job};
 use super::sums::{Group, Sums};
 use crate::{Location, LocationId, Numbering, StackId, Total, parallel, slot};
 
@@ -82,8 +82,8 @@ pub(super) fn add_to_sums(job: &Job<'_>, leaves: &[Leaves], sums: &mut Sums) {
     let len = order.len().div_ceil(PARTS_A_THREAD * parallel::threads(order.len()));
     let parts: Vec<_> = order.chunks(len.max(SHORTEST_PART)).collect();
     let mut workers: Vec<_> =
-        (0..parallel::threads(parts.len())).map(|_| Places::default()).collect();
-    let name = |places: &mut Places, part: usize| {
+        (0..parallel::threads(parts.len())).map(|_| CellNumbers::default()).collect();
+    let name = |places: &mut CellNumbers, part: usize| {
         Vec::from_iter(parts[part].iter().map(|&(_, at)| (at, places.find_leaf(job, at))))
     };
     let mut places = vec![0; job.recording.ids.location_count()];

@@ -9,7 +9,7 @@ mod keys;
 mod query;
 
 mod callers;
-mod places;
+mod numbers;
 mod waited;
 
 mod alike;

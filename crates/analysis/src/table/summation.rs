@@ -8,7 +8,7 @@ use super::callers::{Callers, Path};
 use super::entries::{Entry, Table};
 use super::keys::{self, Key};
 use super::leaves::{self, Leaves};
-use super::places::{Cells, Job, Places};
+use super::numbers::{CellNumbers, Cells, Job};
 use super::query::{Label, Query};
 use super::sums::{Group, Stacked, Sum, Sums};
 use super::waited::Waited;
@@ -41,7 +41,7 @@ enum Method {
 struct Worker {
     leaves: Leaves,
     stand_ins: Vec<Option<LocationId>>,
-    places: Places,
+    places: CellNumbers,
     sums: Sums,
     /// By event: what passed the filter.
     matched: Vec<Total>,
@@ -179,7 +179,7 @@ impl Worker {
 }
 
 fn stacked<'a>(
-    (job, places): (&Job<'_>, &mut Places),
+    (job, places): (&Job<'_>, &mut CellNumbers),
     profile: &'a Profile,
     number: usize,
     table: u32,
@@ -206,7 +206,7 @@ fn add_rows(job: &Job<'_>, workers: &mut Vec<Worker>, profile: &Profile, table_o
 /// Goes through the rows again, now that it is known which entries are shown.
 fn find_details(
     job: &Job<'_>,
-    (sums, places): (&mut Sums, &mut Places),
+    (sums, places): (&mut Sums, &mut CellNumbers),
     profile: &Profile,
     table_of: &[Option<u32>],
     tables: &mut [Table],

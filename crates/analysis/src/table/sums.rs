@@ -3,13 +3,13 @@
 use rustc_hash::FxHashMap;
 
 use super::entries::Example;
-use super::places::{Job, Places};
+use super::numbers::{CellNumbers, Job};
 use crate::{LocationId, Row, Total, slot};
 
 /// The bits of [`Sum::rank`] that count frames.
 const FRAME_BITS: u32 = 24;
 
-/// An event's index, or a table's, and a number that [`Places::group`] gave.
+/// An event's index, or a table's, and a number that [`CellNumbers::group`] gave.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct Group {
     pub table: u32,
@@ -69,7 +69,7 @@ impl Sums {
     }
 
     #[inline]
-    pub fn add(&mut self, job: &Job<'_>, places: &mut Places, stacked: &Stacked<'_>) {
+    pub fn add(&mut self, job: &Job<'_>, places: &mut CellNumbers, stacked: &Stacked<'_>) {
         let total = stacked.row.total();
         let leaf = self.visit(job, places, stacked, total, |_, _| ());
         self.all[leaf].own += total;
@@ -82,7 +82,7 @@ impl Sums {
     pub fn visit(
         &mut self,
         job: &Job<'_>,
-        places: &mut Places,
+        places: &mut CellNumbers,
         &Stacked { row, stack, group, number }: &Stacked<'_>,
         whole: Total,
         mut each: impl FnMut(usize, Option<usize>),

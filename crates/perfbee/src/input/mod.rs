@@ -92,12 +92,7 @@ impl SymbolArgs {
     pub fn options(&self) -> Options {
         let Self { symfs, kallsyms, vmlinux, bpf_object, no_demangle, .. } = self.clone();
         let search = SearchOptions { symfs, kallsyms, vmlinux, no_demangle };
-        Options {
-            search,
-            bpf_objects: bpf_object,
-            leaves_only: false,
-            shows_interpreter: self.show_interpreter,
-        }
+        Options { search, bpf_objects: bpf_object, shows_interpreter: self.show_interpreter }
     }
 }
 

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use analysis::text::printable;
-use analysis::{Frame, LocationId, Recording, StackEntry, UNKNOWN, slot};
+use analysis::{Frame, INCOMPLETE, LocationId, Recording, StackEntry, UNKNOWN, slot};
 use rustc_hash::FxHashMap;
 
 use super::Args;
@@ -114,7 +114,7 @@ impl Frames {
             // Programs that read this text know a stripped function as perf prints it.
             let symbol = frame.own_symbol();
             self.draft.extend_from_slice(printable(symbol.unwrap_or(UNKNOWN)).as_bytes());
-            if fields.has(Field::Symoff) && symbol.is_some() {
+            if fields.has(Field::Symoff) && symbol.is_some_and(|name| name != INCOMPLETE) {
                 match frame.symbol_offset.saturating_sub(shape.byte_earlier.into()) {
                     near if near < NO_OFFSET.into() => offset = near as u32,
                     far => _ = write!(self.draft, "+{far:#x}"),

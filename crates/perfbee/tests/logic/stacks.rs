@@ -52,6 +52,7 @@ fn an_unfinished_stack_ends_in_a_frame_that_every_view_shows() {
         scratch.ok(&["script", "--json"]).json_lines()[3]["stack"][2]["symbol"],
         "[incomplete]"
     );
+    assert!(scratch.ok(&["script"]).stdout.contains(" [incomplete] ([incomplete])"));
     with(&rows(&scratch, "symbol", &["--children"]).0, "symbol", "[incomplete]");
     assert_eq!(firefox(&scratch, &[]).0[0].to_string().matches("\"[incomplete]\"").count(), 1);
     assert!(

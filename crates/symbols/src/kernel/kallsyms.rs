@@ -2,9 +2,10 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use binary::kallsyms::Line;
 use rustc_hash::FxHashMap;
 
-use crate::files::{Bytes, leading_hex};
+use crate::files::Bytes;
 use crate::symbol_table::{Binding, Entry, StringsId, SymbolTable};
 
 const LONGEST_TEXT: u64 = 256 << 20;
@@ -25,7 +26,13 @@ impl Kallsyms {
             (SymbolTable::default(), FxHashMap::<_, SymbolTable>::default());
         let (mut line, mut names) = (Vec::new(), Vec::new());
         while input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
-            if let Some((start, binding, name, module)) = parse_line(line.trim_ascii_end()) {
+            let function = Line::parse(&line).filter(|it| it.address != 0 && it.is_function());
+            if let Some(Line { address: start, kind, name, module }) = function {
+                let binding = match kind {
+                    b'T' => Binding::Global,
+                    b't' => Binding::Local,
+                    _ => Binding::Weak,
+                };
                 let table = match module {
                     Some(module) => modules.entry(module.to_vec()).or_default(),
                     None => &mut core,
@@ -60,23 +67,6 @@ impl Kallsyms {
             )),
         }
     }
-}
-
-/// A function's address, binding, name and module.
-type KallsymsLine<'a> = (u64, Binding, &'a [u8], Option<&'a [u8]>);
-
-fn parse_line(line: &[u8]) -> Option<KallsymsLine<'_>> {
-    let (start @ 1.., [b' ', kind, b' ', rest @ ..]) = leading_hex(line)? else { return None };
-    let binding = match kind {
-        _ if rest.starts_with(b"$") => return None,
-        b'T' => Binding::Global,
-        b't' => Binding::Local,
-        b'W' | b'w' => Binding::Weak,
-        _ => return None,
-    };
-    let Some(rest) = rest.strip_suffix(b"]") else { return Some((start, binding, rest, None)) };
-    let bracket = rest.iter().rposition(|byte| *byte == b'[')?;
-    Some((start, binding, rest[..bracket].trim_ascii_end(), Some(&rest[bracket + 1..])))
 }
 
 #[cfg(test)]

@@ -75,3 +75,14 @@ fn maps_with_one_cut_name_are_told_apart_by_their_ids() {
     let tables: Vec<_> = calls.iter().map(|call| &call["table"]).collect();
     assert_eq!(tables, ["stages_of_incom#11", "stages_of_incom#12"]);
 }
+
+#[test]
+fn a_copy_that_was_not_saved_is_the_same_function() {
+    let (program, mut file) =
+        (Program::new(1, XDP, "brief").with_code(&["brief:3"]), Synthetic::new());
+    file.load(&program).samples(6, &["1!brief"]);
+    file.load_unsaved(&program.copy(2)).samples(4, &["2!brief"]);
+    let scratch = Scratch::with(&file);
+    let (functions, _) = rows(&scratch, "symbol", &[]);
+    assert_eq!((functions.len(), samples(&functions)), (1, 10), "{functions:?}");
+}

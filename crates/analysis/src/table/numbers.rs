@@ -29,7 +29,7 @@ pub(super) struct Job<'a> {
 
 /// The numbers that one thread has looked up.
 #[derive(Default)]
-pub(super) struct Places {
+pub(super) struct CellNumbers {
     of_task: FxHashMap<(u16, ThreadId, u32, u64), u32>,
     /// By a function's start, and the addresses in memory of its module and its name.
     of_function: FxHashMap<(u64, usize, usize), u32>,
@@ -41,7 +41,7 @@ pub(super) struct Places {
     scratch: Vec<Cell>,
 }
 
-impl Places {
+impl CellNumbers {
     /// Only keys that read a stack need the row to be one of the profile's.
     #[inline]
     pub fn group(&mut self, job: &Job<'_>, profile: &Profile, row: &Row) -> u32 {
@@ -74,7 +74,7 @@ impl Places {
         })
     }
 
-    /// Like [`Places::of_leaf`], for a location that is asked about once.
+    /// Like [`CellNumbers::of_leaf`], for a location that is asked about once.
     #[cold]
     pub fn find_leaf(&mut self, job: &Job<'_>, at: LocationId) -> u32 {
         let Job { query, recording, .. } = *job;
