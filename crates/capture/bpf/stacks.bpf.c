@@ -13,12 +13,14 @@ enum hook { HOOK_TIMER, HOOK_PMU, HOOK_TRACEPOINT, HOOK_EVENT, HOOKS };
 #define SHARE_OF_CPU 4
 #define BURST_NS 10000000
 #define LONGEST_COPY_NS 1000000
+// A task that has more events than this is taken to have ours.
+#define MOST_EVENTS 512
 // "arm-pmu"
 #define ARM_PMU_NAME 0x756d702d6d7261ULL
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
-// What the recording's clock events have as `config2`.
+// What the recording's clocks and tracepoints have as `config2`.
 const volatile u64 token = 0;
 // The events are opened on tasks, and not on whole CPUs.
 const volatile bool follows_tasks = false;
@@ -37,7 +39,14 @@ struct hrtimer {
 struct hw_perf_event {
 	struct hrtimer hrtimer;
 };
+struct list_head {
+	struct list_head *next;
+};
+struct perf_event_context {
+	struct list_head event_list;
+};
 struct perf_event {
+	struct list_head event_entry;
 	struct perf_event_attr attr;
 	struct hw_perf_event hw;
 };
@@ -114,6 +123,27 @@ int BPF_PROG(perfbee_pmu, void *handler, s64 took, int handled)
 }
 #endif
 
+// Global, so that the verifier checks it once.
+__noinline int has_our_event(u64 address)
+{
+	struct perf_event_context *context = (void *)address;
+	struct list_head *head, *entry;
+	struct perf_event *event;
+
+	if (!context)
+		return false;
+	head = entry = &context->event_list;
+	for (int seen = 0; seen < MOST_EVENTS; seen++) {
+		entry = BPF_CORE_READ(entry, next);
+		if (entry == head)
+			return false;
+		event = (void *)entry - bpf_core_field_offset(struct perf_event, event_entry);
+		if (BPF_CORE_READ(event, attr.config2) == token)
+			break;
+	}
+	return true;
+}
+
 // A tracepoint fires for every task. Before 6.2, a task had two places for its events.
 static __always_inline bool may_be_sampled(void)
 {
@@ -123,8 +153,9 @@ static __always_inline bool may_be_sampled(void)
 	if (!follows_tasks)
 		return true;
 	if (bpf_core_field_exists(task->perf_event_ctxp))
-		return BPF_CORE_READ(task, perf_event_ctxp);
-	return BPF_CORE_READ(older, perf_event_ctxp[0]) || BPF_CORE_READ(older, perf_event_ctxp[1]);
+		return has_our_event((u64)BPF_CORE_READ(task, perf_event_ctxp));
+	return has_our_event((u64)BPF_CORE_READ(older, perf_event_ctxp[0])) ||
+	       has_our_event((u64)BPF_CORE_READ(older, perf_event_ctxp[1]));
 }
 
 SEC("raw_tp")

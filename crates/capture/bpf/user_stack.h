@@ -7,7 +7,7 @@
 #include "user_stack_kernel.h"
 
 #define PIECE_BYTES (7 * PAGE)
-#define MOST_PIECES 96
+#define MOST_PIECES 64
 #define PAGES_FOR_A_PIECE 32
 // Where the top is not known, as for a fiber, the copy ends here or at the first missing page.
 #define BLIND_BYTES (64 << 10)
@@ -46,6 +46,7 @@ struct stack_draft {
 	u64 top;
 	u64 interrupted_sp;
 	u64 interrupted_goroutine;
+	u32 pieces_left;
 	u32 is_blind;
 	u32 is_busy;
 	struct stack_piece piece;
@@ -82,6 +83,7 @@ __noinline int plan_copy(u32 slot)
 	sp = draft->registers[USER_SP];
 	top = signal_stack_top(sp);
 	frame = top ? find_signal_frame(top) : 0;
+	draft->pieces_left = MOST_PIECES;
 	draft->interrupted_sp = 0;
 	if (frame) {
 		bpf_probe_read_user(&draft->interrupted_sp, 8, (u64 *)frame + SIGNAL_SP);
@@ -132,6 +134,8 @@ __noinline int fill_piece(u32 slot)
 	draft->piece.header.len = 0;
 	for (int page = 0; page < PAGES_FOR_A_PIECE && copy_page(slot); page++)
 		;
+	if (--draft->pieces_left == 0)
+		draft->piece.header.kind |= PIECE_LAST;
 	if (draft->next < draft->top)
 		return 0;
 	sp = draft->interrupted_sp;
@@ -169,14 +173,13 @@ static __always_inline bool send_pieces(void *ctx, struct stack_draft *draft, u3
 	if (header->len && !send_draft(ctx, draft))
 		return false;
 	plan_copy(slot);
-	for (int piece = 1; piece <= MOST_PIECES; piece++) {
+	// Keep this loop plain: Linux 5.10 refuses one whose end the compiler lays before its start.
+	for (int piece = 0; piece < MOST_PIECES; piece++) {
 		fill_piece(slot);
-		if (piece == MOST_PIECES)
-			header->kind |= PIECE_LAST;
-		if (header->kind & PIECE_LAST)
-			return send_draft(ctx, draft);
-		if (header->len && !send_draft(ctx, draft))
+		if (!send_draft(ctx, draft))
 			break;
+		if (header->kind & PIECE_LAST)
+			return true;
 	}
 	return false;
 }

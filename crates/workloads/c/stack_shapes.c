@@ -7,12 +7,14 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <err.h>
+#include <linux/bpf.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -171,6 +173,23 @@ static APART void jit(void)
 	((void (*)(void (*)(void)))memory)(work);
 }
 
+// The kernel keeps BPF programs from running on perf events while it copies the value.
+static APART void update_map(void)
+{
+	static char value[1 << 20];
+	union bpf_attr create = { .map_type = BPF_MAP_TYPE_ARRAY, .key_size = 4,
+				  .value_size = sizeof(value), .max_entries = 1 };
+	union bpf_attr update = { .key = (unsigned long)value, .value = (unsigned long)value };
+
+	// Before Linux 5.11, a map counts as locked memory.
+	setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ RLIM_INFINITY, RLIM_INFINITY });
+	update.map_fd = syscall(SYS_bpf, BPF_MAP_CREATE, &create, sizeof(create));
+	for (long end = cpu_us() + wanted_us; cpu_us() < end;) {
+		if (syscall(SYS_bpf, BPF_MAP_UPDATE_ELEM, &update, sizeof(update)))
+			err(1, "bpf");
+	}
+}
+
 // Takes the library's path.
 static APART void library(void)
 {
@@ -256,9 +275,9 @@ static const struct {
 	const char *name;
 	void (*run)(void);
 } shapes[] = {
-	SHAPE(plain), SHAPE(large),   SHAPE(sparse), SHAPE(deep),   SHAPE(thread), SHAPE(signalled),
-	SHAPE(altstack), SHAPE(fiber), SHAPE(vdso),  SHAPE(jit),    SHAPE(library), SHAPE(brief),
-	SHAPE(delete), SHAPE(secret), SHAPE(hits),   { "pause", pause_here },
+	SHAPE(plain), SHAPE(large), SHAPE(sparse), SHAPE(deep), SHAPE(thread), SHAPE(signalled),
+	SHAPE(altstack), SHAPE(fiber), SHAPE(vdso), SHAPE(jit), SHAPE(update_map), SHAPE(library),
+	SHAPE(brief), SHAPE(delete), SHAPE(secret), SHAPE(hits), { "pause", pause_here },
 };
 
 int main(int argc, char **argv)

@@ -12,9 +12,12 @@ use crate::source::Options;
 use crate::sys::Cause;
 use crate::target::Scope;
 
-/// A ring for copies holds half a second of ordinary stacks, and at least one of the largest.
-const RING_BYTES_PER_HZ: usize = 4 << 10;
-const SMALLEST_RING: usize = 1 << 20;
+/// A ring for copies holds a second of large stacks, unless all CPUs' together would be too much.
+/// It holds a second of ordinary ones in any case, within these bounds.
+const LARGE_STACK: usize = 32 << 10;
+const ALL_RINGS: usize = 32 << 20;
+const ORDINARY_STACK: usize = 4 << 10;
+const SMALLEST_RING: usize = 512 << 10;
 /// Fixed copies share the samples' ring, which should hold this part of a second.
 const FIXED_RINGFULS_A_SECOND: usize = 10;
 const FIXED_BYTES: (usize, usize) = (8 << 10, 56 << 10);
@@ -53,8 +56,10 @@ pub fn why_fixed(plan: &Plan) -> Cause {
 }
 
 fn ring_size(plan: &Plan, options: &Options, cpus: usize) -> usize {
-    let by_rate = (frequency(plan) * RING_BYTES_PER_HZ).next_power_of_two();
-    let wanted = by_rate.clamp(SMALLEST_RING, rings::default_size(true, cpus));
+    let second_of = |stack: usize| (frequency(plan) * stack).next_power_of_two();
+    let roomy = second_of(LARGE_STACK).min(ALL_RINGS / cpus.next_power_of_two());
+    let wanted = roomy.max(second_of(ORDINARY_STACK));
+    let wanted = wanted.clamp(SMALLEST_RING, rings::default_size(true, cpus));
     let wanted = wanted.max(2 * options.ring_bytes.unwrap_or(0));
     let held = rustix::thread::capabilities(None);
     match rustix::process::getrlimit(Resource::Memlock).maximum {

@@ -332,7 +332,10 @@ impl Events {
     }
 
     /// Starts the events that wait for no `exec`: the one that tracks tasks, or all the others.
-    pub fn enable(&self, tracking: bool) -> io::Result<()> {
+    pub fn enable(&mut self, tracking: bool) -> io::Result<()> {
+        if !tracking {
+            self.copier.iter_mut().for_each(Copier::discard);
+        }
         let chosen = self.descriptors.iter().filter(|descriptor| {
             let attr = &self.plan.specs[descriptor.index].attr;
             (descriptor.index == self.plan.tracking) == tracking

@@ -146,7 +146,10 @@ impl Plan {
         for Event { attr, .. } in events.iter_mut().filter(|_| self.unwinds) {
             attr.sample_type &= !(field::REGS_USER | field::STACK_USER);
             (attr.sample_regs_user, attr.sample_stack_user) = (0, 0);
-            attr.config2 = if attr.is_clock() { 0 } else { attr.config2 };
+            if attr.is_clock() || attr.kind == kind::TRACEPOINT {
+                // It told the BPF programs that the event is ours.
+                attr.config2 = 0;
+            }
         }
         events
     }

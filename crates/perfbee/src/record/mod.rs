@@ -24,7 +24,7 @@ const EXAMPLE: &str = "\
 Examples:
   perfbee record -g -- ./load-and-run-my-xdp
   perfbee record -a -g -- sleep 10
-  perfbee record --call-graph dwarf -p 1234";
+  perfbee record -g -p 1234";
 
 /// Sample a command, running tasks or the whole machine into perf.data
 #[derive(clap::Args)]

@@ -24,11 +24,12 @@ pub struct Args {
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
     pub count: Option<u64>,
 
-    /// Record stacks, by frame pointers unless --call-graph says otherwise
+    /// Record whole stacks, with or without frame pointers
     #[arg(short = 'g')]
     pub stacks: bool,
 
-    /// Record stacks: `fp`, or `dwarf[,SIZE]` to copy SIZE bytes of user stack [default SIZE: 8192]
+    /// Record stacks: `whole` as -g does, `fp` by frame pointers, or `dwarf[,SIZE]` to store SIZE
+    /// bytes of user stack [default SIZE: 8192]
     #[arg(long, value_name = "MODE", value_parser = call_graph)]
     pub call_graph: Option<CallGraph>,
 
@@ -40,7 +41,7 @@ pub struct Args {
 impl Args {
     pub fn options(&self) -> anyhow::Result<Options> {
         let events = capture::event::parse_lists(self.event.iter().map(String::as_str))?;
-        let plain = if self.stacks { CallGraph::FramePointers } else { CallGraph::None };
+        let plain = if self.stacks { CallGraph::Whole } else { CallGraph::None };
         Ok(Options {
             events,
             rate: self.freq.or(self.count.map(Rate::Period)).unwrap_or_default(),
@@ -73,8 +74,8 @@ pub fn call_graph(text: &str) -> Result<CallGraph, String> {
             }
             _ => Err(format!("the size must be from 1 to {LARGEST_STACK_BYTES} bytes")),
         },
-        ("lbr", _) => Err("perf's `lbr` is not supported; use `fp` or `dwarf`".to_owned()),
-        _ => Err("expected `fp` or `dwarf[,SIZE]`".to_owned()),
+        ("lbr", _) => Err("perf's `lbr` is not supported; use -g".to_owned()),
+        _ => Err("expected `whole`, `fp` or `dwarf[,SIZE]`".to_owned()),
     }
 }
 

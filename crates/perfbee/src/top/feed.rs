@@ -38,7 +38,7 @@ impl Feed {
         let mut options = Options { round: ROUND, live: true, ..args.sampling.options()? };
         // Only stacks tell which program a helper is working for.
         if options.call_graph == CallGraph::None {
-            options.call_graph = CallGraph::FramePointers;
+            options.call_graph = CallGraph::Whole;
         }
         options.inherit = args.target.inherits(args.no_inherit);
         let target = args.target.open(stdout)?;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::LazyLock;
 
 use libbpf_rs::{MapCore, MapFlags};
 use perfdata::attr::{field, kind, software};
@@ -13,9 +14,12 @@ use super::pieces::{Claim, LONGEST_LAG_NS, Pieces, Side};
 use crate::event::Spec;
 use crate::source::user_stack::StackCopy;
 use crate::sys::perf_event::join_recording;
-use crate::sys::{Cause, PerfEvent, Ring, Watch, cpus, explain};
+use crate::sys::{Cause, PerfEvent, Ring, Watch, btf, cpus, explain, usercopy};
 
 const SMALLEST_RING: usize = 64 << 10;
+/// A sample is stamped before its event's program runs. That came with this field, in Linux 6.3.
+static STAMPS_FIRST: LazyLock<bool> =
+    LazyLock::new(|| btf::has_field("perf_sample_data", "dyn_size"));
 
 #[derive(Default)]
 struct Cpu {
@@ -50,6 +54,7 @@ impl Copier {
             ..Attr::default()
         };
         join_recording(&mut output, clockid);
+        usercopy::check()?;
         let hooks = Hooks::attach(specs, follows_tasks)?;
         let ring_bytes = ring_bytes.max(SMALLEST_RING);
         let mut copier = Self { hooks, ring_bytes, output, cpus: FxHashMap::default() };
@@ -108,9 +113,15 @@ impl Copier {
         }
     }
 
+    /// A tracepoint's program copies from when it is attached, before any sample is taken.
+    pub fn discard(&mut self) {
+        self.drain();
+        self.cpus.values_mut().for_each(|cpu| cpu.pieces = Pieces::default());
+    }
+
     /// For how long after a sample its copy may still be on its way.
     pub fn lag(&self) -> u64 {
-        let follows = self.hooks.of_events.iter().flatten().any(|&it| side(it) == Side::After);
+        let follows = self.hooks.of_events.iter().flatten().any(|&it| side(it) == Side::SoonAfter);
         if follows { LONGEST_LAG_NS } else { 0 }
     }
 
@@ -136,9 +147,9 @@ impl Copier {
 
 fn side(hook: Hook) -> Side {
     match hook {
-        Hook::Pmu if cfg!(target_arch = "x86_64") => Side::After,
+        Hook::Pmu if cfg!(target_arch = "x86_64") => Side::SoonAfter,
         Hook::Timer | Hook::Pmu | Hook::Tracepoint | Hook::Syscall => Side::Before,
-        // From Linux 6.3 on, the sample is stamped before its program runs.
-        Hook::Event => Side::Either,
+        Hook::Event if *STAMPS_FIRST => Side::After,
+        Hook::Event => Side::Before,
     }
 }

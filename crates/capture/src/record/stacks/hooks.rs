@@ -60,7 +60,7 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    /// Marks the clock events among `specs` as ours.
+    /// Marks the clocks and tracepoints among `specs` as ours.
     pub fn attach(specs: &mut [Spec], follows_tasks: bool) -> Result<Self, Cause> {
         load::prepare()?;
         let wanted: Vec<_> = specs.iter().map(Hook::of).collect();
@@ -103,8 +103,10 @@ impl Hooks {
     /// A kprobe or a uprobe passes for a tracepoint, but has none to attach to.
     fn attach_one(&mut self, spec: &mut Spec, hook: Hook, token: u64) -> Option<()> {
         let programs = &self.skeleton.progs;
+        if matches!(hook, Hook::Timer | Hook::Tracepoint | Hook::Syscall) {
+            spec.attr.config2 = token;
+        }
         match hook {
-            Hook::Timer => spec.attr.config2 = token,
             Hook::Tracepoint => {
                 let name = spec.tracepoint.as_ref()?.name()?;
                 self.links.push(programs.perfbee_trace.attach_raw_tracepoint(name).ok()?);
@@ -117,7 +119,7 @@ impl Hooks {
                 holder.set_program(programs.perfbee_syscall.as_fd()).ok()?;
                 self.syscalls.push(holder);
             }
-            Hook::Pmu | Hook::Event => {}
+            Hook::Timer | Hook::Pmu | Hook::Event => {}
         }
         Some(())
     }

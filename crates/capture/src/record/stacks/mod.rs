@@ -31,7 +31,7 @@ const ABI_64: u64 = 2;
 const MOST_FRAMES: usize = 4096;
 /// What is left of a record's 64 KiB for the user part of its chain, beside a tracepoint's data.
 const MOST_WORDS: usize = 6500;
-const SWEEP_EVERY: Duration = Duration::from_secs(1);
+const SWEEP_EVERY: Duration = Duration::from_millis(500);
 
 /// What the stage borrows from the others.
 pub struct Means<'a> {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use perfdata::record::{HEADER_SIZE, kind};
 use perfdata::{Attr, RawRecord, Sample};
+use rustc_hash::FxHashMap;
 
 use crate::source::user_stack::{LAST, PieceHeader, StackCopy, parse_piece};
 
@@ -16,9 +17,10 @@ pub const LONGEST_LAG_NS: u64 = 1_000_000;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {
     Before,
+    /// By a hook that may pass over some samples unseen.
+    SoonAfter,
+    /// By a hook that counts every sample.
     After,
-    /// It depends on the kernel.
-    Either,
 }
 
 /// What tells a sample's copy from others.
@@ -37,6 +39,8 @@ struct Entry {
     tid: u32,
     header: PieceHeader,
     bytes: Range<usize>,
+    /// The copy before it from the same hook found no room.
+    follows_loss: bool,
     /// The event of the last sample that took it.
     claimed_by: Option<usize>,
 }
@@ -46,6 +50,8 @@ pub struct Pieces {
     records: Vec<u8>,
     /// In the order of the ring.
     entries: Vec<Entry>,
+    /// By the slot of its hook.
+    last_serials: FxHashMap<u8, u64>,
 }
 
 impl Pieces {
@@ -61,7 +67,9 @@ impl Pieces {
             // The piece is the last field of its record.
             let start = end - piece.len() + size_of::<PieceHeader>();
             let bytes = start..start + bytes.len();
-            self.entries.push(Entry { time, tid, header, bytes, claimed_by: None });
+            let last = self.last_serials.insert(header.serial as u8, header.serial).unwrap_or(0);
+            let follows_loss = (header.serial >> 8).wrapping_sub(last >> 8) > 1;
+            self.entries.push(Entry { time, tid, header, bytes, follows_loss, claimed_by: None });
         }
     }
 
@@ -76,15 +84,13 @@ impl Pieces {
         // One that an earlier sample took is of an earlier moment, with the same registers.
         let before = (at.saturating_sub(NEIGHBOURS)..at).rev().find(fits);
         let before = before.filter(|&index| self.entries[index].claimed_by != Some(event));
-        let distance = |&index: &usize| self.entries[index].time.abs_diff(time);
-        let after = || {
-            let after = (at..self.entries.len()).take(NEIGHBOURS).find(fits);
-            after.filter(|index| distance(index) <= LONGEST_LAG_NS)
-        };
+        let after = || (at..self.entries.len()).take(NEIGHBOURS).find(fits);
         let found = match side {
             Side::Before => before,
-            Side::After => after(),
-            Side::Either => before.into_iter().chain(after()).min_by_key(distance),
+            Side::SoonAfter => {
+                after().filter(|&index| self.entries[index].time.abs_diff(time) <= LONGEST_LAG_NS)
+            }
+            Side::After => after().filter(|&index| !self.entries[index].follows_loss),
         }?;
         let (serial, mut copy) = (self.entries[found].header.serial, StackCopy::default());
         let first = self.first_of(found);
@@ -186,9 +192,16 @@ mod tests {
         let late = 100 + 2 * LONGEST_LAG_NS;
         let mut pieces =
             pieces(&[(10, 0x101, 8, "a."), (20, 0x201, 8, "b."), (late, 0x301, 8, "c.")]);
-        assert_eq!(claim(&mut pieces, Side::Either, 12, 8).unwrap(), "a.");
-        assert_eq!(claim(&mut pieces, Side::After, 11, 8).unwrap(), "b.");
-        assert_eq!(claim(&mut pieces, Side::After, 100, 8), None);
+        assert_eq!(claim(&mut pieces, Side::SoonAfter, 11, 8).unwrap(), "b.");
+        assert_eq!(claim(&mut pieces, Side::SoonAfter, 100, 8), None);
+    }
+
+    #[test]
+    fn a_counted_copy_may_come_late_but_not_in_place_of_a_lost_one() {
+        let late = 2 * LONGEST_LAG_NS;
+        let mut pieces = pieces(&[(late, 0x103, 8, "a."), (late + 20, 0x303, 8, "c.")]);
+        assert_eq!(claim(&mut pieces, Side::After, 1, 8).unwrap(), "a.");
+        assert_eq!(claim(&mut pieces, Side::After, late + 10, 8), None);
     }
 
     #[test]

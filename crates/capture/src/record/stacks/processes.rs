@@ -12,6 +12,9 @@ use unwind::Code;
 use crate::record::binaries::{Image, Images};
 use crate::sys::procfs;
 
+/// Every so many sweeps look at the processes without an exit record too, which can be lost.
+const FULL_SWEEP_EVERY: u64 = 10;
+
 #[derive(Clone)]
 enum Backing {
     Binary(Arc<Image>),
@@ -25,6 +28,8 @@ pub struct Process {
     space: AddressSpace<Backing>,
     /// It has called `exec`, and has not been seen to run the new program yet.
     pub is_starting: bool,
+    /// Of its main thread. Others may run on.
+    has_exited: bool,
     was_gone: bool,
 }
 
@@ -49,6 +54,7 @@ impl Process {
 #[derive(Default)]
 pub struct Processes {
     by_pid: FxHashMap<u32, Process>,
+    sweeps: u64,
 }
 
 impl Processes {
@@ -72,15 +78,20 @@ impl Processes {
             Record::Comm(comm) if comm.exec => {
                 self.by_pid.insert(comm.pid, Process { is_starting: true, ..Process::default() });
             }
+            Record::Exit(task) if task.pid == task.tid => {
+                self.by_pid.entry(task.pid).and_modify(|process| process.has_exited = true);
+            }
             _ => {}
         }
     }
 
     /// Forgets those that had gone at the last call already, whose samples have all come by now.
-    /// An exit record would not do: other threads may run on, and it can be lost.
     pub fn sweep(&mut self) {
+        self.sweeps += 1;
+        let is_full = self.sweeps.is_multiple_of(FULL_SWEEP_EVERY);
         self.by_pid.retain(|&pid, process| {
-            let is_gone = procfs::is_gone(pid);
+            let is_in_doubt = is_full || process.has_exited || process.was_gone;
+            let is_gone = is_in_doubt && procfs::is_gone(pid);
             !(std::mem::replace(&mut process.was_gone, is_gone) && is_gone)
         });
     }

@@ -43,8 +43,8 @@ pub struct Args {
     #[arg(value_parser = clap::value_parser!(u64).range(1..=10_000))]
     freq: u64,
 
-    /// How to get stacks: `fp`, or `dwarf[,SIZE]` to copy SIZE bytes of user stack
-    #[arg(long, value_name = "MODE", default_value = "fp", value_parser = sampling::call_graph)]
+    /// How to get stacks: `whole`, `fp`, or `dwarf[,SIZE]` to copy SIZE bytes of user stack
+    #[arg(long, value_name = "MODE", default_value = "whole", value_parser = sampling::call_graph)]
     call_graph: CallGraph,
 
     /// Each CPU's buffer, in pages or with a suffix K, M or G
@@ -77,7 +77,7 @@ struct Reading {
 
 impl Settings {
     pub fn new(args: &Args, inherit: bool, linger: Duration) -> anyhow::Result<Self> {
-        let is_light = args.freq <= 250 && args.call_graph == CallGraph::FramePointers;
+        let is_light = args.freq <= 250 && !matches!(args.call_graph, CallGraph::Dwarf { .. });
         let recording = Options {
             // pprof wants time, which cycles only estimate. It takes no hardware counter either.
             events: capture::event::parse("cpu-clock")?,

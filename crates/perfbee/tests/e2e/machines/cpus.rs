@@ -46,3 +46,17 @@ fn a_cpu_that_leaves_and_returns_is_sampled_again() {
     }
     shell.report("machine.data", "cpu").says("cpu-hotplug", "has no samples");
 }
+
+#[test]
+fn a_cpu_that_comes_online_has_whole_stacks() {
+    guest_only!();
+    let (late, shell) = (Setting::cpu_offline(3), Shell::new());
+    let steps = "echo ready; read line; exec taskset 8 stack_shapes 600000 plain";
+    let flags = format!("-g -e cpu-clock -F 49 --bpf-capture user -- sh -c '{steps}'");
+    let mut recorder = shell.start_recording("perf.data", &flags);
+    recorder.expect("ready");
+    drop(late);
+    recorder.proceed();
+    recorder.wait_until("a stack is whole", |_| crate::stacks::has_plain(&shell, "perf.data"));
+    recorder.interrupt();
+}

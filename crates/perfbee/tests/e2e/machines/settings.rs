@@ -53,6 +53,8 @@ fn only_tracing_programs_are_refused<'a>(shell: &'a Shell, cause: &str) -> Diagn
     doctor.says("kernel-sampling", "works", "");
     doctor.says("bpf-source", "works", "");
     doctor.says("bpf-short-lived", "fallback", cause);
+    doctor.says("whole-stacks", "fallback", cause);
+    crate::stacks::assert_plain_is_whole();
     doctor.explains("bpf-exact", cause, "record --bpf-capture exact -- true");
     doctor.explains("off-cpu", cause, "record --off-cpu -- true");
     doctor

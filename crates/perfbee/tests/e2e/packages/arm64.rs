@@ -64,7 +64,7 @@ fn records_for_another_machine() {
     record("dwarf.data", &["--call-graph", "dwarf"], "spin_no_frame_pointers", &[]);
     record("bpf.data", &[], "bpf_run", &["three_lines"]);
     // Only the link register names the caller of a function without a frame.
-    record("frameless.data", &["-g"], "spin_frameless", &[]);
+    record("frameless.data", &["--call-graph", "fp"], "spin_frameless", &[]);
     for file in WITH_STACKS {
         std::fs::write(home.join(format!("{file}.txt")), has_whole_stacks(&home, file)).unwrap();
     }

@@ -91,3 +91,13 @@ fn go_tool_pprof_fetches_profiles_of_a_process_and_its_children() {
     assert!(wall.stdout.contains("Type: wall") && wall.stdout.contains("/service.c:"), "{wall:#?}");
     assert!(refused.stderr.contains("from 1 to 300"), "{refused:#?}");
 }
+
+#[test]
+fn stacks_are_whole_without_frame_pointers() {
+    let scratch = Scratch::new();
+    let program = Workload::start(&scratch, "stack_shapes", &["600000", "large"]);
+    let server = Server::start(&scratch, &["--metrics", "none", "-p", &program.pid()]);
+    let profile = server.profile("profile", 1);
+    let whole = profile.seconds_in(&["burn", "work", "large", "main", "_start"]);
+    assert!(whole > 0.0 && whole == profile.seconds_in(&["burn"]), "{profile:#?}");
+}

@@ -1,13 +1,15 @@
 //! Each kind of event has its own hook, which must give every sample its own stack.
 
-use super::{PLAIN, assert_stacks, milliseconds, stacks_in};
+use super::{PLAIN, ROOMY, assert_stacks, milliseconds, stacks_in, whole};
 use crate::record::shell::Shell;
 
 /// `hits` has the same registers under `left` as under `right`.
 #[track_caller]
 fn assert_hits(event: &str) {
     let shell = Shell::new();
-    shell.ok(&format!("perfbee record --call-graph whole -e {event} -c 1 --bpf-capture user -- stack_shapes 0 hits"));
+    let flags = format!("-v -g -e {event} -c 1 --bpf-capture user");
+    let said = shell.ok(&format!("perfbee record {flags} -- stack_shapes 0 hits")).stderr;
+    assert!(said.contains("BPF copies stacks") && said.contains("sample_stack_user: 0,"), "{said}");
     let stacks = stacks_in(&shell, "perf.data", "hit");
     let sides = ["left", "right", "right"].map(|side| format!("_start;main;hits;{side};hit"));
     // The first hit also has the loader look up a function.
@@ -35,7 +37,7 @@ fn a_system_calls_tracepoint() {
 fn the_default_event_and_a_second_clock() {
     for events in ["", "-e cpu-clock -e task-clock"] {
         let shell = Shell::new();
-        let flags = format!("--call-graph whole {events} -F 199 --bpf-capture user");
+        let flags = format!("-g {events} {ROOMY} -F 199 --bpf-capture user");
         shell.ok(&format!(
             "perfbee record {flags} -- stack_shapes {} plain large",
             milliseconds().max(150)
@@ -43,4 +45,13 @@ fn the_default_event_and_a_second_clock() {
         let large = "_start;main;large;work;burn";
         assert_stacks(&stacks_in(&shell, "perf.data", "burn"), &[PLAIN, large]);
     }
+}
+
+#[test]
+fn samples_are_taken_where_the_kernel_runs_no_program_on_an_event() {
+    let shell = Shell::new();
+    let workload = format!("stack_shapes {} update_map", 4 * milliseconds());
+    shell.ok(&format!("perfbee record {} -- {workload}", whole()));
+    let stacks = stacks_in(&shell, "perf.data", "array_map_update_elem");
+    assert_stacks(&stacks, &["_start;main;update_map"]);
 }

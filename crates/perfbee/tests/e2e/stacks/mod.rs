@@ -1,6 +1,7 @@
 //! `-g`: whole stacks of code without frame pointers, unwound while recording.
 
 mod events;
+mod limits;
 mod outputs;
 mod processes;
 mod shapes;
@@ -11,14 +12,13 @@ use crate::record::shell::{Shell, symbols};
 use crate::support::guest;
 
 const INCOMPLETE: &str = "[incomplete]";
+/// Room for every copy of a test, however long a busy machine holds up the recorder.
+const ROOMY: &str = "-m 16M";
 const PLAIN: &str = "_start;main;plain;work;burn";
 
 /// The flags of `record`. An emulator copies too slowly for more samples.
 fn whole() -> String {
-    format!(
-        "--call-graph whole -e cpu-clock -F {} --bpf-capture user",
-        if guest().is_some() { 199 } else { 999 }
-    )
+    format!("-g -e cpu-clock -F {} --bpf-capture user", if guest().is_some() { 199 } else { 999 })
 }
 
 /// The CPU time for each shape, which is worth 60 samples.
@@ -59,7 +59,18 @@ fn assert_stacks(stacks: &[String], expected: &[&str]) {
 #[track_caller]
 fn assert_shapes(program: &str, shapes: &str, expected: &[&str]) -> Shell {
     let shell = Shell::new();
-    shell.ok(&format!("perfbee record {} -- {program} {} {shapes}", whole(), milliseconds()));
+    let flags = format!("{} {}", whole(), if shapes.contains("large") { ROOMY } else { "" });
+    shell.ok(&format!("perfbee record {flags} -- {program} {} {shapes}", milliseconds()));
     assert_stacks(&stacks_in(&shell, "perf.data", "burn"), expected);
     shell
+}
+
+#[track_caller]
+pub fn assert_plain_is_whole() {
+    assert_shapes("stack_shapes", "plain", &[PLAIN]);
+}
+
+/// Whether the recording has a sample with the whole stack of `stack_shapes plain`.
+pub fn has_plain(shell: &Shell, file: &str) -> bool {
+    shell.has_samples(file) && stacks_in(shell, file, "burn").iter().any(|stack| stack == PLAIN)
 }

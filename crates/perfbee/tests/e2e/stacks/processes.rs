@@ -1,5 +1,7 @@
 //! Processes whose binaries come and go, or are out of the recorder's sight.
 
+use std::fs;
+
 use super::{PLAIN, assert_shapes, assert_stacks, milliseconds, own_frames, stacks_in, whole};
 use crate::record::shell::Shell;
 
@@ -12,7 +14,7 @@ fn from_the_first_sample_after_exec_and_dlopen() {
 #[test]
 fn no_fault_of_a_short_life_has_an_incomplete_stack() {
     let shell = Shell::new();
-    let flags = "--call-graph whole -e page-faults -c 1 --bpf-capture user";
+    let flags = "-g -e page-faults -c 1 --bpf-capture user";
     shell.ok(&format!("perfbee record {flags} -- stack_shapes 15 brief $WORKLOADS/stack_shapes"));
     let samples = shell.samples("perf.data");
     assert!(samples.len() > 100, "{}", samples.len());
@@ -51,4 +53,19 @@ fn short_lives_in_a_container_whose_files_are_its_own() {
     recorder.proceed();
     recorder.succeeds();
     assert_stacks(&stacks_in(&shell, "perf.data", "burn"), &[PLAIN]);
+}
+
+#[test]
+fn a_binary_is_let_go_after_its_last_process() {
+    let shell = Shell::new();
+    shell.ok("cp $WORKLOADS/stack_shapes passing");
+    let flags = format!("{} -- sh -c './passing 20 plain pause; read line'", whole());
+    let mut recorder = shell.start_recording("perf.data", &flags);
+    let maps = format!("/proc/{}/maps", recorder.process.pid());
+    let is_held = || fs::read_to_string(&maps).unwrap().contains("/passing");
+    recorder.wait_until("it has the binary", |_| is_held());
+    recorder.proceed();
+    recorder.wait_until("it has let go", |_| !is_held());
+    recorder.proceed();
+    recorder.succeeds();
 }

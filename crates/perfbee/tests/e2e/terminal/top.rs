@@ -237,3 +237,16 @@ fn the_whole_machine_is_the_default() {
         (entry[0].ends_with('%') && entry.get(4)?.starts_with("bpf_run[")).then_some(())
     });
 }
+
+#[test]
+fn callers_are_known_without_frame_pointers() {
+    host_only!();
+    let scratch = Scratch::new();
+    let program =
+        Running::start(scratch.command(workload("stack_shapes")).args([FOR_EVER, "large"]));
+    let terminal = Terminal::start(&scratch, SMALL, &["top", "-d", "0.4", "-p", &program.pid()]);
+    terminal.selects("burn");
+    for caller in ["work", "large", "main"] {
+        terminal.press(&["c"]).selects(caller);
+    }
+}
