@@ -162,6 +162,9 @@ static APART void jit(void)
 {
 #ifdef __aarch64__
 	static const unsigned code[] = { 0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0 };
+
+	// Nothing says how large a JIT's frame is here, so its caller needs a frame pointer too.
+	KEEP(__builtin_frame_address(0));
 #else
 	static const unsigned char code[] = { 0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3 };
 #endif
