@@ -114,7 +114,8 @@ fn hooks_on_system_calls(recorder: &Recorder) -> usize {
 #[test]
 fn auto_turns_to_the_copy_in_the_kernel_once_the_target_loads() {
     let scratch = Scratch::new();
-    let [count, life] = brief();
+    // A stopped recorder's buffer holds some 800 programs, and gets those of other tests too.
+    let (count, [_, life]) = ("20", brief());
     let script =
         format!("while read count; do {} $count {life}; echo end; done", workload("bpf_brief"));
     let mut recorder = Recorder::start(&scratch, &["--", "sh", "-c", &script]);

@@ -322,7 +322,7 @@ fn a_stripped_function_is_one_row_and_one_frame() {
         let diff = scratch.ok(&["diff", "--json", "perf.data", "perf.data"]).stdout;
         for (name, len) in &expected {
             assert!(report.contains(&format!(" {len}  [.] {name}")), "{report}");
-            assert!(folded.contains(&format!(";{name} {len}\n")), "{folded}");
+            assert!(folded.contains(&format!(";{name} {}\n", len * synthetic::PERIOD)), "{folded}");
             assert!(diff.contains(name), "{diff}");
             let listing = scratch.ok(&["annotate", "--stdio", name]).stdout;
             assert!(listing.contains("ret"), "{listing}");
