@@ -10,7 +10,7 @@ use perfdata::{Batch, ReadSummary, Reader};
 use crate::Error;
 
 /// Steps that are read ahead of the analysis.
-const READ_AHEAD: usize = 2;
+const READ_AHEAD: usize = 1;
 /// A step of a file has enough records to keep many threads busy, unless its rounds are tiny.
 const STEP_BYTES: usize = 2 << 20;
 const STEP_BATCHES: usize = 32;

@@ -1,8 +1,6 @@
 //! Samples counted by their sampled address, for a table that needs no more of their stacks. Each
 //! address is then named once, by one thread.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 
 use super::entries::Example;
@@ -19,7 +17,7 @@ const SHORTEST_PART: usize = 1024;
 pub(super) struct Leaves {
     /// By location. Most have samples of one group, and the rest are in `others`.
     first: Vec<Count>,
-    others: FxHashMap<(LocationId, u32), Count>,
+    others: FxHashMap<(LocationId, u32), (Total, u64)>,
     groups: Numbering<Group>,
     latest: Option<(Group, u32)>,
     /// Counted in a loop of their own, whose misses of the processor's cache overlap.
@@ -30,50 +28,62 @@ pub(super) struct Leaves {
 struct Count {
     /// Its number in [`Leaves::groups`].
     group: u32,
-    total: Total,
+    samples: u32,
+    period: u64,
     /// The number of its first sample.
     first: u64,
+}
+
+impl Count {
+    /// With the number of its first sample.
+    fn widened(&self) -> (Total, u64) {
+        (Total { samples: self.samples.into(), period: self.period }, self.first)
+    }
 }
 
 impl Leaves {
     /// Call [`Leaves::count`] before the next part.
     #[inline]
-    pub fn add(&mut self, at: LocationId, group: Group, total: Total, number: u64) {
+    pub fn add(&mut self, at: LocationId, group: Group, period: u64, number: u64) {
         let known = self.latest.filter(|latest| latest.0 == group);
         let (_, group) =
             known.unwrap_or_else(|| *self.latest.insert((group, self.groups.index_of(&group))));
-        self.pending.push((at, Count { group, total, first: number }));
+        self.pending.push((at, Count { group, samples: 1, period, first: number }));
     }
 
     pub fn count(&mut self) {
         for (at, new) in self.pending.drain(..) {
             match slot(&mut self.first, at.index()) {
-                unused if unused.total.samples == 0 => *unused = new,
-                known if known.group == new.group => known.total += new.total,
+                unused if unused.samples == 0 => *unused = new,
+                known if known.group == new.group && known.samples < u32::MAX => {
+                    known.samples += 1;
+                    known.period = known.period.saturating_add(new.period);
+                }
                 _ => {
                     let entry = self.others.entry((at, new.group));
-                    entry.and_modify(|known| known.total += new.total).or_insert(new);
+                    entry.and_modify(|known| known.0.add(1, new.period)).or_insert(new.widened());
                 }
             }
         }
     }
 
-    fn all(&self) -> impl Iterator<Item = (LocationId, &Count)> {
-        let first = (0..).map(LocationId).zip(&self.first).filter(|it| it.1.total.samples > 0);
-        first.chain(self.others.iter().map(|(&(at, _), count)| (at, count)))
+    fn all(&self) -> impl Iterator<Item = ((LocationId, u32), (Total, u64))> {
+        let first = (0..).map(LocationId).zip(&self.first).filter(|it| it.1.samples > 0);
+        let first = first.map(|(at, count)| ((at, count.group), count.widened()));
+        first.chain(self.others.iter().map(|(&key, &count)| (key, count)))
     }
 }
 
 /// Names all that the threads counted, and adds it to `sums`.
 pub(super) fn add_to_sums(job: &Job<'_>, leaves: &[Leaves], sums: &mut Sums) {
     let is_counted = |at: &LocationId| {
-        leaves.iter().any(|it| it.first.get(at.index()).is_some_and(|it| it.total.samples > 0))
+        leaves.iter().any(|it| it.first.get(at.index()).is_some_and(|it| it.samples > 0))
     };
     // Neighbours are in one function, and in the same lines of a symbol table. The kernel's takes
     // longest to read, so it comes first.
     let key = |it: &Location| {
-        let module = if it.module.kind.is_user() { Arc::as_ptr(&it.module).addr() } else { 0 };
-        (module, it.offset)
+        let image = it.module.image.filter(|_| it.module.kind.is_user());
+        (image.map_or(0, |image| image.0), it.offset as u32)
     };
     let locations = job.recording.ids.locations().filter(|(at, _)| is_counted(at));
     let mut order: Vec<_> = locations.map(|(at, it)| (key(it), at)).collect();
@@ -91,7 +101,7 @@ pub(super) fn add_to_sums(job: &Job<'_>, leaves: &[Leaves], sums: &mut Sums) {
         named.into_iter().for_each(|(at, place)| places[at.index()] = place);
     });
     for leaves in leaves {
-        for (location, &Count { group, total, first }) in leaves.all() {
+        for ((location, group), (total, first)) in leaves.all() {
             let (group, example) =
                 (leaves.groups.values[group as usize], Example { stack: StackId::NONE, location });
             sums.add_own(group, places[location.index()], total, first, example);

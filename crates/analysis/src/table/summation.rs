@@ -160,7 +160,7 @@ impl Worker {
             let Some(row) = &counted.count(job.recording, sample) else { return };
             *slot(matched, sample.event) += row.total();
             let group = Group { table: row.event.into(), cells: places.group(job, counted, row) };
-            leaves.add(sample.leaf, group, row.total(), sample.number);
+            leaves.add(sample.leaf, group, row.period, sample.number);
         });
         leaves.count();
     }
