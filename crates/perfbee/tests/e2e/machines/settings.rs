@@ -20,9 +20,15 @@ fn hidden_kernel_addresses_leave_bpf_source() {
     assert!(!report.has_time_in("symbol", "bpf_check"), "{report:?}");
     assert!(report.has_time_in("symbol", "one_line_0000"), "{report:?}");
     Diagnosis::new(&shell, NOBODY).says("kernel-symbols", "unavailable", "kptr_restrict is 2");
-    // Only the copy that fentry makes has the addresses.
+    // Only a copy made in the kernel has the addresses. Without fentry, `auto` may start it too late.
     let has_fentry = guest().unwrap() != "arm64";
-    assert_eq!(report.has_time_in("source", SOURCE), has_fentry, "{report:?}");
+    assert!(!has_fentry || report.has_time_in("source", SOURCE), "{report:?}");
+    for (mode, has_source) in [("exact", true), ("user", false)] {
+        let record = format!("perfbee record -e cpu-clock -F 499 --bpf-capture {mode}");
+        shell.ok(&format!("{record} -- bpf_run one_line 300"));
+        let report = shell.report("perf.data", "symbol,srcline");
+        assert_eq!(report.has_time_in("source", SOURCE), has_source, "{mode}: {report:?}");
+    }
 }
 
 #[test]
