@@ -56,6 +56,10 @@ fn waits_have_sites_and_reasons(python: &str) {
     let sleeping = at(&format!("idle scenes.py:{}", line_of("the sleep")));
     assert!(time(&sleeping, "sleep") + time(&sleeping, "poll") > 0, "{rows:#?}");
     let parked = "idle relay parked.<locals>.<lambda> start.<locals>.run";
-    let outlines: Vec<_> = stacks(&scratch, &[]).iter().map(|stack| outline(stack)).collect();
+    // An emulator may cut a copy short, and such a stack says that it lacks frames.
+    let mut whole = stacks(&scratch, &[]);
+    whole.retain(|stack| stack.last().is_none_or(|root| root["symbol"] != "[incomplete]"));
+    let outlines: Vec<_> = whole.iter().map(|stack| outline(stack)).collect();
+    assert!(outlines.iter().any(|it| it == parked), "{outlines:#?}");
     assert!(outlines.iter().all(|it| !it.starts_with("idle") || it == parked), "{outlines:#?}");
 }
