@@ -46,7 +46,7 @@ fn on_fresh_recordings_by_each_perf() {
     let (callers, signal) = (workload("callers"), if is_new { "signal" } else { "" });
     let job = format!(
         "for mode in sort {signal} thread clock stubs; do {callers} $mode 30; done; {} 30
-         dd if=/dev/zero of=/dev/null bs=4k count=30000",
+         dd if=/dev/zero of=/dev/null bs=64k count=60000",
         workload("spin")
     );
     for (perf, call_graph) in
