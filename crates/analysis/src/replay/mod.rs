@@ -202,6 +202,7 @@ impl Replay {
                         notice.code == NoticeCode::UnknownInterpreter;
                     about.add_notice(notice);
                 }
+                Extension::Timeline(_) => {}
                 Extension::Features(_) | Extension::Ids { .. } | Extension::End => {}
             }
         }

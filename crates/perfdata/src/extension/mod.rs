@@ -11,6 +11,7 @@ mod interpreted;
 mod jit;
 mod machine;
 mod scan;
+mod timeline;
 mod waits;
 
 pub use bpf::*;
@@ -20,6 +21,7 @@ pub use jit::*;
 pub use machine::*;
 pub use scan::{Item, items};
 use serde::{Deserialize, Serialize};
+pub use timeline::*;
 pub use waits::*;
 
 pub use crate::notice::{Notice, NoticeCode, NoticeSubject};
@@ -29,6 +31,7 @@ pub enum Extension {
     Machine(MachineRecord),
     Bpf(BpfRecord),
     Waits(WaitRecord),
+    Timeline(TimelineRecord),
     Interpreted(InterpretedRecord),
     Notice(Notice),
     /// The header features known at the start, for a file that is never closed. The writer adds
