@@ -10,6 +10,7 @@ pub mod text;
 mod bytes;
 
 pub mod attr;
+pub mod bpf_code;
 pub mod btf;
 pub mod record;
 pub mod tracing;
@@ -28,6 +29,8 @@ pub mod features;
 
 mod reader;
 mod writer;
+
+pub mod exact;
 
 pub use attr::{Attr, Event};
 pub use bytes::Words;

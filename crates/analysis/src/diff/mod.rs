@@ -77,9 +77,10 @@ impl Diff {
         let recordings = sides.iter().flatten().map(Run::recording);
         crate::programs::make_names_comparable(recordings.collect());
         let (rebuilt, policy) = (rebuilt::stripped(sides), side::common_policy(sides, policy));
+        let is_exact = sides.iter().flatten().all(Run::is_exact);
         let compare = |sides: &[Vec<Run>; 2], basis| {
             let sums = sides.each_ref().map(|runs| Side::new(runs, policy, &rebuilt));
-            let mut diff = Self::of_sides(sums, basis);
+            let mut diff = Self::of_sides(sums, basis, is_exact);
             diff.notices
                 .extend(rebuilt::stripped_notice(&rebuilt).map(|it| about(sides, &rebuilt, it)));
             let guessed = diff.rebuilt_binaries();
@@ -88,6 +89,8 @@ impl Diff {
             diff
         };
         let basis = match measure {
+            // Counts need no clock to be set side by side, and shares would hide what changed.
+            _ if is_exact => return compare(sides, Basis::Total),
             Measure::Shares => return compare(sides, Basis::Share),
             Measure::Costs => work::basis_of_costs(sides),
             Measure::Totals => Basis::Total,
@@ -125,7 +128,7 @@ impl Diff {
         guesses.map(|line| line.what.function.dso.clone()).collect()
     }
 
-    fn of_sides([old, new]: [Side; 2], basis: Basis) -> Self {
+    fn of_sides([old, new]: [Side; 2], basis: Basis, is_exact: bool) -> Self {
         let totals = [old.total, new.total];
         let programs = side_by_side([old.programs, new.programs]);
         let (mut functions, mut lines) = (Vec::new(), Vec::new());
@@ -138,7 +141,7 @@ impl Diff {
 
         let is_absolute = basis != Basis::Share;
         let notices = total_notice(&totals).filter(|_| !is_absolute).into_iter().collect();
-        let test = NoiseTest::new(totals.clone(), is_absolute);
+        let test = NoiseTest::new(totals.clone(), is_absolute).exact(is_exact);
         let test_of_all = test.among(programs.len() + functions.len() + lines.len());
         let program = |(name, costs)| (Program { name, nanoseconds_per_run: None }, costs);
         Self {
@@ -275,13 +278,16 @@ mod tests {
 
     #[test]
     fn lines_that_only_one_side_knows_did_not_grow() {
-        assert!(Diff::of_sides([side(1, None), side(1, Some(5))], Basis::Share).lines.is_empty());
+        assert!(
+            Diff::of_sides([side(1, None), side(1, Some(5))], Basis::Share, false).lines.is_empty()
+        );
     }
 
     #[test]
     fn lines_of_a_rebuilt_binary_are_guesses() {
         for (build, is_guess) in [(1, false), (2, true)] {
-            let diff = Diff::of_sides([side(1, Some(5)), side(build, Some(6))], Basis::Share);
+            let diff =
+                Diff::of_sides([side(1, Some(5)), side(build, Some(6))], Basis::Share, false);
             assert_eq!(diff.lines[0].what.is_guess, is_guess);
             assert_eq!(lines_notice(&diff.rebuilt_binaries()).is_some(), is_guess);
         }

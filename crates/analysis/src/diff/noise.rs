@@ -107,12 +107,22 @@ pub struct NoiseTest {
     is_absolute: bool,
     rows: usize,
     false_alarm: f64,
+    is_exact: bool,
 }
 
 impl NoiseTest {
     /// Each side's totals have an entry for each of its recordings.
     pub fn new(totals: [Costs; 2], is_absolute: bool) -> Self {
-        Self { totals, is_absolute, rows: 1, false_alarm: FALSE_ALARM }
+        Self { totals, is_absolute, rows: 1, false_alarm: FALSE_ALARM, is_exact: false }
+    }
+
+    /// For costs that were counted, and not sampled: any change is one.
+    pub(super) fn exact(self, is_exact: bool) -> Self {
+        Self { is_exact, ..self }
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.is_exact
     }
 
     /// The more rows are compared, the further one of them strays by chance.
@@ -140,7 +150,13 @@ impl NoiseTest {
             // A share near all of the profile can move only as far as the rest does.
             SHARE_DRIFT * before.max(after).min(1.0 - before.min(after))
         };
-        let noise = if self.is_single() {
+        let noise = if self.is_exact {
+            // The mean of equal figures can be off in its last bits.
+            let is_rounding = (after - before).abs() <= 8.0 * f64::EPSILON * before;
+            let after = if is_rounding { before } else { after };
+            let (old, new) = (100.0 * before, 100.0 * after);
+            return Change { old, new, delta: new - old, noise: 0.0 };
+        } else if self.is_single() {
             (2.0 * (self.rows as f64 / SAMPLING_FALSE_ALARM).ln()).sqrt() * sampling_error + drift
         } else {
             let [old_total, new_total] =

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use perfdata::attr::flag;
+use perfdata::exact::Exact;
 
 use super::Cost;
 use super::noise::mean;
@@ -76,6 +77,12 @@ impl Run {
             (*row, Cost::of(row).times(weight))
         });
         weighed.collect()
+    }
+
+    /// Whether its costs were counted, and not sampled.
+    pub fn is_exact(&self) -> bool {
+        let events = self.recording().events();
+        self.selection.events.iter().any(|&event| Exact::of(&events[event]).is_some())
     }
 
     /// Whether it has `-p`, `-a` or the like. Only a command is followed from its `exec` on.

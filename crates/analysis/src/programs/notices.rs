@@ -31,7 +31,7 @@ fn without_source(recording: &Recording) -> Vec<Notice> {
                 }
                 &mut not_saved
             }
-            Some(program) if !program.code.is_empty() => &mut lineless,
+            Some(program) if program.has_code() => &mut lineless,
             _ => &mut not_saved,
         };
         group.insert(name_at(recording, location));

@@ -13,18 +13,8 @@ use crate::source::Options;
 use crate::sys::{clock, cpus, settings};
 
 pub fn features(options: &Options, plan: &Plan) -> Result<Features, Error> {
-    let system = rustix::system::uname();
-    let text = |field: &std::ffi::CStr| Some(field.to_string_lossy().into_owned());
-    let memory = first_value("/proc/meminfo", "MemTotal");
     Ok(Features {
-        hostname: text(system.nodename()),
-        os_release: text(system.release()),
-        version: Some(format!("perfbee {}", env!("CARGO_PKG_VERSION"))),
-        arch: text(system.machine()),
         cpus: Some(Cpus { available: cpus::number_limit()?, online: cpus::online()?.len() as u32 }),
-        cpu_description: first_value("/proc/cpuinfo", "model name"),
-        total_memory_kb: memory.and_then(|value| value.trim_end_matches(" kB").parse().ok()),
-        command_line: std::env::args_os().map(|word| word.to_string_lossy().into()).collect(),
         groups: plan.groups(),
         clock: Some(Clock {
             clockid: options.clockid as u32,
@@ -33,8 +23,25 @@ pub fn features(options: &Options, plan: &Plan) -> Result<Features, Error> {
         }),
         tracing: event::tracing_data(&plan.specs)?,
         compression: options.compression,
-        ..Features::default()
+        ..machine_features()
     })
+}
+
+/// The part that does not depend on what is recorded.
+pub fn machine_features() -> Features {
+    let system = rustix::system::uname();
+    let text = |field: &std::ffi::CStr| Some(field.to_string_lossy().into_owned());
+    let memory = first_value("/proc/meminfo", "MemTotal");
+    Features {
+        hostname: text(system.nodename()),
+        os_release: text(system.release()),
+        version: Some(format!("perfbee {}", env!("CARGO_PKG_VERSION"))),
+        arch: text(system.machine()),
+        cpu_description: first_value("/proc/cpuinfo", "model name"),
+        total_memory_kb: memory.and_then(|value| value.trim_end_matches(" kB").parse().ok()),
+        command_line: std::env::args_os().map(|word| word.to_string_lossy().into()).collect(),
+        ..Features::default()
+    }
 }
 
 pub fn session() -> Session {

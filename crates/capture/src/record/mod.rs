@@ -32,6 +32,7 @@ pub use binary::cache::default_folder as default_cache;
 pub use cgroups::legacy_controller;
 pub use control::Control;
 pub use doctor::probe;
+pub use header::machine_features;
 pub use history::Snapshot;
 pub use output::Output;
 pub use recorder::Recorder;

@@ -13,7 +13,7 @@ pub fn judge(diff: &Diff, limit: f64) -> Option<Notice> {
     })?;
     let text =
         format!("{name} grew by {:.2}% of {whole}, above the limit of {limit}%", change.delta);
-    let doubt = match (change.is_noise(), diff.test.is_single()) {
+    let doubt = match (change.is_noise(), diff.test.is_single() && !diff.test.is_exact()) {
         (false, false) => return Some(Notice::warning(NoticeCode::DiffRegression, text)),
         (false, true) => {
             let text = format!("{text}, unless the machine's speed changed by more than half");

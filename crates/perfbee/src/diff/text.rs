@@ -17,7 +17,9 @@ pub fn write(
         for (index, (path, run)) in paths.into_iter().zip(&sides[side]).enumerate() {
             let (path, total) = (names(&[path]), diff.totals[side].get(index));
             let cost = export::total(&run.selection, total.period);
-            writeln!(out, "# {label}: {}, {} samples, {cost}", printable(&path), total.samples)?;
+            let samples = format!("{} samples, ", total.samples);
+            let samples = if run.is_exact() { "" } else { &samples };
+            writeln!(out, "# {label}: {}, {samples}{cost}", printable(&path))?;
         }
     }
     let whole = match diff.basis {
@@ -27,6 +29,9 @@ pub fn write(
         Basis::Typical => "the old total, for an estimate of the same work",
     };
     writeln!(out, "# Costs are shares of {whole}.")?;
+    if diff.test.is_exact() {
+        writeln!(out, "# They are exact counts, which have no noise.")?;
+    }
     let limit = args.percent_limit;
     if diff.basis != Basis::Share {
         let total = Entry { what: (), costs: diff.totals.clone(), change: diff.total() };

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::bpf_code::SLOT_BYTES;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum BpfRecord {
     /// A later one with the same id replaces an earlier one.
@@ -47,7 +49,14 @@ pub struct BpfProgram {
     /// BPF instructions as the verifier left them, with map ids in place of pointers.
     #[serde(with = "serde_bytes")]
     pub translated: Vec<u8>,
+    /// BPF instructions as the loader gave them. Only a program with exact counts has these, in
+    /// place of `code` and `translated`, and its addresses are made up.
+    #[serde(with = "serde_bytes", skip_serializing_if = "Vec::is_empty")]
+    pub submitted: Vec<u8>,
     pub lines: Vec<BpfLine>,
+    /// Known only if the recorder had the object file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inlined: Option<BpfInlined>,
     pub map_ids: Vec<u32>,
     /// Its source is left out, since it has no samples and is not the target's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -63,7 +72,12 @@ pub struct BpfProgram {
 
 impl BpfProgram {
     pub fn has_source(&self) -> bool {
-        !self.code.is_empty() || !self.translated.is_empty() || self.btf_id != 0
+        self.has_code() || !self.translated.is_empty() || self.btf_id != 0
+    }
+
+    /// Whether there are instructions at its addresses.
+    pub fn has_code(&self) -> bool {
+        !self.code.is_empty() || !self.submitted.is_empty()
     }
 
     /// The same program without its source.
@@ -83,6 +97,18 @@ impl BpfProgram {
     /// Where the code of each function is.
     pub fn addresses(&self) -> impl Iterator<Item = Range<u64>> {
         self.functions.iter().map(|it| it.address..it.address.saturating_add(it.len.into()))
+    }
+
+    /// The address of an instruction of `submitted`.
+    pub fn address_of(&self, index: u32) -> u64 {
+        let start = self.functions.first().map_or(0, |main| main.address);
+        start.wrapping_add(u64::from(index) * u64::from(SLOT_BYTES))
+    }
+
+    /// The instruction of `submitted` that holds an address.
+    pub fn index_at(&self, address: u64) -> Option<u32> {
+        let offset = address.wrapping_sub(self.address_of(0));
+        (offset < self.submitted.len() as u64).then_some(offset as u32 / SLOT_BYTES)
     }
 
     /// The offsets of the BTF strings that its lines refer to.
@@ -137,6 +163,18 @@ impl BpfLine {
         self.line_and_column >> 10
     }
 }
+
+/// What an object's DWARF says is inlined at a program's lines.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BpfInlined {
+    pub strings: Vec<String>,
+    /// The frames of each line, innermost first.
+    pub lines: Vec<Vec<InlinedFrame>>,
+}
+
+/// Its function, file and text as indices of strings, and then its line.
+pub type InlinedFrame = [Option<u32>; 4];
 
 type PackedLine = (u64, u32, u32, u32, u32);
 

@@ -6,11 +6,11 @@
 
 use std::ops::Range;
 
+use perfdata::bpf_code::{self, Instruction};
 use perfdata::extension::BpfProgram;
 use rustc_hash::FxHashMap;
 
 use super::dataflow;
-use super::translated::{self, Instruction};
 use super::value::{MapRef, Value};
 use crate::disassemble::{Architecture, Flow, disassemble};
 
@@ -52,7 +52,7 @@ pub fn function_code(program: &BpfProgram) -> impl Iterator<Item = (u64, &[u8])>
 impl CallSites {
     /// `outer_maps` has the ids of the maps that hold maps.
     pub fn find(program: &BpfProgram, outer_maps: &[u32], architecture: Architecture) -> Self {
-        let code = translated::decode(program);
+        let code = bpf_code::decode(&program.translated);
         let flow = dataflow::follow(program, &code, outer_maps);
         let mut calls = machine_calls(program, architecture);
         for (call, at) in pair(program, &code, &calls) {

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use perfdata::bpf_code::constant::MAP as MAP_ID;
+use perfdata::bpf_code::{CALL, EXIT, GOTO_REGISTER, Instruction, LOAD_CONSTANT};
 use perfdata::extension::BpfProgram;
 
-use super::translated::{self, CALL, EXIT, GOTO_REGISTER, Instruction, LOAD_CONSTANT, MAP_ID};
+use super::translated;
 use super::value::{MapRef, Value};
 
 const FRAME_POINTER: usize = 10;

@@ -16,6 +16,8 @@ pub(super) enum Inlining {
     Differs(usize),
     /// For each of the program's lines, the object's. `None` where dead code hides which it is.
     Found { object: usize, lines: Vec<Option<usize>> },
+    /// The recording has the frames of each line.
+    Stored(Vec<Vec<SourceFrame>>),
 }
 
 impl Inlining {
@@ -30,15 +32,16 @@ impl Inlining {
                 }
             }
         }
-        outcome
+        program.inlined.as_ref().map_or(outcome, |it| Self::Stored(super::stored::unpack(it)))
     }
 
     /// What is inlined at one of the program's lines, innermost first. Empty if that is not known.
-    pub fn frames<'a>(&self, objects: &'a [BpfObject], line: usize) -> &'a [SourceFrame] {
+    pub fn frames<'a>(&'a self, objects: &'a [BpfObject], line: usize) -> &'a [SourceFrame] {
         match self {
             Self::Found { object, lines } => {
                 lines[line].map_or(&[], |line| &objects[*object].lines[line].frames)
             }
+            Self::Stored(lines) => lines.get(line).map_or(&[], Vec::as_slice),
             _ => &[],
         }
     }

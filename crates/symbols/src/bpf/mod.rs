@@ -5,6 +5,8 @@ mod dataflow;
 mod inlining;
 mod names;
 mod object;
+mod stored;
+mod text;
 mod translated;
 mod value;
 
@@ -12,6 +14,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use perfdata::btf::MapDefinition;
+use perfdata::exact::ExactRecording;
 use perfdata::extension::{BpfBtf, BpfLine, BpfProgram, Notice};
 use rustc_hash::FxHashMap;
 
@@ -19,6 +22,7 @@ pub use self::calls::{CallSites, MapUse, function_code};
 use self::inlining::Inlining;
 use self::names::BtfNames;
 use self::object::BpfObject;
+pub use self::text::instruction_text;
 pub use self::value::MapRef;
 use crate::SourceFrame;
 
@@ -56,6 +60,25 @@ impl BpfImages {
             BpfObject::read(path).map_err(|problem| Error { path: path.clone(), problem })
         };
         Ok(Self { objects: objects.iter().map(read).collect::<Result<_, _>>()?, ..Self::default() })
+    }
+
+    /// Names the programs of a recording that is being made, and stores in it what is inlined in
+    /// them. Objects without DWARF are passed over.
+    pub fn complete(recording: &mut ExactRecording, objects: &[PathBuf]) -> Self {
+        let objects = objects.iter().filter_map(|path| BpfObject::read(path).ok()).collect();
+        let mut images = Self { objects, ..Self::default() };
+        recording.btfs().into_iter().for_each(|btf| images.add_btf(btf));
+        for program in recording.programs_mut() {
+            if let Some(names) = images.names.get(&program.btf_id)
+                && let found @ Inlining::Found { .. } =
+                    Inlining::find(program, names, &images.objects)
+            {
+                let lines = (0..program.lines.len()).map(|at| found.frames(&images.objects, at));
+                program.inlined = Some(stored::pack(lines));
+            }
+            images.add_program(program.clone());
+        }
+        images
     }
 
     pub fn add_program(&mut self, program: BpfProgram) {
