@@ -7,7 +7,9 @@
 pub mod sys;
 
 pub mod event;
+pub mod loads;
 pub mod target;
+pub mod verifier_log;
 
 pub mod interpreter;
 pub mod source;
