@@ -27,6 +27,7 @@ mod context;
 mod filter;
 mod replay;
 pub mod tracepoint;
+pub mod verifier;
 
 // Sums.
 mod profile;

@@ -201,6 +201,12 @@ pub enum NoticeCode {
     NotSampled,
     ProgramsUnloaded,
 
+    // `verify`
+    NotVerified,
+    VerifierLogCut,
+    VerifierSumDiffers,
+    VerifierRejected,
+
     // `serve`
     Failed,
     Multiplexed,
