@@ -3,6 +3,7 @@
 //
 // A thread's stacks do not change while it is off the CPU. So they are taken when it resumes, once
 // the wait's length is known, and only for the waits that become samples.
+#include "offcpu_pauses.h"
 #include "offcpu_waits.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
@@ -17,6 +18,9 @@ const struct stack_message *unused_message;
 const enum message_kind *unused_kind;
 const enum held_by *unused_holder;
 const enum thread_state *unused_state;
+const struct timeline_message *unused_pause;
+const enum timeline_kind *unused_waker;
+const enum stay *unused_stay;
 
 static __noinline void adopt(struct task_struct *task, u32 state, u32 flags)
 {
@@ -24,6 +28,7 @@ static __noinline void adopt(struct task_struct *task, u32 state, u32 flags)
 	struct thread thread = { .start = now, .since = now, .state = state, .flags = flags };
 	struct cpu *cpu = this_cpu();
 
+	thread.pause.since = now;
 	thread.tid = visible_id(task);
 	if (!cpu || !thread.tid || BPF_CORE_READ(task, flags) & PF_EXITING)
 		return;
@@ -47,14 +52,15 @@ static __always_inline void describe(struct totals_message *message, struct task
 	identify(task, &message->who);
 }
 
-static __noinline void retire(struct task_struct *task, struct thread *thread)
+// A thread that `stays` in the table has pauses, and wakes others, until its last switch.
+static __noinline void retire(struct task_struct *task, struct thread *thread, bool stays)
 {
 	struct totals_message message;
 
 	thread->is_retiring = true;
 	infer_wakeup(thread, task);
 	describe(&message, task, thread);
-	if (!remove_thread(task) || send(&message, sizeof(message), FOR_TOTALS))
+	if (!(stays || remove_thread(task)) || send(&message, sizeof(message), FOR_TOTALS))
 		return;
 	__sync_fetch_and_add(&losses.departures, 1);
 	for (int state = BLOCKED; state <= RUNNABLE; state++) {
@@ -71,7 +77,7 @@ static __noinline void check_cgroup(struct task_struct *task)
 
 	if (!in_target_cgroup(task)) {
 		if (thread)
-			retire(task, thread);
+			retire(task, thread, false);
 	} else if (!thread) {
 		adopt(task, RUNNING, 0);
 	}
@@ -82,7 +88,7 @@ int BPF_PROG(perfbee_switch, bool preempted, struct task_struct *prev, struct ta
 {
 	struct cpu *cpu = this_cpu();
 	struct thread *thread;
-	u64 now;
+	u64 now, time = 0;
 
 	if (!cpu || !started)
 		return 0;
@@ -92,13 +98,26 @@ int BPF_PROG(perfbee_switch, bool preempted, struct task_struct *prev, struct ta
 		check_cgroup(prev);
 		check_cgroup(next);
 	}
-	thread = followed(prev);
-	if (thread && task_state(prev) & TASK_DEAD)
-		retire(prev, thread);
-	else if (thread)
-		switch_out(thread, prev, preempted);
-	thread = followed(next);
-	if (thread)
+	if (timeline)
+		leave_interrupts();
+	thread = listed(prev);
+	if (thread && task_state(prev) & TASK_DEAD) {
+		if (thread->is_retiring)
+			remove_thread(prev);
+		else
+			retire(prev, thread, false);
+	} else if (thread) {
+		if (timeline) {
+			time = bpf_ktime_get_ns();
+			begin_pause(thread, goes_to_sleep(preempted, prev), time);
+		}
+		if (!thread->is_retiring)
+			switch_out(thread, prev, preempted);
+	}
+	thread = listed(next);
+	if (timeline && thread)
+		end_pause(thread, time ?: bpf_ktime_get_ns());
+	if (unless_retiring(thread))
 		switch_in(ctx, cpu, thread, prev, next, now);
 
 	if (now - cpu->last_switch >= LONG_TURN_NS && prev->pid) {
@@ -119,12 +138,15 @@ int perfbee_resume(void *ctx)
 
 	// Some kernels do not report every switch.
 	if (cpu && cpu->current != (u64)task) {
-		struct thread *thread = followed(task);
+		struct thread *thread = listed(task);
 
 		drop_draft(cpu);
 		cpu->current = (u64)task;
 		cpu->last_switch = cpu_clock(task);
-		if (thread && thread->state != RUNNING)
+		if (timeline && thread && thread->pause.stay != STAY_ON_CPU &&
+		    (thread->pause.stay != STAY_UNSEEN || thread->state != RUNNING))
+			end_pause(thread, bpf_ktime_get_ns());
+		if (unless_retiring(thread) && thread->state != RUNNING)
 			switch_in(ctx, cpu, thread, 0, task, cpu->last_switch);
 	}
 	return finish_wait(ctx, cpu);
@@ -172,15 +194,20 @@ int BPF_PROG(perfbee_migrate, struct task_struct *task)
 SEC("tp_btf/sched_waking")
 int BPF_PROG(perfbee_waking, struct task_struct *task)
 {
-	struct thread *thread = followed(task);
+	struct thread *thread = listed(task);
 	struct stack_message *message;
 	struct sampler *sampler;
 	u64 now, length = 0;
+	bool is_own = false;
 	struct cpu *cpu;
 
 	if (!thread || (u64)task == bpf_get_current_task())
 		return 0;
 	now = bpf_ktime_get_ns();
+	if (timeline)
+		is_own = note_waker(thread, task, now);
+	if (thread->is_retiring)
+		return 0;
 	if (thread->state == BLOCKED && now > thread->since)
 		length = now - thread->since;
 	thread->waker_cookie = 0;
@@ -199,7 +226,7 @@ int BPF_PROG(perfbee_waking, struct task_struct *task)
 	identify(current_task(), &message->who);
 	message->has_registers = message->who.tid && read_registers(current_task(), message->registers);
 	message->is_outsider = message->has_registers && !thread_at(bpf_get_current_task()) &&
-			       is_in_system_call(current_task());
+			       (timeline ? is_own : is_in_system_call(current_task()));
 	// An interrupt came upon a task whose code the recording knows nothing of.
 	if (whole_stacks && !message->is_outsider && !thread_at(bpf_get_current_task()))
 		message->has_registers = false;
@@ -213,6 +240,8 @@ SEC("tp_btf/sched_wakeup_new")
 int BPF_PROG(perfbee_new, struct task_struct *task)
 {
 	struct task_struct *parent = (void *)bpf_get_current_task();
+	struct cause cause = {};
+	struct thread *thread;
 	bool wanted;
 
 	if (!started)
@@ -224,8 +253,14 @@ int BPF_PROG(perfbee_new, struct task_struct *task)
 		// The first pass may not have reached the parent yet.
 		wanted = inherit && (thread_at((u64)parent) ||
 				     (pass == PASS_ADOPT && is_wanted(parent)));
-	if (wanted)
-		adopt(task, RUNNABLE, WAIT_NEW);
+	if (!wanted)
+		return 0;
+	adopt(task, RUNNABLE, WAIT_NEW);
+	thread = timeline ? followed(task) : 0;
+	if (thread) {
+		find_cause(&cause);
+		note_birth(thread, cause.kind == WAKER_THREAD ? WAKER_FORK : cause.kind, cause.tid);
+	}
 	return 0;
 }
 
@@ -234,6 +269,7 @@ int BPF_PROG(perfbee_exec, struct task_struct *task)
 {
 	struct thread *thread = followed(task);
 	u64 tid = visible_id(task);
+	u32 old_tid = 0;
 
 	if (!started)
 		return 0;
@@ -241,11 +277,17 @@ int BPF_PROG(perfbee_exec, struct task_struct *task)
 		if (thread->tid == tid)
 			return 0;
 		// A thread that calls exec takes over its leader's id.
-		retire(task, thread);
+		old_tid = thread->tid;
+		retire(task, thread, false);
 	} else if (follow != FOLLOW_COMMAND || bpf_map_delete_elem(&targets, &tid)) {
 		return 0;
 	}
 	adopt(task, RUNNING, 0);
+	thread = timeline && old_tid ? followed(task) : 0;
+	if (thread) {
+		note_birth(thread, WAKER_FORK, old_tid);
+		end_pause(thread, thread->start);
+	}
 	return 0;
 }
 
@@ -255,7 +297,7 @@ int BPF_PROG(perfbee_exit, struct task_struct *task)
 	struct thread *thread = followed(task);
 
 	if (thread)
-		retire(task, thread);
+		retire(task, thread, timeline);
 	return 0;
 }
 

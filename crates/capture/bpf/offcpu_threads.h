@@ -45,19 +45,32 @@ static __always_inline u64 *filter_of(struct task_struct *task)
 	return bpf_map_lookup_elem(&filter, &hash);
 }
 
-static __always_inline struct thread *thread_at(u64 task)
+static __always_inline struct thread *listed_at(u64 task)
 {
-	struct thread *thread = bpf_map_lookup_elem(&threads, &task);
-
-	return thread && !thread->is_retiring ? thread : 0;
+	return bpf_map_lookup_elem(&threads, &task);
 }
 
 // The verifier must know `task` for a pointer.
-static __always_inline struct thread *followed(struct task_struct *task)
+static __always_inline struct thread *listed(struct task_struct *task)
 {
 	u64 *count = filter_of(task);
 
-	return count && *count ? thread_at((u64)task) : 0;
+	return count && *count ? listed_at((u64)task) : 0;
+}
+
+static __always_inline struct thread *unless_retiring(struct thread *thread)
+{
+	return thread && !thread->is_retiring ? thread : 0;
+}
+
+static __always_inline struct thread *thread_at(u64 task)
+{
+	return unless_retiring(listed_at(task));
+}
+
+static __always_inline struct thread *followed(struct task_struct *task)
+{
+	return unless_retiring(listed(task));
 }
 
 static __always_inline bool add_thread(struct task_struct *task, struct thread *thread)

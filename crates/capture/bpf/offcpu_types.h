@@ -42,6 +42,18 @@ struct sampler {
 	u64 seen;
 };
 
+// Where a thread has been since its last switch. One that was just adopted has had none.
+enum stay { STAY_UNSEEN, STAY_ON_CPU, STAY_PREEMPTED, STAY_ASLEEP };
+
+// Only with --timeline, whose times are all from the monotonic clock.
+struct pause {
+	u64 since;
+	u64 woken;
+	u32 waker;
+	u16 waker_kind;
+	u16 stay;
+};
+
 // The totals and `unaccounted` add up to `since - start`, except while they are being changed.
 struct thread {
 	u64 start;
@@ -61,7 +73,9 @@ struct thread {
 	// Its `run_delay` when it went to sleep.
 	u64 delay_before;
 	struct sampler sampler[2];
+	struct pause pause;
 	// Its last totals are being sent. Newer kernels may preempt that, and the wait must not count.
+	// With --timeline it stays so until its last switch.
 	u64 is_retiring;
 	u32 pid;
 	u32 tid;

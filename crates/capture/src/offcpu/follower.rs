@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use perfdata::extension::{Notice, NoticeCode, NoticeSubject, WaitRecord, wait_flag};
+use perfdata::extension::{Notice, NoticeCode, NoticeSubject, TimelineStart, WaitRecord, wait_flag};
 use perfdata::sample::ABSENT;
 use perfdata::{Extension, SampleId};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -15,9 +15,11 @@ use super::messages::{
 use super::pieces::Pieces;
 use super::programs::Programs;
 use super::samples::{Samples, Wait, runnable_flags};
+use super::timeline::Timeline;
 use super::times::ThreadTimes;
 use super::{Settings, open_wait};
 use crate::source::{CallGraph, Options, Sink};
+use crate::sys::ringbuf::RingBuf;
 use crate::sys::{Cause, Plain, usercopy};
 use crate::target::Scope;
 
@@ -30,6 +32,7 @@ pub struct Follower {
     pieces: Pieces,
     samples: Samples,
     times: ThreadTimes,
+    timeline: Option<Timeline>,
     threshold: u64,
     call_graph: CallGraph,
     next_totals: Instant,
@@ -62,7 +65,10 @@ impl Follower {
             let notice = Notice::note(NoticeCode::StackCopyShort, text);
             sink.records.extension(&Extension::Notice(notice));
         }
+        let command = if let Scope::Command { pid } = scope { *pid } else { 0 };
+        let start = TimelineStart { command, ..TimelineStart::default() };
         Ok(Self {
+            timeline: settings.timeline.then(|| Timeline::start(start, sink)),
             programs,
             pieces: Pieces::default(),
             samples: Samples::new(options, settings.wakers),
@@ -79,8 +85,8 @@ impl Follower {
         })
     }
 
-    pub fn wake_fd(&self) -> BorrowedFd<'_> {
-        self.programs.ring.wake_fd()
+    pub fn wake_fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.programs.timeline_ring.iter().chain([&self.programs.ring]).map(RingBuf::wake_fd)
     }
 
     pub fn drain(&mut self, sink: &mut Sink) -> Result<(), Cause> {
@@ -119,7 +125,18 @@ impl Follower {
         Ok(())
     }
 
+    fn receive_timeline(&mut self, sink: &mut Sink) {
+        let (Some(timeline), Some(ring)) = (&mut self.timeline, &mut self.programs.timeline_ring)
+        else {
+            return;
+        };
+        ring.drain(|mut bytes| Plain::take(&mut bytes).iter().for_each(|it| timeline.add(it, sink)));
+        timeline.flush(sink);
+        self.programs.take_gap(sink);
+    }
+
     fn receive(&mut self, sink: &mut Sink) {
+        self.receive_timeline(sink);
         let (is_whole, copies) = (self.call_graph == CallGraph::Whole, self.programs.copies);
         let Self { programs, pieces, samples, times, advances, closed, outsiders, latest, .. } =
             self;
@@ -199,6 +216,7 @@ impl Follower {
             let ran = totals.thread.total[RUNNING] + u64::from(stack.is_none());
             self.closed.insert(totals.key(), ran);
             self.latest = totals.time.max(self.latest);
+            self.timeline.iter_mut().for_each(|timeline| timeline.close(&totals));
             if let Some(stack) = stack {
                 self.write_open_wait(&totals, &stack, 0, sink);
             }

@@ -1,7 +1,9 @@
 //! Time that threads spend off the CPU.
 
+mod causes;
 mod cgroups;
 mod follower;
+mod gap;
 mod irq_work;
 mod messages;
 mod open_wait;
@@ -10,6 +12,7 @@ mod programs;
 mod samples;
 mod source;
 mod tasks;
+mod timeline;
 mod times;
 
 crate::sys::include_skeleton!(skeleton, "offcpu");
@@ -42,13 +45,15 @@ pub struct Settings {
     /// Waits this long are each a sample. Shorter ones are sampled in proportion to their time.
     pub threshold: Duration,
     pub wakers: bool,
+    /// Keep every switch and wake-up too. It needs `wakers`.
+    pub timeline: bool,
     /// `None` is the best that the kernel has.
     pub method: Option<Method>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { threshold: Duration::from_millis(10), wakers: false, method: None }
+        Self { threshold: Duration::from_millis(10), wakers: false, timeline: false, method: None }
     }
 }
 

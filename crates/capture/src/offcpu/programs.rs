@@ -4,14 +4,14 @@ use std::mem::MaybeUninit;
 use std::ptr;
 
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
-use libbpf_rs::{MapCore, MapFlags};
+use libbpf_rs::{Link, MapCore, MapFlags};
 
 use super::messages::{OpenWaitStack, RUNNING, StackMessage, Thread, Totals};
 use super::skeleton::types::{bss, losses, pass as Pass};
 use super::skeleton::{OffcpuSkel, OffcpuSkelBuilder};
-use super::{Method, Settings, irq_work, tasks};
+use super::{Method, Settings, causes, gap, irq_work, tasks};
 use crate::interpreter::Interpreters;
-use crate::source::{CallGraph, Options};
+use crate::source::{CallGraph, Options, Sink};
 use crate::sys::memory::Mapping;
 use crate::sys::ringbuf::RingBuf;
 use crate::sys::{Cause, Plain, btf, cpus, load, usercopy};
@@ -23,6 +23,9 @@ const FRAME_BYTES: u32 = 127 * 8;
 pub struct Programs {
     skeleton: OffcpuSkel<'static>,
     pub ring: RingBuf,
+    /// Only with a timeline, as are the `cause_hooks`.
+    pub timeline_ring: Option<RingBuf>,
+    cause_hooks: Vec<Link>,
     method: Method,
     /// Whether the programs may read user memory.
     pub copies: bool,
@@ -64,6 +67,10 @@ impl Programs {
         let ring_megabytes =
             (cpus / 2).next_power_of_two().clamp(16, 32) << u32::from(dwarf || whole);
         let ring_bytes = ring_megabytes << 20;
+        let timeline_bytes = match settings.timeline {
+            true => cpus.next_power_of_two().clamp(16, 128) << 20,
+            false => rustix::param::page_size() as u32,
+        };
 
         // The skeleton borrows a place for one pointer.
         let mut open =
@@ -71,6 +78,8 @@ impl Programs {
         if let Some(constants) = open.maps.rodata_data.as_deref_mut() {
             constants.threshold = settings.threshold.as_nanos() as u64;
             constants.wakers = settings.wakers;
+            constants.timeline = settings.timeline;
+            constants.timeline_bytes = timeline_bytes.into();
             constants.inherit = inherit;
             constants.by_interrupt = method == Method::Interrupt;
             constants.frame_pointers = !dwarf || !copies;
@@ -85,6 +94,11 @@ impl Programs {
         open.maps.drafts.set_max_entries(2 * cpus)?;
         open.maps.irq_events.set_max_entries(cpus)?;
         open.maps.ring.set_max_entries(ring_bytes)?;
+        open.maps.timeline_ring.set_max_entries(timeline_bytes)?;
+        if !settings.timeline {
+            open.maps.carriers.set_max_entries(1)?;
+        }
+        causes::set_autoload(&mut open.progs, settings.timeline);
         open.maps.threads.set_max_entries(tasks::table_size())?;
         open.maps.targets.set_max_entries(tasks::table_size())?;
         open.progs.perfbee_resume.set_autoload(method == Method::Tracepoint);
@@ -96,10 +110,13 @@ impl Programs {
         let skeleton = open.load()?;
 
         let ring = RingBuf::new(&skeleton.maps.ring)?;
+        let timeline_ring = settings.timeline.then(|| RingBuf::new(&skeleton.maps.timeline_ring));
         let irq_events = Vec::new();
         Ok(Self {
             skeleton,
             ring,
+            timeline_ring: timeline_ring.transpose()?,
+            cause_hooks: Vec::new(),
             method,
             copies,
             irq_events,
@@ -112,11 +129,15 @@ impl Programs {
         if self.method == Method::Interrupt {
             self.irq_events = irq_work::open_events(&self.skeleton.maps.irq_events)?;
         }
+        if self.timeline_ring.is_some() {
+            self.cause_hooks = causes::attach(&self.skeleton.progs)?;
+        }
         Ok(self.skeleton.attach()?)
     }
 
     pub fn detach(&mut self) {
         self.skeleton.links = Default::default();
+        self.cause_hooks.clear();
     }
 
     /// Starts to follow the threads of `scope`.
@@ -179,6 +200,12 @@ impl Programs {
             self.irq_events = irq_work::open_events(&self.skeleton.maps.irq_events)?;
         }
         Ok(())
+    }
+
+    /// Writes the stretch of the timeline that was missed since the last call, if there is one.
+    pub fn take_gap(&mut self, sink: &mut Sink) -> bool {
+        let globals = self.skeleton.maps.bss_data.as_deref_mut();
+        globals.is_some_and(|it| gap::take(&mut it.gap.since, &mut it.gap.until, sink))
     }
 
     pub fn losses(&self) -> losses {

@@ -41,7 +41,7 @@ impl Source for OffCpu {
     }
 
     fn wake_fds(&self) -> Vec<BorrowedFd<'_>> {
-        self.follower.iter().map(Follower::wake_fd).collect()
+        self.follower.iter().flat_map(Follower::wake_fds).collect()
     }
 
     fn start(&mut self, scope: &Scope, sink: &mut Sink) -> Result<(), SourceError> {

@@ -7,23 +7,32 @@ use capture::source::{Options, Source};
 
 use crate::values::quantity;
 
+/// A wait that can matter to one request has a stack of its own.
+const TIMELINE_THRESHOLD: Duration = Duration::from_millis(1);
+
 #[derive(clap::Args, Default, Clone)]
 #[group(id = "off_cpu_flags")]
+#[command(group = clap::ArgGroup::new("waits").args(["off_cpu", "timeline"]).multiple(true))]
 pub struct Args {
     /// Also record the time that threads spend blocked or waiting for a CPU
     #[arg(long)]
     off_cpu: bool,
 
-    /// Waits this long are each a sample, and shorter ones are sampled: ms, or 50us, 2s [default: 10]
-    #[arg(long, value_name = "TIME", requires = "off_cpu", value_parser = quantity::wait)]
+    /// Keep every switch and wake-up, for critical paths. It implies --off-cpu and --wakers
+    #[arg(long)]
+    timeline: bool,
+
+    /// Waits this long are each a sample, and shorter ones are sampled: ms, or 50us, 2s
+    /// [default: 10, or 1 with --timeline]
+    #[arg(long, value_name = "TIME", requires = "waits", value_parser = quantity::wait)]
     off_cpu_thresh: Option<Duration>,
 
     /// Also record the thread or interrupt that ended each wait, with its stack
-    #[arg(long, requires = "off_cpu")]
+    #[arg(long, requires = "waits")]
     wakers: bool,
 
     /// How to reach a thread that resumes [default: auto]
-    #[arg(long, value_name = "METHOD", requires = "off_cpu")]
+    #[arg(long, value_name = "METHOD", requires = "waits")]
     off_cpu_capture: Option<Capture>,
 }
 
@@ -36,12 +45,15 @@ enum Capture {
 
 impl Args {
     pub fn source(&self, options: &Options) -> anyhow::Result<Option<Box<dyn Source>>> {
-        if !self.off_cpu {
+        let timeline = self.timeline;
+        if !self.off_cpu && !timeline {
             return Ok(None);
         }
+        let threshold = if timeline { TIMELINE_THRESHOLD } else { Settings::default().threshold };
         let settings = Settings {
-            threshold: self.off_cpu_thresh.unwrap_or(Settings::default().threshold),
-            wakers: self.wakers,
+            threshold: self.off_cpu_thresh.unwrap_or(threshold),
+            wakers: self.wakers || timeline,
+            timeline,
             method: match self.off_cpu_capture {
                 None | Some(Capture::Auto) => None,
                 Some(Capture::Tracepoint) => Some(Method::Tracepoint),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use perfdata::extension::{InterpretedRecord, Item, MachineRecord, WaitRecord, items};
+use perfdata::extension::{InterpretedRecord, Item, MachineRecord, TimelineRecord, WaitRecord, items};
 use perfdata::record::kind;
 use perfdata::{Attr, Event, Extension, RawRecord, Record, RecordBuf, SampleId};
 use rustc_hash::FxHashMap;
@@ -73,7 +73,11 @@ impl Past {
                             *last = Some(text);
                         }
                     }
+                    start @ Extension::Timeline(TimelineRecord::Start(_)) => {
+                        self.facts.extension(&start);
+                    }
                     Extension::Machine(MachineRecord::Started { .. })
+                    | Extension::Timeline(_)
                     | Extension::Waits(WaitRecord::Times(_)) => {}
                     fact => self.facts.extension(&fact),
                 },

@@ -6,7 +6,7 @@ use std::io;
 
 use perfdata::extension::{
     BLOCKED_EVENT, BpfBtf, BpfProgram, BpfRecord, BpfStats, Item, MachineRecord, Notice,
-    NoticeCode, items,
+    NoticeCode, TimelineRecord, items,
 };
 use perfdata::record::kind;
 use perfdata::{Event, Extension, Features, RecordBuf, Writer};
@@ -126,6 +126,11 @@ impl Snapshot {
                         all.iter_mut().for_each(|runs| self.leave_out_earlier(runs));
                     }
                     out.extension(&extension);
+                    if let Extension::Timeline(TimelineRecord::Start(_)) = *extension
+                        && let Some(end) = self.from
+                    {
+                        out.extension(&Extension::Timeline(TimelineRecord::Lost { start: 0, end }));
+                    }
                     match *extension {
                         Extension::Bpf(BpfRecord::Program(saved)) if !saved.code.is_empty() => {
                             seen.programs.insert(saved.id, *saved);
