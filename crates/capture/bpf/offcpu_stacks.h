@@ -86,10 +86,12 @@ static __always_inline struct task_struct *current_task(void)
 	return (void *)bpf_get_current_task();
 }
 
-// False for a thread that has no user side.
+// False for a thread that has no user side, or is exiting and has let go of it.
 static __always_inline bool read_registers(struct task_struct *task, u64 *registers)
 {
-	if (BPF_CORE_READ(task, flags) & PF_KTHREAD)
+	struct task_struct___stack *owner = (void *)task;
+
+	if (BPF_CORE_READ(task, flags) & PF_KTHREAD || !BPF_CORE_READ(owner, mm))
 		return false;
 	bpf_probe_read_kernel(registers, USER_REGISTERS * 8, saved_registers(task));
 	return registers[USER_IP] != 0;

@@ -159,6 +159,9 @@ pub enum NoticeCode {
     RunningTimeEstimated,
     RunningTimeNotSampled,
     IdleLeftOut,
+    SpansLost,
+    SpansCutShort,
+    SpansUnfinished,
 
     // Views
     PageThinned,

@@ -105,7 +105,7 @@ impl Dso {
     }
 
     #[inline]
-    fn tables(&self) -> Option<&Tables> {
+    pub fn tables(&self) -> Option<&Tables> {
         let parse = || self.elf.has_code().then(|| Tables::parse(self.elf.bytes.clone()))?;
         self.tables.get_or_init(parse).as_ref()
     }
@@ -140,6 +140,10 @@ impl Dso {
             Some(Symbol { name: format!("{binary}+{start:#x}").into(), start, len: end - start })
         });
         found.as_ref().filter(|it| address - it.start < it.len).cloned()
+    }
+
+    pub fn table(&self, search: &Search) -> &SymbolTable {
+        &self.symbols(search).table
     }
 
     pub fn is_stripped(&self) -> bool {

@@ -36,6 +36,9 @@ mod jit;
 mod kernel;
 mod user;
 
+// From a name to places in a file.
+pub mod probes;
+
 // The entry to all but BPF.
 mod symbolizer;
 

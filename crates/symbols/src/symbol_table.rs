@@ -1,6 +1,7 @@
 //! Symbols sorted by address. Names are read, and aliases chosen, only when one is asked for.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use perfdata::text;
@@ -115,6 +116,12 @@ impl SymbolTable {
 
     pub fn address_of(&self, name: &[u8]) -> Option<u64> {
         self.entries.iter().find(|entry| self.raw_name(entry) == name).map(|entry| entry.start)
+    }
+
+    /// Every name but those of bare labels, with its code.
+    pub fn functions(&self) -> impl Iterator<Item = (&[u8], Range<u64>)> {
+        let typed = self.entries.iter().filter(|entry| entry.typed);
+        typed.map(|it| (self.raw_name(it), it.start..it.start.saturating_add(it.len.into())))
     }
 
     /// The index of the last entry that holds `address`.

@@ -22,6 +22,13 @@ pub struct Rule {
     pub(crate) arrival: Arrival,
 }
 
+impl Rule {
+    /// Whether the function is known to have something on the stack here.
+    pub fn has_frame(&self, arch: Architecture) -> bool {
+        matches!(&self.step, Step::Row(row) if row.cfa != Row::frameless(arch, 0).cfa)
+    }
+}
+
 /// Why an address would be on a stack as a return address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Arrival {

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use perfdata::extension::{Notice, NoticeCode, NoticeSubject, TimelineStart, WaitRecord, wait_flag};
+use perfdata::extension::{Notice, NoticeCode, NoticeSubject, WaitRecord, wait_flag};
 use perfdata::sample::ABSENT;
 use perfdata::{Extension, SampleId};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -24,6 +24,8 @@ use crate::sys::{Cause, Plain, usercopy};
 use crate::target::Scope;
 
 const TOTALS_INTERVAL: Duration = Duration::from_secs(1);
+/// With `--min-span`, where they would make up most of the file.
+const RARE_TOTALS: Duration = Duration::from_secs(600);
 /// A thread that changes state just as it is read is read again, in a further pass.
 const LAST_PASSES: usize = 8;
 
@@ -36,6 +38,7 @@ pub struct Follower {
     threshold: u64,
     call_graph: CallGraph,
     next_totals: Instant,
+    totals_interval: Duration,
     /// How much of each wait was written while it was still going on, by its thread and its `ran`.
     advances: FxHashMap<((u64, u64), u64), [u64; 2]>,
     /// The threads that the last pass has accounted for. Their waits from this `ran` on are left out.
@@ -65,17 +68,19 @@ impl Follower {
             let notice = Notice::note(NoticeCode::StackCopyShort, text);
             sink.records.extension(&Extension::Notice(notice));
         }
-        let command = if let Scope::Command { pid } = scope { *pid } else { 0 };
-        let start = TimelineStart { command, ..TimelineStart::default() };
+        let timeline = || Timeline::start(&programs, &settings.spans, options, scope, sink);
+        let totals_interval =
+            if options.min_span.is_zero() { TOTALS_INTERVAL } else { RARE_TOTALS };
         Ok(Self {
-            timeline: settings.timeline.then(|| Timeline::start(start, sink)),
+            timeline: settings.timeline.then(timeline).transpose()?,
             programs,
             pieces: Pieces::default(),
             samples: Samples::new(options, settings.wakers),
             times: ThreadTimes::default(),
             threshold,
             call_graph: options.call_graph,
-            next_totals: Instant::now() + TOTALS_INTERVAL,
+            next_totals: Instant::now() + totals_interval,
+            totals_interval,
             advances: FxHashMap::default(),
             closed: FxHashMap::default(),
             outsiders: (!matches!(scope, Scope::Machine { .. })).then(FxHashSet::default),
@@ -111,6 +116,7 @@ impl Follower {
     }
 
     pub fn finish(mut self, sink: &mut Sink) -> Result<(), Cause> {
+        self.timeline.iter_mut().for_each(Timeline::stop_spans);
         // Makes room for what comes during the passes.
         self.receive(sink);
         let mut torn = self.close_threads(sink)?;
@@ -122,21 +128,12 @@ impl Follower {
         self.programs.detach();
         self.receive(sink);
         self.report_losses(torn, sink);
+        self.timeline.into_iter().for_each(|timeline| timeline.finish(self.latest, sink));
         Ok(())
     }
 
-    fn receive_timeline(&mut self, sink: &mut Sink) {
-        let (Some(timeline), Some(ring)) = (&mut self.timeline, &mut self.programs.timeline_ring)
-        else {
-            return;
-        };
-        ring.drain(|mut bytes| Plain::take(&mut bytes).iter().for_each(|it| timeline.add(it, sink)));
-        timeline.flush(sink);
-        self.programs.take_gap(sink);
-    }
-
     fn receive(&mut self, sink: &mut Sink) {
-        self.receive_timeline(sink);
+        self.timeline.iter_mut().for_each(|timeline| timeline.receive(&mut self.programs, sink));
         let (is_whole, copies) = (self.call_graph == CallGraph::Whole, self.programs.copies);
         let Self { programs, pieces, samples, times, advances, closed, outsiders, latest, .. } =
             self;
@@ -197,7 +194,7 @@ impl Follower {
         }
         // However many tasks the machine has, this takes a thousandth of a CPU.
         self.next_totals =
-            began + (began.elapsed() * 1000).clamp(TOTALS_INTERVAL, 30 * TOTALS_INTERVAL);
+            began + (began.elapsed() * 1000).clamp(self.totals_interval, 30 * self.totals_interval);
         Ok(())
     }
 

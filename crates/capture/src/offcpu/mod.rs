@@ -11,6 +11,7 @@ mod pieces;
 mod programs;
 mod samples;
 mod source;
+mod spans;
 mod tasks;
 mod timeline;
 mod times;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 pub use cgroups::{Accrued, CgroupWaited, CgroupWaits, LATENCY_BOUNDS};
 pub use source::OffCpu;
+pub use spans::{Place, Role, SpanKind, SpanPlan, SpanProbes};
 
 use crate::source::Options;
 use crate::sys::{Cause, Finding, btf};
@@ -40,20 +42,28 @@ impl Method {
     }
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Settings {
     /// Waits this long are each a sample. Shorter ones are sampled in proportion to their time.
     pub threshold: Duration,
     pub wakers: bool,
     /// Keep every switch and wake-up too. It needs `wakers`.
     pub timeline: bool,
+    /// They need `timeline`.
+    pub spans: Vec<SpanPlan>,
     /// `None` is the best that the kernel has.
     pub method: Option<Method>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { threshold: Duration::from_millis(10), wakers: false, timeline: false, method: None }
+        Self {
+            threshold: Duration::from_millis(10),
+            wakers: false,
+            timeline: false,
+            spans: Vec::new(),
+            method: None,
+        }
     }
 }
 

@@ -202,10 +202,16 @@ impl Programs {
         Ok(())
     }
 
+    /// The table of followed threads and the timeline's ring, which the programs of spans share.
+    pub fn shared_maps(&self) -> (&impl MapCore, &impl MapCore) {
+        (&self.skeleton.maps.threads, &self.skeleton.maps.timeline_ring)
+    }
+
     /// Writes the stretch of the timeline that was missed since the last call, if there is one.
-    pub fn take_gap(&mut self, sink: &mut Sink) -> bool {
-        let globals = self.skeleton.maps.bss_data.as_deref_mut();
-        globals.is_some_and(|it| gap::take(&mut it.gap.since, &mut it.gap.until, sink))
+    pub fn take_gap(&mut self, sink: &mut Sink) {
+        if let Some(globals) = self.skeleton.maps.bss_data.as_deref_mut() {
+            gap::take(&mut globals.gap.since, &mut globals.gap.until, sink);
+        }
     }
 
     pub fn losses(&self) -> losses {

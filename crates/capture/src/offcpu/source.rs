@@ -25,7 +25,7 @@ impl OffCpu {
             let error = Cause::new("waits are timed by the monotonic clock", "-k monotonic");
             return Err(error.context(CANNOT));
         }
-        Ok(Self { settings: *settings, options: options.clone(), follower: None })
+        Ok(Self { settings: settings.clone(), options: options.clone(), follower: None })
     }
 
     /// Writes the long waits that are going on as far as they have come. The rest of each follows

@@ -7,9 +7,12 @@ use perfdata::extension::{Pause, Pauses, TimelineRecord, TimelineStart, Waker};
 use rustc_hash::FxHashMap;
 
 use super::messages::{BLOCKED, RUNNING, Totals};
+use super::programs::Programs;
 use super::skeleton::types::{stay as Stay, timeline_message as Message};
-use crate::source::Sink;
-use crate::sys::Plain;
+use super::spans::{SpanPlan, Spans};
+use crate::source::{Options, Sink};
+use crate::sys::{Cause, Plain, clock};
+use crate::target::Scope;
 
 /// Keeps each extension within one record.
 const PAUSES_AT_ONCE: usize = 2048;
@@ -17,25 +20,55 @@ const PAUSES_AT_ONCE: usize = 2048;
 // SAFETY: it holds only integers.
 unsafe impl Plain for Message {}
 
-#[derive(Default)]
 pub struct Timeline {
+    spans: Spans,
     pauses: Pauses,
     /// For each thread that the last pass has accounted for, the time from which it has.
     closed: FxHashMap<u32, u64>,
 }
 
-pub fn write(record: TimelineRecord, sink: &mut Sink) {
+fn write(record: TimelineRecord, sink: &mut Sink) {
     sink.records.extension(&Extension::Timeline(record));
 }
 
 impl Timeline {
-    pub fn start(start: TimelineStart, sink: &mut Sink) -> Self {
-        write(TimelineRecord::Start(start), sink);
-        Self::default()
+    /// The `programs` must be following their threads, so that each span has its pauses.
+    pub fn start(
+        programs: &Programs,
+        plans: &[SpanPlan],
+        options: &Options,
+        scope: &Scope,
+        sink: &mut Sink,
+    ) -> Result<Self, Cause> {
+        let min_span = options.min_span.as_nanos() as u64;
+        let spans = Spans::attach(plans, programs.shared_maps(), min_span, options.live)?;
+        let span_names = plans.iter().map(|plan| plan.name.clone()).collect();
+        let command = if let Scope::Command { pid } = scope { *pid } else { 0 };
+        write(TimelineRecord::Start(TimelineStart { span_names, min_span, command }), sink);
+        Ok(Self { spans, pauses: Pauses::default(), closed: FxHashMap::default() })
     }
 
-    pub fn add(&mut self, message: &Message, sink: &mut Sink) {
-        if self.closed.get(&message.tid).is_some_and(|&since| message.start >= since) {
+    pub fn receive(&mut self, programs: &mut Programs, sink: &mut Sink) {
+        let Some(ring) = &mut programs.timeline_ring else { return };
+        ring.drain(|mut bytes| Message::take(&mut bytes).iter().for_each(|it| self.add(it, sink)));
+        self.flush(sink);
+        self.spans.flush(clock::now(libc::CLOCK_MONOTONIC), sink);
+        programs.take_gap(sink);
+    }
+
+    /// Comes before the threads are closed, so that no span outlasts their pauses.
+    pub fn stop_spans(&mut self) {
+        self.spans.stop();
+    }
+
+    pub fn finish(self, now: u64, sink: &mut Sink) {
+        self.spans.finish(now, sink);
+    }
+
+    fn add(&mut self, message: &Message, sink: &mut Sink) {
+        if self.spans.receive(message, sink)
+            || self.closed.get(&message.tid).is_some_and(|&since| message.start >= since)
+        {
             return;
         }
         let waker = Waker::decode(message.kind as u8, message.waker_or_pid);
@@ -50,13 +83,12 @@ impl Timeline {
     /// Ends the thread's timeline, with the pause that it is in.
     pub fn close(&mut self, totals: &Totals) {
         let (thread, open) = (&totals.thread, totals.thread.pause);
-        if thread.state as usize == RUNNING {
+        // One that was read in the middle of a switch has sent its pause.
+        if thread.state as usize == RUNNING || Stay(open.stay.into()) == Stay::STAY_ON_CPU {
             self.closed.insert(thread.tid, totals.time);
             return;
         }
         let waker = match (Stay(open.stay.into()), open.waker_kind) {
-            // It was read in the middle of a switch, whose message has the pause.
-            (Stay::STAY_ON_CPU, _) => return drop(self.closed.insert(thread.tid, totals.time)),
             _ if thread.state as usize == BLOCKED => Waker::StillWaiting,
             (Stay::STAY_PREEMPTED, _) | (Stay::STAY_UNSEEN, 0) => Waker::Preempted,
             (_, kind) => Waker::decode(kind as u8, open.waker),
@@ -65,7 +97,7 @@ impl Timeline {
         self.pauses.push(pause(thread.tid, open.since..totals.time, open.woken, totals.cpu, waker));
     }
 
-    pub fn flush(&mut self, sink: &mut Sink) {
+    fn flush(&mut self, sink: &mut Sink) {
         if !self.pauses.is_empty() {
             write(TimelineRecord::Pauses(std::mem::take(&mut self.pauses)), sink);
         }

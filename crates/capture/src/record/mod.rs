@@ -25,6 +25,7 @@ mod remapped;
 mod rings;
 mod runtime_code;
 mod siblings;
+mod sieve;
 mod stacks;
 mod summary;
 

@@ -14,9 +14,11 @@ use super::notices::{self, Told};
 use super::order::Order;
 use super::output::OutputWriter;
 use super::runtime_code::RuntimeCode;
+use super::sieve::Sieve;
 use super::stacks::{Copier, Means, Stacks};
 use super::{copying, existing};
 use crate::source::{Sink, Source};
+use crate::sys::clock;
 
 pub struct Pipeline {
     pub sink: Sink,
@@ -32,6 +34,8 @@ pub struct Pipeline {
     pub names: RecordBuf,
     ordered: RecordBuf,
     pub features: Features,
+    /// Only with `--min-span`. It stands before the writer.
+    pub sieve: Option<Sieve>,
     pub writer: OutputWriter,
     pub told: Told,
     /// Round marks that are still to be written before a reader lets go of the last records.
@@ -61,6 +65,7 @@ impl Pipeline {
             names: empty.clone(),
             ordered: empty,
             features,
+            sieve: None,
             writer,
             told: Told::default(),
             marks_owed: 0,
@@ -115,12 +120,38 @@ impl Pipeline {
         let named = self.supply_names(wait_for_names);
         for part in [&mut self.names, &mut self.sink.records, &mut self.ordered] {
             if !part.is_empty() {
-                self.writer.write(part.as_bytes())?;
+                match &mut self.sieve {
+                    Some(sieve) => sieve.hold(part.as_bytes(), clock::now(self.tracking.clockid)),
+                    None => self.writer.write(part.as_bytes())?,
+                }
                 self.marks_owed = 2;
                 part.clear();
             }
         }
         Ok(named)
+    }
+
+    pub fn finish_round(&mut self, now: u64) -> io::Result<()> {
+        match &mut self.sieve {
+            Some(sieve) => sieve.end_round(now),
+            None => self.writer.finish_round(now)?,
+        }
+        Ok(())
+    }
+
+    /// Writes what the sieve has settled, now that the sources have told of all spans up to `now`.
+    pub fn sift(&mut self, now: u64) -> io::Result<()> {
+        let Some(sieve) = &mut self.sieve else { return Ok(()) };
+        self.sink.slow_spans.drain(..).for_each(|stretch| sieve.keep(stretch));
+        let mut released = sieve.release(now).into_iter().peekable();
+        let has_released = released.peek().is_some();
+        for (records, round) in released {
+            if !records.is_empty() {
+                self.writer.write(records.as_bytes())?;
+            }
+            round.map_or(Ok(()), |time| self.writer.finish_round(time))?;
+        }
+        if has_released { self.writer.checkpoint() } else { Ok(()) }
     }
 
     fn release(&mut self, horizon: u64, copier: Option<&mut Copier>) {

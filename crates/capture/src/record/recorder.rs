@@ -20,6 +20,7 @@ use super::output::{Output, OutputWriter};
 use super::overlap::Overlap;
 use super::pipeline::Pipeline;
 use super::plan::recorded_id;
+use super::sieve::Sieve;
 use super::summary::{SampleStats, Summary};
 use super::{Control, Error, header, notices};
 use crate::event;
@@ -79,7 +80,10 @@ impl Recorder {
             stats: SampleStats::default(),
             garbled: false,
         };
+        let min_span = options.min_span.as_nanos() as u64;
+        let sieve = (min_span > 0).then(|| Sieve::new(min_span, recorded.clone()));
         let mut pipeline = Pipeline::new(&events, recorded, inspector, features, writer);
+        pipeline.sieve = sieve;
         pipeline.sink.interpreters =
             events.copier.as_mut().and_then(|it| it.hooks.interpreters.take());
         let mut recorder = Self { options, events, sources, pipeline, busy: FxHashSet::default() };
@@ -140,11 +144,15 @@ impl Recorder {
         tell: impl FnMut(&[Notice]),
     ) -> Result<Summary, Error> {
         let stopped = self.sample(target, control, tell).and_then(|()| self.stop());
+        let sifted = self.pipeline.sift(u64::MAX).map_err(Error::Write);
         let stopped = stopped.inspect_err(|_| drop(self.checkpoint()))?;
+        sifted?;
         self.pipeline.update_features();
-        let Pipeline { writer, features, inspector, mut told, .. } = self.pipeline;
+        let Pipeline { writer, features, inspector, mut told, sieve, .. } = self.pipeline;
         let bytes = writer.finish(&features, stopped).map_err(Error::Write)?;
-        Ok(Summary { samples: inspector.stats.samples, bytes, notices: told.take_new() })
+        let samples =
+            inspector.stats.samples.saturating_sub(sieve.map_or(0, |it| it.dropped_samples));
+        Ok(Summary { samples, bytes, notices: told.take_new() })
     }
 
     fn sample(
@@ -164,6 +172,9 @@ impl Recorder {
             let wants_snapshot = control.snapshot.swap(false, Ordering::SeqCst);
             self.round(wants_snapshot)?;
             if wants_snapshot {
+                let now = self.now();
+                self.pipeline.sieve.iter_mut().for_each(|sieve| sieve.keep_undecided(now));
+                self.pipeline.sift(u64::MAX).map_err(Error::Write)?;
                 self.pipeline.update_features();
                 let taken =
                     self.pipeline.writer.offer_snapshot(&self.pipeline.features, self.now());
@@ -209,12 +220,13 @@ impl Recorder {
         // The mark lets a reader resolve older samples, so it waits until they have their names.
         let named = self.write(began, wait_for_names)?;
         self.pipeline.inspector.binaries.end_round(began);
+        self.pipeline.sift(began).map_err(Error::Write)?;
         if self.pipeline.marks_owed == 0 && !self.options.live {
             return Ok(());
         }
         if named {
             self.pipeline.marks_owed = self.pipeline.marks_owed.saturating_sub(1);
-            self.pipeline.writer.finish_round(self.now()).map_err(Error::Write)?;
+            self.pipeline.finish_round(self.now()).map_err(Error::Write)?;
         }
         self.checkpoint()
     }
@@ -262,7 +274,7 @@ impl Recorder {
             .for_each(|notice| self.pipeline.told.add(notice));
         self.pipeline.say(MachineRecord::Stopped { time });
         self.write(u64::MAX, true)?;
-        self.pipeline.writer.finish_round(self.now()).map_err(Error::Write)?;
+        self.pipeline.finish_round(self.now()).map_err(Error::Write)?;
         Ok(time)
     }
 

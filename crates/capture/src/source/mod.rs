@@ -3,6 +3,7 @@
 mod options;
 pub(crate) mod user_stack;
 
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 pub use options::{CallGraph, Options, Rate};
@@ -22,6 +23,8 @@ pub struct Sink {
     pub kernel_addresses: Vec<u64>,
     /// Processes outside the target whose mappings are needed, since samples have their stacks.
     pub other_processes: Vec<u32>,
+    /// With [`Options::min_span`], the stretches whose samples and pauses are to be kept.
+    pub(crate) slow_spans: Vec<Range<u64>>,
     /// `None` unless BPF copies stacks. An object that copies some too needs its maps.
     pub(crate) interpreters: Option<Interpreters>,
     /// Samples that wait to be unwound, and the stack of each.
@@ -35,6 +38,7 @@ impl Sink {
             records: RecordBuf::new(tracking),
             kernel_addresses: Vec::new(),
             other_processes: Vec::new(),
+            slow_spans: Vec::new(),
             interpreters: None,
             unfinished: RecordBuf::new(tracking),
             stacks: Vec::new(),

@@ -50,6 +50,8 @@ pub struct Options {
     pub round: Duration,
     /// The recording may go on for ever, so nothing may be kept until its end.
     pub live: bool,
+    /// Unless it is zero, only the samples and pauses that overlap a span this long are kept.
+    pub min_span: Duration,
 }
 
 impl Default for Options {
@@ -66,6 +68,7 @@ impl Default for Options {
             cache: None,
             round: Duration::from_millis(250),
             live: false,
+            min_span: Duration::ZERO,
         }
     }
 }

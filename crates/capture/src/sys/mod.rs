@@ -26,6 +26,7 @@ pub(crate) mod explain;
 
 pub mod load;
 pub mod programs;
+pub(crate) mod uprobe;
 
 pub use bpf::set_verbose;
 pub use cause::Cause;

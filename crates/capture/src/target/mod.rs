@@ -1,6 +1,7 @@
 //! What is measured: a command, processes, threads, CPUs or cgroups.
 
 mod attach;
+pub mod binaries;
 mod command;
 mod exit;
 mod family;

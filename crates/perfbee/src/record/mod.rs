@@ -5,6 +5,7 @@ pub mod live;
 pub mod off_cpu;
 mod overwrite;
 pub mod sampling;
+mod spans;
 pub mod target;
 
 use std::path::{Path, PathBuf};
@@ -109,7 +110,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => open(&destination).map(|(output, pending)| (output, pending, None))?,
     };
     let control = catch_signals()?;
-    let sources = [args.bpf.source(&options)?, args.off_cpu.source(&options)?];
+    let sources = [args.bpf.source(&options)?, args.off_cpu.source(&options, target.scope())?];
     let sources = sources.into_iter().flatten().collect();
 
     let started = Recorder::start(options, &mut target, sources, output);
@@ -144,6 +145,7 @@ impl Args {
             all_cgroups: self.all_cgroups,
             compression: self.compression_level.filter(|&level| level > 0),
             cache: default_cache().filter(|_| !self.no_buildid_cache),
+            min_span: self.off_cpu.min_span.unwrap_or_default(),
             live: self.overwrite.is_some(),
             ..self.sampling.options()?
         })

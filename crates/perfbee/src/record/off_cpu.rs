@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use capture::offcpu::{Method, OffCpu, Settings};
 use capture::source::{Options, Source};
+use capture::target::Scope;
 
+use super::spans;
 use crate::values::quantity;
 
 /// A wait that can matter to one request has a stack of its own.
@@ -12,7 +14,7 @@ const TIMELINE_THRESHOLD: Duration = Duration::from_millis(1);
 
 #[derive(clap::Args, Default, Clone)]
 #[group(id = "off_cpu_flags")]
-#[command(group = clap::ArgGroup::new("waits").args(["off_cpu", "timeline"]).multiple(true))]
+#[command(group = clap::ArgGroup::new("waits").args(["off_cpu", "timeline", "span"]).multiple(true))]
 pub struct Args {
     /// Also record the time that threads spend blocked or waiting for a CPU
     #[arg(long)]
@@ -21,6 +23,15 @@ pub struct Args {
     /// Keep every switch and wake-up, for critical paths. It implies --off-cpu and --wakers
     #[arg(long)]
     timeline: bool,
+
+    /// Mark requests: func:PATH:FUNCTION, usdt:PATH:START:END or syscall:NAME. It may be repeated,
+    /// and implies --timeline
+    #[arg(long, value_name = "SPAN", value_parser = spans::parse)]
+    span: Vec<spans::Span>,
+
+    /// Count all spans, and keep the detail only of those this long: ms, or 50us, 2s
+    #[arg(long, value_name = "TIME", requires = "span", value_parser = quantity::wait)]
+    pub min_span: Option<Duration>,
 
     /// Waits this long are each a sample, and shorter ones are sampled: ms, or 50us, 2s
     /// [default: 10, or 1 with --timeline]
@@ -44,8 +55,12 @@ enum Capture {
 }
 
 impl Args {
-    pub fn source(&self, options: &Options) -> anyhow::Result<Option<Box<dyn Source>>> {
-        let timeline = self.timeline;
+    pub fn source(
+        &self,
+        options: &Options,
+        scope: &Scope,
+    ) -> anyhow::Result<Option<Box<dyn Source>>> {
+        let timeline = self.timeline || !self.span.is_empty();
         if !self.off_cpu && !timeline {
             return Ok(None);
         }
@@ -54,6 +69,7 @@ impl Args {
             threshold: self.off_cpu_thresh.unwrap_or(threshold),
             wakers: self.wakers || timeline,
             timeline,
+            spans: spans::plans(&self.span, scope)?,
             method: match self.off_cpu_capture {
                 None | Some(Capture::Auto) => None,
                 Some(Capture::Tracepoint) => Some(Method::Tracepoint),

@@ -246,6 +246,11 @@ impl Elf {
         Some(segment.address.wrapping_add(offset.wrapping_sub(segment.offset)))
     }
 
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        let segment = self.loads().find(|it| address.wrapping_sub(it.address) < it.file_len)?;
+        segment.offset.checked_add(address.wrapping_sub(segment.address))
+    }
+
     /// The bytes from this address to the end of its segment.
     pub fn loaded_at(&self, address: u64) -> Option<Bytes> {
         let segment = self.loads().find(|it| address.wrapping_sub(it.address) < it.file_len)?;

@@ -15,6 +15,18 @@ impl Elf {
         };
     }
 
+    /// Whether the code at this address only chooses a function, in a 64-bit file.
+    pub fn is_ifunc(&self, address: u64) -> bool {
+        let tables =
+            self.sections.iter().filter(|it| matches!(it.kind, elf::SHT_SYMTAB | elf::SHT_DYNSYM));
+        tables.filter_map(|table| self.contents(table)).any(|bytes| {
+            let symbols = object::pod::slice_from_all_bytes::<elf::Sym64<Endianness>>(&bytes);
+            let mut ifuncs =
+                symbols.into_iter().flatten().filter(|it| it.st_type() == elf::STT_GNU_IFUNC);
+            ifuncs.any(|symbol| symbol.st_value(Endianness::Little) == address)
+        })
+    }
+
     fn add_symbols_as<S: Sym<Endian = Endianness>>(
         &self,
         kind: u32,

@@ -142,6 +142,12 @@ impl GoTable {
         Some(GoFunction { code, name, table: self, fields })
     }
 
+    pub fn functions(&self) -> impl Iterator<Item = GoFunction<'_>> {
+        let starts =
+            (0..self.count).map_while(|it| self.index_word(it * 2)?.checked_add(self.text));
+        starts.filter_map(|start| self.function(start))
+    }
+
     fn field(&self, fields: usize, field: usize) -> Option<usize> {
         u32_at(&self.bytes, fields + field * 4).map(|value| value as usize)
     }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use perfdata::extension::{InterpretedRecord, Item, MachineRecord, TimelineRecord, WaitRecord, items};
+use perfdata::extension::{
+    InterpretedRecord, Item, MachineRecord, TimelineRecord, WaitRecord, items,
+};
 use perfdata::record::kind;
 use perfdata::{Attr, Event, Extension, RawRecord, Record, RecordBuf, SampleId};
 use rustc_hash::FxHashMap;

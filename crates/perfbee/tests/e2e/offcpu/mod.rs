@@ -3,8 +3,10 @@
 mod causes;
 mod perf;
 mod scale;
+mod spans;
 mod stacks;
 mod targets;
+mod timeline;
 mod totals;
 mod whole;
 
