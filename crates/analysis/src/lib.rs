@@ -42,6 +42,7 @@ mod selected;
 // What views show.
 pub mod breakdown;
 pub mod listing;
+pub mod slices;
 pub mod timeline;
 pub mod tree;
 

@@ -102,7 +102,7 @@ pub fn is_cycles(event: &Event) -> bool {
 }
 
 /// The events whose samples divide running time: the first clock, or cycles of every kind of core.
-pub(crate) fn cpu_events(events: &[Event]) -> Vec<usize> {
+pub fn cpu_events(events: &[Event]) -> Vec<usize> {
     let clock = events.iter().position(|event| event.attr.is_clock());
     let cycles = || (0..events.len()).filter(|&index| is_cycles(&events[index])).collect();
     clock.map_or_else(cycles, |index| vec![index])

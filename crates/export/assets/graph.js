@@ -1,8 +1,10 @@
 // Draws frames on a canvas, and turns the pointer and the keys into frames.
 
-const ROW = 20, NARROWEST = 0.4, TALLEST_CANVAS = 16000;
+import { byId, keepDrawn, startDrawing } from "./elements.js";
 
-class Graph {
+const ROW = 20, NARROWEST = 0.4;
+
+export class Graph {
   // `onPoint(frame, event)` follows the pointer and the arrow keys; `onChoose(frame)` a click or Enter.
   constructor(canvas, functions, { onPoint, onChoose }) {
     Object.assign(this, { canvas, functions, onPoint, onChoose, boxes: [], matches: null });
@@ -12,23 +14,24 @@ class Graph {
     canvas.addEventListener("keydown", event => this.press(event));
     canvas.addEventListener("focus", () => this.draw());
     canvas.addEventListener("blur", () => this.draw());
-    new ResizeObserver(() => canvas.clientWidth !== this.width && this.draw()).observe(canvas);
+    keepDrawn(canvas, () => this.draw());
   }
 
-  show(root) {
-    this.root = root;
-    this.zoom(root);
-  }
-
-  zoom(frame) {
-    this.zoomed = this.cursor = frame;
+  // `matches` says for each function whether a search found it, if there is one.
+  show(root, zoomed, matches) {
+    if (zoomed !== this.zoomed) this.cursor = zoomed;
+    Object.assign(this, { root, zoomed, matches });
     this.draw();
   }
 
   choose(frame) {
-    if (!frame) return;
-    this.zoom(frame);
-    this.onChoose(frame);
+    if (frame) this.onChoose(frame);
+  }
+
+  // Scrolls no more than it must to show the cursor's row.
+  reveal() {
+    byId("graph-cursor").style.top = `${this.cursor.depth * ROW}px`;
+    byId("graph-cursor").scrollIntoView({ block: "nearest" });
   }
 
   frameAt({ offsetX: x, offsetY: y }) {
@@ -50,8 +53,7 @@ class Graph {
       this.cursor = moves[event.key] ?? this.cursor;
       this.draw();
       this.onPoint(this.cursor);
-      const top = this.canvas.getBoundingClientRect().top + this.cursor.depth * ROW;
-      scrollBy(0, Math.min(0, top - ROW) + Math.max(0, top + 3 * ROW - innerHeight));
+      this.reveal();
     } else return;
     event.preventDefault();
   }
@@ -80,20 +82,12 @@ class Graph {
     this.width = canvas.clientWidth;
     this.layOut();
     const height = ROW * this.boxes.reduce((rows, box) => Math.max(rows, box.frame.depth + 1), 4);
-    const density = Math.min(devicePixelRatio, TALLEST_CANVAS / height);
-    canvas.style.height = `${height}px`;
-    canvas.width = Math.round(this.width * density);
-    canvas.height = Math.round(height * density);
-    const pen = canvas.getContext("2d"), style = getComputedStyle(canvas), colours = {};
-    const colour = name => colours[name] ??= style.getPropertyValue(`--${name}`);
-    pen.scale(density, density);
-    pen.font = `12px ${colour("mono")}`;
-    pen.textBaseline = "middle";
+    const { pen, colour } = startDrawing(canvas, height);
     const letter = pen.measureText("m").width;
 
     if (this.boxes.length === 0) {
       pen.fillStyle = colour("faint");
-      pen.fillText("No samples in this view.", 0, 2 * ROW);
+      pen.fillText("Nothing has a cost in this view, thread and time.", 0, 2 * ROW);
     }
     for (const { frame, x, width } of this.boxes) {
       const { name, kind } = this.functions[frame.func], y = frame.depth * ROW;

@@ -1,65 +1,172 @@
-// The source panel. A line's cost is split in two: its own instructions, and the helpers that they call.
+// The source panel: a listing with whatever columns it has, or why there is none.
 
-const costOf = item => item.own + item.calls;
+import { amount, byId, fileName, make, percent } from "./elements.js";
 
-// Shows a program at the hottest line of the function `focus`, or of all if that is not given.
-function showSource(listing, focus, view, filtered) {
-  const functions = listing?.functions.filter(func => func.lines.length > 0) ?? [];
-  const hottestOf = lines => lines.reduce((a, b) => (costOf(b) > costOf(a) ? b : a), lines[0]);
-  const lines = functions.flatMap(func => func.lines);
-  const chosen = hottestOf(functions.flatMap(({ name, lines }) => lines.filter(line => !focus || name === focus || line.inlined === focus)));
-  const scale = { whole: listing?.cost, hottest: lines.length ? costOf(hottestOf(lines)) : 0 };
+// The heading covers this much of the top of the lines.
+const HEADING = 22;
 
-  const rows = document.createDocumentFragment();
-  let target;
-  for (const func of functions) {
-    let file;
-    for (const line of func.lines) {
-      if (line.file !== file) {
-        file = line.file;
-        rows.append(make("div", { className: "file", title: file ?? "" }, make("b", {}, func.name), file ? ` ${file.split("/").pop()}` : ""));
-      }
-      const element = sourceLine(line, scale, line === chosen && costOf(line) > 0);
-      if (line === chosen) target = element;
-      rows.append(element);
-    }
+// What the address calls a source, as `{ listing, name, kind, module, line }`. Only a name is certain.
+export function findSource(costs, view, code) {
+  const { functions, sites } = costs.profile, number = Number(code.slice(1));
+  if (code[0] === "f" && functions[number]) {
+    const { name } = functions[number];
+    return { ...functions[costs.around(number)], inner: name };
   }
+  if (code[0] === "l" && sites.lines[number]) {
+    const line = sites.lines[number];
+    return { ...line, line: { file: sites.files[line.file], number: line.number } };
+  }
+  return code[0] === "p" ? { listing: number, kind: "bpf", name: view.listings[number]?.name ?? "BPF program" } : null;
+}
 
-  const over = [listing?.copies > 1 && `${listing.copies} copies`, filtered && "all threads"].filter(Boolean).join(" and ");
-  byId("source-name").textContent = listing?.name ?? focus ?? "";
-  byId("source-about").replaceChildren(
-    listing ? `Shares of this program's ${amount(listing.cost, view)}${over && `, over ${over}`}. Click a line for its instructions.` : "This program has no cost in this view.",
-    ...(listing?.remarks ?? []).map(remark => make("span", { className: "notice" }, `Note: ${remark}`)),
-  );
-  const heading = make("div", { className: "row heading" }, sourceCell("cost", "own"), sourceCell("cost", "helpers"), sourceCell("place", "line"));
-  byId("lines").replaceChildren(...lines.length ? [make("div", {}, heading, rows)] : []);
-  byId("expand").ariaPressed = false;
-  byId("source").hidden = false;
-  byId("lines").scrollTop = (target?.offsetTop ?? 0) - byId("lines").clientHeight / 4;
+export function whyNoSource({ listing, kind, module, name, line }, view, profile, hasCost) {
+  if (view.listings[listing]) return null;
+  if (kind === "process") return "This frame is no function.";
+  if (!hasCost) return "It has no cost in this view.";
+  if (!profile.hasSource && kind !== "bpf") return "The page was exported with --no-source.";
+  if (view.listings[listing] === null) return `It is left out to keep the page small; perfbee annotate ${name} shows it.`;
+  if (listing === null || line) return "This code has no symbol.";
+  if (name.startsWith("[")) return "This frame is no function.";
+  if (kind === "kernel") return "The kernel's lines were not at hand; export with --vmlinux.";
+  return `${module ?? name} has no debug information for it; compile with -g, or install the debug package.`;
 }
 
 const sourceCell = (className, text) => make("span", { className }, text);
+const hottestOf = lines => lines.reduce((a, b) => (b.cost > a.cost ? b : a), lines[0]);
 
-function sourceRow(tag, className, item, place, text, { whole, hottest }) {
-  const share = value => sourceCell("cost", value ? percent(value, whole) : "");
-  const style = `background: rgb(var(--heat) / ${0.45 * costOf(item) / (hottest || 1)})`;
-  return make(tag, { className: `row ${className}`, style }, share(item.own), share(item.calls), sourceCell("place", place), sourceCell("text", text));
-}
+export class SourcePanel {
+  // Each line that is shown, with its row.
+  rows = [];
 
-function sourceLine(line, scale, isChosen) {
-  const row = sourceRow(line.instructions.length ? "summary" : "div", line.number ? "" : "made-up", line, line.number || "", line.text, scale);
-  if (line.maps) row.lastChild.append(sourceCell("tag", line.maps));
-  if (line.inlined) row.lastChild.append(sourceCell("tag", `in ${line.inlined}`));
-  if (line.instructions.length === 0) return row;
+  constructor() {
+    byId("expand").onclick = () => {
+      const open = byId("expand").ariaPressed !== "true";
+      byId("expand").ariaPressed = open;
+      for (const line of byId("lines").querySelectorAll("details")) line.open = open;
+    };
+    byId("source").onkeydown = event => this.press(event);
+    for (const target of [byId("lines"), window]) target.addEventListener("scroll", () => this.pointToHotter(), { passive: true });
+    byId("lines").addEventListener("toggle", () => this.pointToHotter(), true);
+    addEventListener("resize", () => this.pointToHotter());
+  }
 
-  // A program can have many thousands of instructions, so each line makes its own when it opens.
-  const details = make("details", { className: isChosen ? "hottest" : "", open: isChosen }, row);
-  details.ontoggle = () => {
-    if (!details.open || details.children.length > 1) return;
-    for (const [offset, text, own, calls] of line.instructions) {
-      details.append(sourceRow("div", own + calls ? "instruction costly" : "instruction", { own, calls }, offset.toString(16), text, scale));
+  hide() {
+    byId("source").hidden = true;
+    this.rows = [];
+  }
+
+  // It opens at the source's line, or at the hottest of its function. `isNarrowed` says that the
+  // rest of the page shows less than the whole view.
+  show(source, view, whyNone, isNarrowed) {
+    const listing = view.listings[source.listing], functions = listing?.functions ?? [];
+    const lines = functions.flatMap(func => func.lines), name = source.inner ?? source.name;
+    const isWanted = (func, line) => (source.line ? line.file === source.line.file && line.number === source.line.number : line.inlined === name || func.name === name);
+    const wanted = functions.flatMap(func => func.lines.filter(line => isWanted(func, line)));
+    const chosen = hottestOf(wanted.length > 0 && (source.inner || source.line) ? wanted : lines);
+    Object.assign(this, { listing, view, rows: [], hottest: hottestOf(lines)?.cost || 1 });
+
+    const body = make("div", {}, ...lines.length > 0 ? [this.heading()] : []);
+    for (const func of functions) {
+      func.lines.forEach((line, at) => {
+        if (line.file !== func.lines[at - 1]?.file) {
+          body.append(make("div", { className: "file", title: line.file ?? "" }, make("b", {}, func.name), ` ${fileName(line.file ?? "")}`));
+        }
+        body.append(this.line(line, line === chosen && line.cost > 0));
+      });
     }
-  };
-  details.ontoggle();
-  return details;
+    byId("source-name").textContent = listing?.name ?? source.name;
+    byId("source-about").replaceChildren(...listing ? this.about(isNarrowed) : [`No source. ${whyNone}`]);
+    byId("lines").replaceChildren(body);
+    byId("lines").hidden = lines.length === 0;
+    byId("expand").ariaPressed = false;
+    byId("expand").hidden = !lines.some(line => line.instructions.length > 0);
+    byId("source").hidden = false;
+    this.current = this.rows.find(({ line }) => line === chosen)?.row;
+    this.scrollTo(this.current);
+  }
+
+  about(isNarrowed) {
+    const { listing: { copies, cost, isProgram, remarks }, view } = this;
+    const over = [copies > 1 && `${copies} copies`, isNarrowed && "all threads, callers and time"].filter(Boolean).join(" and ");
+    const text = `Shares of this ${isProgram ? "program" : "function"}'s ${amount(cost, view)}${over && `, over ${over}`}.`;
+    return [text, ...remarks.map(remark => make("span", { className: "notice" }, `Note: ${remark}`))];
+  }
+
+  heading() {
+    const { columns, figures = [] } = this.listing;
+    const cells = [...columns.map(name => ["cost", name]), ["amount", "Cost"], ...figures.map(name => ["figure", name]), ["place", "Line"]];
+    return make("div", { className: "row heading" }, ...cells.map(([className, name]) => sourceCell(className, name)));
+  }
+
+  row(tag, className, { cost, cells, figures = [] }, place, text) {
+    return make(
+      tag,
+      { className: `row ${className}${cost ? " costly" : ""}`, style: `--hot: ${cost / this.hottest}` },
+      ...cells.map(value => sourceCell("cost", value ? percent(value, this.listing.cost) : "")),
+      sourceCell("amount", cost ? amount(cost, this.view) : ""),
+      ...figures.map(figure => sourceCell("figure", figure)),
+      sourceCell("place", place),
+      sourceCell("text", text),
+    );
+  }
+
+  line(line, isChosen) {
+    const hasInstructions = line.instructions.length > 0, text = line.text ?? (line.number ? "" : "no source line");
+    const row = this.row(hasInstructions ? "summary" : "div", line.number ? "" : "made-up", line, line.number || "", text);
+    // The arrow keys reach the lines, so that Tab need not pass through them all.
+    row.tabIndex = -1;
+    if (line.maps) row.lastChild.append(sourceCell("tag", line.maps));
+    if (line.inlined) row.lastChild.append(sourceCell("tag", `in ${line.inlined}`));
+    this.rows.push({ line, row });
+    const block = make(hasInstructions ? "details" : "div", { className: isChosen ? "hottest" : "" }, row);
+    if (!hasInstructions) return block;
+
+    // A program can have many thousands of instructions, so each line makes its own when it opens.
+    block.open = isChosen && (this.listing.isProgram || !line.text);
+    block.ontoggle = () => {
+      if (!block.open || block.children.length > 1) return;
+      for (const [place, text, cost, cells, figures] of line.instructions) {
+        block.append(this.row("div", "instruction", { cost, cells, figures }, place.toString(16), text));
+      }
+    };
+    block.ontoggle();
+    return block;
+  }
+
+  scrollTo(row) {
+    byId("lines").scrollTop = (row?.offsetTop ?? 0) - byId("lines").clientHeight / 4;
+    this.pointToHotter();
+  }
+
+  pointToHotter() {
+    const button = byId("hotter"), box = byId("lines").getBoundingClientRect();
+    const [top, bottom] = [Math.max(box.top + HEADING, 0), Math.min(box.bottom, innerHeight)];
+    const costly = this.rows.filter(({ line }) => line.cost > 0).map(({ line, row }) => {
+      const y = row.getBoundingClientRect().top + HEADING / 2;
+      return { line, row, cost: line.cost, side: y < top ? "↑" : y > bottom ? "↓" : "" };
+    });
+    const [seen, unseen] = [true, false].map(isSeen => hottestOf(costly.filter(({ side }) => !side === isSeen)));
+    button.hidden = !(unseen?.cost > (seen?.cost ?? 0));
+    if (button.hidden) return;
+    const { line, row, side } = unseen;
+    button.textContent = `${side} ${line.number ? `Line ${line.number}` : "A line"} is hotter: ${percent(line.cost, this.listing.cost)}`;
+    button.onclick = () => {
+      this.scrollTo(row);
+      (this.current = row).focus();
+    };
+  }
+
+  // The keys stay in the panel, also at its ends.
+  press(event) {
+    if (!event.key.startsWith("Arrow") || event.altKey) return;
+    event.preventDefault();
+    const rows = this.rows.map(({ row }) => row), focused = rows.indexOf(event.target);
+    const step = focused < 0 ? 0 : { ArrowUp: -1, ArrowDown: 1 }[event.key] ?? 0;
+    const row = rows[(focused < 0 ? rows.indexOf(this.current) : focused) + step];
+    if (!row) return;
+    if (focused >= 0 && step === 0) row.parentNode.open = event.key === "ArrowRight";
+    (this.current = row).focus({ preventScroll: true });
+    const lines = byId("lines");
+    lines.scrollTop = Math.min(row.offsetTop - 2 * HEADING, Math.max(lines.scrollTop, row.offsetTop + row.offsetHeight + HEADING - lines.clientHeight));
+  }
 }

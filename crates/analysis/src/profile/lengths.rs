@@ -18,10 +18,15 @@ fn dropped_bits(length: u64) -> u32 {
 }
 
 impl Lengths {
+    /// The lowest length that is counted with this one.
+    pub fn bucket(length: u64) -> u64 {
+        let bits = dropped_bits(length);
+        length >> bits << bits
+    }
+
     /// Adds a wait that stands for `period` nanoseconds of waits like it.
     pub(crate) fn add(&mut self, length: u64, period: u64) {
-        let bits = dropped_bits(length);
-        *self.buckets.entry(length >> bits << bits).or_default() += period as f64 / length as f64;
+        *self.buckets.entry(Self::bucket(length)).or_default() += period as f64 / length as f64;
         self.max = self.max.max(length);
         self.time = self.time.saturating_add(period);
     }

@@ -7,6 +7,8 @@ mod view;
 
 pub use causes::{preemptor, site, site_location, state, waker, waker_stack};
 pub use reason::reason;
+pub(crate) use threads::{Life, lives};
+pub(crate) use view::not_sampled;
 
 pub use crate::profile::{Accounts, Lengths, ThreadTotals, WaitClass};
 pub use crate::sample::Kind;

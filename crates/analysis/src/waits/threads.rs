@@ -1,6 +1,7 @@
 //! How each thread's time divides into running, blocked and runnable.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
@@ -8,13 +9,15 @@ use crate::profile::{Seen, ThreadTotals};
 use crate::{Profile, Recording, Thread, ThreadId, TimeRanges};
 
 /// A thread under all of its names.
-pub(super) struct Life {
+pub(crate) struct Life {
     pub totals: ThreadTotals,
     pub seen: Seen,
+    /// When it was followed.
+    pub stretches: Vec<Range<u64>>,
 }
 
 /// The threads that were followed in the chosen time, by [`Thread::life`].
-pub(super) fn lives(recording: &Recording, profile: &Profile) -> BTreeMap<u64, Life> {
+pub(crate) fn lives(recording: &Recording, profile: &Profile) -> BTreeMap<u64, Life> {
     let mut by_life: FxHashMap<u64, Seen> = FxHashMap::default();
     let mut by_tid: FxHashMap<u32, Vec<_>> = FxHashMap::default();
     for (index, seen) in profile.waits.seen.iter().enumerate() {
@@ -45,7 +48,7 @@ pub(super) fn lives(recording: &Recording, profile: &Profile) -> BTreeMap<u64, L
             recording.ids.add_thread(Thread { pid: stretch.pid, tid: stretch.tid, comm, life })
         });
         let life = recording.thread(thread).life;
-        let Life { totals, .. } = lives.entry(life).or_insert(Life {
+        let Life { totals, stretches, .. } = lives.entry(life).or_insert(Life {
             totals: ThreadTotals {
                 thread,
                 cgroup: 0,
@@ -55,7 +58,9 @@ pub(super) fn lives(recording: &Recording, profile: &Profile) -> BTreeMap<u64, L
                 total: 0,
             },
             seen: by_life.get(&life).copied().unwrap_or_default(),
+            stretches: Vec::new(),
         });
+        stretches.push(stretch.start..stretch.end);
         (totals.thread, totals.cgroup) = (thread, stretch.cgroup);
         totals.running = totals.running.saturating_add(stretch.running);
         totals.blocked = totals.blocked.saturating_add(stretch.blocked);

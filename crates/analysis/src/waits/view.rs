@@ -149,7 +149,7 @@ fn rescale<'a>(rows: impl Iterator<Item = &'a mut Row>, scale: impl Fn(crate::Th
     }
 }
 
-fn not_sampled(recording: &Recording, profile: &mut Profile) -> StackId {
+pub(crate) fn not_sampled(recording: &Recording, profile: &mut Profile) -> StackId {
     let module = Arc::new(Module {
         kind: CodeKind::Kernel,
         name: NOT_SAMPLED.into(),

@@ -42,7 +42,7 @@ pub enum Writer {
 pub const FORMATS: &[Format] = &[
     Format {
         name: "html",
-        help: "One page with a flame graph and the source of BPF programs (.html)",
+        help: "One page with a flame graph, tables and source (.html)",
         endings: &[".html", ".htm"],
         default_output: "perf.html",
         ..text(Writer::Page)

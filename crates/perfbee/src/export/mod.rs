@@ -2,15 +2,15 @@
 
 mod format;
 mod gzip;
+mod page;
 pub mod selection;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use analysis::function::FramePolicy;
+use analysis::slices::Slicer;
 use analysis::timeline::Timeline;
-use analysis::waits::View;
-use analysis::{Profile, Recording, Selected};
+use analysis::{Profile, Selected};
 use anyhow::{Result, bail};
 use export::html::Page;
 
@@ -47,6 +47,9 @@ pub struct Args {
     /// Show only real functions [default: inlined ones of BPF programs; for pprof, all]
     #[arg(long)]
     no_inline: bool,
+    /// Leave the text of source files out of the page
+    #[arg(long)]
+    no_source: bool,
     /// For pprof: merge threads and addresses, and fit the default limits of Pyroscope
     #[arg(long)]
     compact: bool,
@@ -75,20 +78,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let (mut replay, filter) = args.input.open()?;
     let (mut profile, mut timeline) = (Profile::new(filter), Timeline::default());
+    let (mut slicer, mut source_note) = (Slicer::default(), None);
     args.choice.views.prepare(&mut profile);
     if matches!(writer, Writer::Tree(_)) {
         replay.merge_unmapped();
     }
     input::run(&mut replay, |replay| match writer {
         Writer::Timeline(_) => timeline.add_step(&mut profile, replay),
-        Writer::Tree(_) | Writer::Stacks(_) | Writer::Page => profile.add_step(replay),
+        Writer::Page => replay.step(|recording, it| slicer.add(&mut profile, recording, it)),
+        Writer::Tree(_) | Writer::Stacks(_) => profile.add_step(replay),
     })?;
     let recording = &replay.recording();
     input::require_match(&mut profile.filter, recording)?;
     match writer {
         Writer::Page => {
-            let page = page(&args.choice, recording, &profile, policy)?;
-            destination.write(|out| page.write(recording, out))
+            let slices = slicer.finish(recording, &profile);
+            let mut page = Page::new(recording, (&profile, &slices), policy, !args.no_source);
+            page::add_views(&mut page, &args.choice, recording, &profile, policy)?;
+            source_note = page::source_note(&page);
+            destination.write(|out| page.write(out))
         }
         Writer::Tree(write) | Writer::Stacks(write) => {
             let selection = &args.choice.apply(recording, &mut profile)?;
@@ -106,49 +114,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     }?;
     input::tell(&analysis::notices(recording));
-    if args.output.is_none() && path != Path::new("-") {
-        output::note(format_args!("wrote {}", path.display()));
+    match (args.output.is_none() && path != Path::new("-"), source_note) {
+        (true, Some(note)) => output::note(format_args!("wrote {}, which {note}", path.display())),
+        (true, None) => output::note(format_args!("wrote {}", path.display())),
+        (false, Some(note)) => output::note(format_args!("the page {note}")),
+        (false, None) => {}
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// A page holds every view and every event, and opens with the one that was asked for.
-fn page(
-    choice: &selection::Args,
-    recording: &Recording,
-    profile: &Profile,
-    policy: FramePolicy,
-) -> Result<Page> {
-    let first_view = choice.view(recording);
-    let first_event =
-        first_view.is_none().then(|| choice.event_selection(recording, profile)).transpose()?;
-    let (mut page, mut events) = (Page::default(), choice.sampled_events(recording, profile));
-    for view in [View::Cpu, View::OffCpu, View::Wall] {
-        let is_first = first_view == Some(view);
-        if !is_first && !recording.has_waits() {
-            continue;
-        }
-        // A view rescales the profile's rows.
-        let mut profile = profile.clone();
-        let selection = match view.apply(recording, &mut profile) {
-            Ok(selection) => selection,
-            Err(error) if is_first => return Err(error.into()),
-            Err(_) => continue,
-        };
-        if is_first {
-            selection::require_cost(&profile, &selection)?;
-        }
-        page.add(
-            &Selected { recording, profile: &profile, selection: &selection, policy },
-            is_first,
-        );
-        events.retain(|event| first_view.is_none() || !selection.events.contains(&event.events[0]));
-    }
-    for selection in &events {
-        page.add(
-            &Selected { recording, profile, selection, policy },
-            first_event.as_ref() == Some(selection),
-        );
-    }
-    Ok(page)
 }

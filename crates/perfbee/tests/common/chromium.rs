@@ -98,9 +98,30 @@ impl Chromium {
 
     pub fn click_at(&mut self, x: f64, y: f64) {
         for kind in ["mouseMoved", "mousePressed", "mouseReleased"] {
-            let event = json!({"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1});
-            self.call("Input.dispatchMouseEvent", event);
+            self.mouse(kind, x, y);
         }
+    }
+
+    /// Drags along an element, between two shares of its width.
+    pub fn drag(&mut self, element: &str, from: f64, to: f64) {
+        let place = self.eval(&format!(
+            "({element}.scrollIntoView({{ block: 'nearest' }}), {element}.getBoundingClientRect().toJSON())"
+        ));
+        let [x, y, width] = ["x", "y", "width"].map(|side| place[side].as_f64().unwrap());
+        for (kind, share) in [("mousePressed", from), ("mouseMoved", to), ("mouseReleased", to)] {
+            self.mouse(kind, x + share * width, y + 10.0);
+        }
+    }
+
+    fn mouse(&mut self, kind: &str, x: f64, y: f64) {
+        let event = json!({"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1});
+        self.call("Input.dispatchMouseEvent", event);
+    }
+
+    pub fn resize(&mut self, width: u32, height: u32) {
+        let size =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", size);
     }
 
     /// Clicks the element that a JavaScript expression gives.
@@ -119,7 +140,13 @@ impl Chromium {
     /// Presses a key, named as in `KeyboardEvent.key`.
     pub fn press(&mut self, key: &str) {
         let text = if key.chars().count() == 1 { key } else { "" };
-        self.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": key, "text": text}));
+        // The browser's own action for a key needs its code.
+        let code =
+            [("Tab", 9), ("ArrowUp", 38), ("ArrowDown", 40)].into_iter().find(|it| it.0 == key);
+        let code = code.map_or(0, |it| it.1);
+        let down =
+            json!({"type": "keyDown", "key": key, "text": text, "windowsVirtualKeyCode": code});
+        self.call("Input.dispatchKeyEvent", down);
         self.call("Input.dispatchKeyEvent", json!({"type": "keyUp", "key": key}));
     }
 

@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::{lines_with, record};
+use crate::common::chromium::Chromium;
 use crate::common::exports::report;
-use crate::common::page::{frame, open, width};
+use crate::common::page::{click_frame, duration, frame, open, table, visit, width};
 use crate::support::workload;
 
 const SECOND: &str = "second_sub_function_of_three";
@@ -47,5 +48,30 @@ fn a_click_on_a_bpf_frame_zooms_and_opens_its_hot_line() {
     );
     browser.click("document.querySelector('#programs button')");
     assert_eq!(browser.text(".hottest .text").trim(), "BURN(value, FIRST_COST);");
+    maps_and_native_source_are_those_of_the_terminal(&mut browser);
     assert_eq!(browser.mishaps, [] as [Value; 0]);
+}
+
+fn maps_and_native_source_are_those_of_the_terminal(browser: &mut Chromium) {
+    let scratch = record(&[], &[&workload("xdp_demo"), "300"]);
+    visit(browser, &scratch, &[]);
+    let report = scratch.ok(&["report", "--json", "--no-children", "--sort", "map"]).json();
+    let rows = report["events"][0]["rows"].as_array().unwrap().iter();
+    let rows = rows.filter(|row| row["map_operation"].is_string()).map(|row| {
+        let [map, operation] = ["map", "map_operation"].map(|it| row[it].as_str().unwrap().into());
+        vec![map, operation, duration(&row["period"])]
+    });
+    let (mut rows, mut shown) =
+        (Vec::from_iter(rows), table(browser, "maps", &["Map", "Operation", "Cost"]));
+    rows.sort();
+    shown.sort();
+    assert!(!rows.is_empty());
+    assert_eq!(shown, rows);
+
+    click_frame(browser, "main");
+    let listing = scratch.ok(&["annotate", "--json", "main"]).json();
+    let lines = listing["events"][0]["annotations"][0]["functions"][0]["lines"].as_array().unwrap();
+    let hottest = lines.iter().max_by_key(|line| line["period"].as_u64()).unwrap();
+    assert_eq!(browser.text(".hottest .amount"), duration(&hottest["period"]));
+    assert!(browser.text(".hottest .text").contains(hottest["source"].as_str().unwrap()));
 }

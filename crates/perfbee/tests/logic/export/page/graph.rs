@@ -1,55 +1,46 @@
-//! The page and the picture, used with a mouse and a keyboard in Chromium.
+//! The graph and its search, and the picture.
 
-use serde_json::Value;
-use synthetic::{Binary, MILLISECOND, Program, Synthetic, XDP};
+use synthetic::{Program, Synthetic, XDP};
 
+use super::{every_kind_of_time, in_one_browser, known_tree};
 use crate::common::Scratch;
 use crate::common::chromium::Chromium;
 use crate::common::exports::{export, report};
-use crate::common::page::{open, width};
-
-fn every_kind_of_time() -> Scratch {
-    let (scratch, mut file) = (Scratch::new(), Synthetic::new());
-    (file.period, file.interval) = (MILLISECOND, MILLISECOND);
-    file.thread(1, 1, "app").map(&Binary::write(scratch.path("app"), &["main"]));
-    file.load(&Program::new(1, XDP, "filter")).samples(40, &["filter", "send", "main"]);
-    file.blocked(30 * MILLISECOND, &["read", "main"]).runnable(20 * MILLISECOND, &["main"]);
-    file.thread_times(40 * MILLISECOND, 30 * MILLISECOND, 20 * MILLISECOND);
-    file.save(scratch.path("perf.data"));
-    scratch
-}
-
-/// thread_1 has 0 → 1 (50%) and 0 → 2 → 3 (30%); thread_2 has 4 → 3 (20%).
-fn known_tree() -> Scratch {
-    let mut file = Synthetic::new();
-    file.numbered_sample(1, &[1, 0], 5000);
-    file.numbered_sample(1, &[3, 2, 0], 3000);
-    file.numbered_sample(2, &[3, 4], 2000);
-    Scratch::with(&file)
-}
+use crate::common::page::{open, visit, width};
 
 #[test]
-fn without_stacks_the_page_warns_that_helpers_are_not_counted() {
+fn the_graph_answers_the_mouse_and_the_keyboard() {
+    in_one_browser(&[
+        without_stacks_the_page_warns_that_helpers_are_not_counted,
+        the_keyboard_zooms_searches_inverts_filters_and_changes_the_theme,
+        the_page_switches_between_cpu_off_cpu_and_wall,
+        a_name_is_not_read_as_a_pattern,
+        enter_goes_to_the_next_match,
+        each_kind_of_time_has_its_own_colour_in_both_themes,
+        a_click_zooms_the_picture,
+    ]);
+}
+
+fn without_stacks_the_page_warns_that_helpers_are_not_counted(browser: &mut Chromium) {
     let mut file = Synthetic::new();
     file.without_stacks().load(&Program::new(1, XDP, "filter")).samples(10, &["filter"]);
-    let scratch = Scratch::with(&file);
-    let notices = open(&scratch).text("#notices");
+    visit(browser, &Scratch::with(&file), &[]);
+    let notices = browser.text("#notices");
     assert!(notices.contains("not charged for the helpers"), "{notices}");
 }
 
-#[test]
-fn the_keyboard_zooms_searches_inverts_filters_and_changes_the_theme() {
+fn the_keyboard_zooms_searches_inverts_filters_and_changes_the_theme(browser: &mut Chromium) {
     let scratch = known_tree();
-    let mut browser = open(&scratch);
+    visit(browser, &scratch, &[]);
     browser.press("Escape");
     for key in ["ArrowDown", "ArrowDown", "ArrowDown", "ArrowRight"] {
         browser.press(key);
     }
     assert_eq!(browser.text("#status"), "function_2 · [kernel.kallsyms] · 3.00 µs, 30.00%");
     browser.press("Enter");
-    assert_eq!(width(&mut browser, "function_3"), 1.0);
+    assert_eq!(width(browser, "function_3"), 1.0);
     browser.press("Escape");
-    assert_eq!(width(&mut browser, "function_3"), 0.3);
+    assert_eq!(width(browser, "function_3"), 0.3);
 
     browser.press("/");
     browser.type_text("function_[23]");
@@ -59,14 +50,14 @@ fn the_keyboard_zooms_searches_inverts_filters_and_changes_the_theme() {
 
     browser.press("i");
     assert_eq!(
-        ["function_3", "function_2", "function_4"].map(|name| width(&mut browser, name)),
+        ["function_3", "function_2", "function_4"].map(|name| width(browser, name)),
         [0.5, 0.3, 0.2]
     );
 
     browser.eval("byId('threads').focus()");
     browser.type_text("thread_2");
     assert_eq!(browser.text("#total"), "2.00 µs of cpu-clock, filtered from 10.00 µs");
-    assert_eq!(["function_1", "function_4"].map(|name| width(&mut browser, name)), [0.0, 1.0]);
+    assert_eq!(["function_1", "function_4"].map(|name| width(browser, name)), [0.0, 1.0]);
 
     browser.press("Escape");
     let looks = "[getComputedStyle(document.body).backgroundColor, byId('graph').toDataURL()]";
@@ -74,13 +65,11 @@ fn the_keyboard_zooms_searches_inverts_filters_and_changes_the_theme() {
     browser.press("t");
     let dark = browser.eval(looks);
     assert!(light[0] != dark[0] && light[1] != dark[1]);
-    assert_eq!(browser.mishaps, [] as [Value; 0]);
 }
 
-#[test]
-fn the_page_switches_between_cpu_off_cpu_and_wall() {
+fn the_page_switches_between_cpu_off_cpu_and_wall(browser: &mut Chromium) {
     let scratch = every_kind_of_time();
-    let mut browser = open(&scratch);
+    visit(browser, &scratch, &[]);
     assert_eq!(browser.text("#views"), "CPUOff-CPUWall");
     assert_eq!(browser.text("#views [aria-pressed=true]"), "Wall");
     browser.click("byId('search')");
@@ -94,17 +83,47 @@ fn the_page_switches_between_cpu_off_cpu_and_wall() {
         );
         assert_eq!(browser.text("#matched") == "0.00% matched", view == "cpu", "{view}");
     }
-    assert_eq!(browser.mishaps, [] as [Value; 0]);
 }
 
-#[test]
-fn each_kind_of_time_has_its_own_colour_in_both_themes() {
-    let mut browser = open(&every_kind_of_time());
+fn a_name_is_not_read_as_a_pattern(browser: &mut Chromium) {
+    let matched = |browser: &mut Chromium, text: &str| {
+        browser.press("/");
+        browser.type_text(text);
+        let matched = browser.text("#matched");
+        browser.press("Escape");
+        matched
+    };
+    visit(browser, &every_kind_of_time(), &[]);
+    for text in ["[blocked]", " [Blocked] ", "read ", "re.d|absent"] {
+        assert_eq!(matched(browser, text), "33.33% matched", "{text:?}");
+    }
+    // No frame has these names.
+    visit(browser, &known_tree(), &[]);
+    for text in ["[blocked]", "function()", "function|", "function("] {
+        assert_eq!(matched(browser, text), "0.00% matched", "{text:?}");
+    }
+}
+
+fn enter_goes_to_the_next_match(browser: &mut Chromium) {
+    visit(browser, &known_tree(), &[]);
+    browser.press("/");
+    browser.type_text("function_3");
+    for (place, share) in [("1 of 2", "30.00%"), ("2 of 2", "20.00%"), ("1 of 2", "30.00%")] {
+        browser.press("Enter");
+        assert_eq!(browser.text("#match-place"), place);
+        let status = browser.text("#status");
+        assert!(status.starts_with("function_3") && status.ends_with(share), "{status}");
+    }
+}
+
+fn each_kind_of_time_has_its_own_colour_in_both_themes(browser: &mut Chromium) {
+    visit(browser, &every_kind_of_time(), &[]);
     // The hue at the top of the widest frame of each kind, above its text.
     let hues = "['user', 'kernel', 'bpf', 'blocked', 'runnable'].map(kind => {
         const boxes = page.graph.boxes.filter(box => page.profile.functions[box.frame.func].kind === kind);
         const box = boxes.sort((a, b) => b.width - a.width)[0];
-        const pen = page.graph.canvas.getContext('2d');
+        const { canvas } = page.graph, pen = new OffscreenCanvas(canvas.width, canvas.height).getContext('2d');
+        pen.drawImage(canvas, 0, 0);
         const [r, g, b] = pen.getImageData(box.x + box.width / 2, box.frame.depth * ROW + 1, 1, 1).data;
         return Math.atan2(Math.sqrt(3) * (g - b), 2 * r - g - b) * 180 / Math.PI;
     })";
@@ -116,9 +135,8 @@ fn each_kind_of_time_has_its_own_colour_in_both_themes() {
     }
 }
 
-#[test]
-fn a_click_zooms_the_picture() {
-    let (scratch, mut browser) = (known_tree(), Chromium::start());
+fn a_click_zooms_the_picture(browser: &mut Chromium) {
+    let scratch = known_tree();
     browser.open(&export(&scratch, "out.svg", &[]));
     let named = |name: &str| {
         format!(
