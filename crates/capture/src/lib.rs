@@ -8,6 +8,7 @@ pub mod sys;
 
 pub mod event;
 pub mod loads;
+pub mod object;
 pub mod target;
 pub mod verifier_log;
 

@@ -12,6 +12,8 @@ mod values;
 
 mod destination;
 mod input;
+#[allow(dead_code, reason = "its commands follow")]
+mod object_flags;
 mod perf_flags;
 
 mod browser;

@@ -1,5 +1,6 @@
 //! The commands of `bpf()`.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::c_char;
 use std::fs::File;
@@ -222,12 +223,29 @@ pub fn set_verbose(verbose: bool) {
 pub fn set_up() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        libbpf_rs::set_print(Some((libbpf_rs::PrintLevel::Info, |_, line| {
+        libbpf_rs::set_print(Some((libbpf_rs::PrintLevel::Info, |level, line| {
+            if level == libbpf_rs::PrintLevel::Warn {
+                COMPLAINT.with_borrow_mut(|first| _ = first.get_or_insert_with(|| line.clone()));
+            }
             if VERBOSE.load(Ordering::Relaxed) {
                 let _ = io::Write::write_all(&mut io::stderr(), line.as_bytes());
             }
         })));
     });
+}
+
+thread_local! {
+    static COMPLAINT: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// Also returns libbpf's first warning during `call`, which says more than its errno.
+pub fn with_complaint<T>(call: impl FnOnce() -> T) -> (T, Option<String>) {
+    set_up();
+    COMPLAINT.set(None);
+    let result = call();
+    let first_line =
+        |text: String| Some(text.lines().next()?.trim_start_matches("libbpf: ").into());
+    (result, COMPLAINT.take().and_then(first_line))
 }
 
 /// Attaches a tracing program to the place that it was loaded for, and returns the link.
