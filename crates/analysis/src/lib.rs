@@ -5,6 +5,7 @@
 
 // Modules use only those above them. First come the plain types and tools.
 mod cgroup;
+mod estimate;
 mod location;
 mod numbering;
 pub mod parallel;
@@ -56,6 +57,7 @@ mod shape_tests;
 pub use about::About;
 pub use cgroup::Container;
 pub use context::{Context, is_idling};
+pub use estimate::Estimate;
 pub use filter::{Filter, NameList, TimeRanges};
 pub use frame::Frame;
 pub use ids::{Ids, Thread, ThreadId};

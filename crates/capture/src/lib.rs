@@ -21,4 +21,5 @@ pub mod offcpu;
 
 pub mod record;
 
+pub mod bench;
 pub mod doctor;

@@ -33,6 +33,9 @@ mod serve;
 mod stat;
 mod top;
 
+// This shares its gate with `diff`.
+mod bench;
+
 const EXAMPLE: &str = "\
 Example:
   perfbee record -g -- ./load-and-run-my-xdp
@@ -56,6 +59,7 @@ enum Command {
     Stat(Box<stat::Args>),
     Top(Box<top::Args>),
     Diff(Box<diff::Args>),
+    Bench(Box<bench::Args>),
     Export(Box<export::Args>),
     Serve(Box<serve::Args>),
     Doctor(Box<doctor::Args>),
@@ -76,6 +80,7 @@ fn main() -> ExitCode {
         Command::Stat(args) => stat::run(*args),
         Command::Top(args) => top::run(*args),
         Command::Diff(args) => diff::run(*args),
+        Command::Bench(args) => bench::run(*args),
         Command::Export(args) => export::run(*args),
         Command::Serve(args) => serve::run(*args),
         Command::Doctor(args) => doctor::run(*args),

@@ -38,6 +38,11 @@ impl Args {
     pub fn open(&self, paths: &[PathBuf]) -> Result<Vec<ObjectFile>> {
         let mut files =
             paths.iter().map(|it| ObjectFile::open(it)).collect::<Result<Vec<_>, _>>()?;
+        self.set_variables(files.iter_mut().collect())?;
+        Ok(files)
+    }
+
+    pub fn set_variables(&self, mut files: Vec<&mut ObjectFile>) -> Result<()> {
         for (name, value) in &self.settings {
             // Then the first object's refusal lists the names that it has.
             let is_unknown = !files.iter().any(|file| file.has_variable(name));
@@ -45,7 +50,7 @@ impl Args {
                 file.set(name, value)?;
             }
         }
-        Ok(files)
+        Ok(())
     }
 
     /// The chosen programs of each object. Every name must be in one of them.

@@ -186,6 +186,15 @@ pub enum NoticeCode {
     DiffStrippedRebuilt,
     DiffTotalChanged,
 
+    // `bench`
+    BenchPacketsSkipped,
+    BenchPacketsCut,
+    BenchUnlikeLive,
+    BenchUnsteady,
+    BenchCold,
+    BenchOutputsDiffer,
+    BenchNoLines,
+
     // `stat`
     CounterLost,
     NotShared,

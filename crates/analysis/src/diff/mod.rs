@@ -11,9 +11,12 @@ mod tree;
 
 mod side;
 
+mod by_line;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use by_line::{LineCost, ProgramLines};
 pub use noise::{Change, Cost, Costs, NoiseTest};
 use rebuilt::{Binaries, about, lines_notice};
 use side::{FunctionCosts, Side};

@@ -31,7 +31,11 @@ pub struct Line {
 }
 
 impl Line {
-    fn new(file: Option<&str>, number: Option<u32>, text: Option<Arc<str>>) -> Option<Self> {
+    pub(super) fn new(
+        file: Option<&str>,
+        number: Option<u32>,
+        text: Option<Arc<str>>,
+    ) -> Option<Self> {
         let (file, number) = (file?.rsplit('/').next()?.to_owned(), number?);
         // The description of line 0 names its neighbours, which move.
         let text =

@@ -7,6 +7,7 @@ use libbpf_rs::libbpf_sys as raw;
 
 use super::elf;
 use super::handle::{self, Handle};
+use super::maps::DeclaredMap;
 use super::types::{self, Field, Type, Types};
 use crate::sys::{Cause, bpf};
 
@@ -14,6 +15,7 @@ pub struct ObjectFile {
     path: PathBuf,
     bytes: Vec<u8>,
     programs: Vec<Declared>,
+    maps: Vec<DeclaredMap>,
     types: Types,
     sections: Vec<DataSection>,
 }
@@ -63,9 +65,15 @@ impl ObjectFile {
             let data = handle.data(&name).filter(|_| name != ".kconfig")?;
             Some(DataSection { name, type_id: section.type_id().into(), data })
         });
-        let sections = sections.collect();
+        let sections: Vec<_> = sections.collect();
+        let maps = handle.maps().map(|map| {
+            let section = sections.iter().find(|it| handle.data_map(&it.name) == Some(map));
+            // SAFETY: the map is the handle's.
+            unsafe { DeclaredMap::of(map, section.map(|it| it.name.clone())) }
+        });
+        let maps = maps.collect();
         let types = btf.as_ref().map(Types::new).unwrap_or_default();
-        Ok(Self { path: path.into(), bytes, programs, types, sections })
+        Ok(Self { path: path.into(), bytes, programs, maps, types, sections })
     }
 
     pub fn path(&self) -> &Path {
@@ -78,6 +86,21 @@ impl ObjectFile {
 
     pub fn programs(&self) -> &[Declared] {
         &self.programs
+    }
+
+    pub fn maps(&self) -> &[DeclaredMap] {
+        &self.maps
+    }
+
+    pub(crate) fn types(&self) -> &Types {
+        &self.types
+    }
+
+    /// Replaces all of a section of global data.
+    pub(crate) fn set_section(&mut self, name: &str, data: Vec<u8>) {
+        if let Some(section) = self.sections.iter_mut().find(|section| section.name == name) {
+            section.data = data;
+        }
     }
 
     /// The programs with these names, in the object's order. No names choose all.

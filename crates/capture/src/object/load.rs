@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};
 
 use libbpf_rs::libbpf_sys as raw;
@@ -11,6 +11,7 @@ use object::{Object, ObjectSection};
 use super::elf;
 use super::file::{Declared, ObjectFile};
 use super::handle::{self, Handle};
+use super::maps::DeclaredMap;
 use crate::sys::{Capabilities, Cause, bpf, explain, limits};
 
 /// A program as the kernel is given it: relocated, with its sub-functions appended.
@@ -53,6 +54,7 @@ pub struct LoadedProgram {
 pub struct LoadedObject {
     handle: Handle,
     programs: Vec<LoadedProgram>,
+    maps: Vec<(DeclaredMap, RawFd)>,
 }
 
 impl ObjectFile {
@@ -90,7 +92,12 @@ impl ObjectFile {
         })?;
         let loaded = |(program, code)| Ok(LoadedProgram { code, fd: descriptor(program)? });
         let programs = programs.into_iter().map(loaded).collect::<io::Result<_>>()?;
-        Ok(LoadedObject { handle, programs })
+        // SAFETY: the maps are the handle's.
+        let fds = handle.maps().map(|map| unsafe {
+            if raw::bpf_map__autocreate(map) { raw::bpf_map__fd(map) } else { -1 }
+        });
+        let maps = self.maps().iter().cloned().zip(fds).collect();
+        Ok(LoadedObject { handle, programs, maps })
     }
 
     /// Makes the maps, and relocates the chosen programs.
@@ -196,23 +203,23 @@ impl LoadedObject {
         }
     }
 
-    /// Each map that was made, with libbpf's description of it.
-    fn raw_maps(&self) -> impl Iterator<Item = (*mut raw::bpf_map, BorrowedFd<'_>)> {
-        // SAFETY: the maps are the handle's, and their descriptors are open for as long as it is.
-        self.handle.maps().filter_map(|map| unsafe {
-            let fd = raw::bpf_map__fd(map);
-            (raw::bpf_map__autocreate(map) && fd >= 0).then(|| (map, BorrowedFd::borrow_raw(fd)))
-        })
+    /// By its index in [`ObjectFile::maps`]. `None` if it was not made.
+    pub fn map(&self, index: usize) -> Option<(&DeclaredMap, BorrowedFd<'_>)> {
+        let (declared, fd) = self.maps.get(index).filter(|map| map.1 >= 0)?;
+        // SAFETY: the descriptor is open for as long as the object is.
+        Some((declared, unsafe { BorrowedFd::borrow_raw(*fd) }))
+    }
+
+    pub fn maps(&self) -> impl Iterator<Item = (usize, &DeclaredMap, BorrowedFd<'_>)> {
+        (0..self.maps.len()).filter_map(|index| self.map(index).map(|it| (index, it.0, it.1)))
     }
 
     /// Puts another program in the place of `programs()[index]`, in the tail-call tables too.
     pub fn replace(&mut self, index: usize, program: OwnedFd) -> io::Result<()> {
         let old = bpf::program_info(self.programs[index].fd.as_fd())?.id;
         let new = program.as_raw_fd();
-        for (_, map) in self.raw_maps() {
-            let info = bpf::map_info(map)?;
-            let is_table = info.type_ == raw::BPF_MAP_TYPE_PROG_ARRAY;
-            for slot in (0..info.max_entries).take_while(|_| is_table) {
+        for (_, table, map) in self.maps().filter(|it| it.1.kind == raw::BPF_MAP_TYPE_PROG_ARRAY) {
+            for slot in 0..table.max_entries {
                 let mut id = [0; 4];
                 // SAFETY: a tail-call table has keys and values of four bytes.
                 unsafe {

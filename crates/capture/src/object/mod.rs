@@ -6,8 +6,11 @@ mod elf;
 mod handle;
 pub(crate) mod types;
 
+mod maps;
+
 mod file;
 mod load;
 
 pub use file::{Declared, ObjectFile};
 pub use load::{Attempt, Code, LoadedObject, LoadedProgram, Log};
+pub use maps::DeclaredMap;

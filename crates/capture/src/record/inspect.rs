@@ -14,7 +14,7 @@ use super::overlap::Overlap;
 use super::plan::recorded_id;
 use super::siblings::Siblings;
 use super::summary::SampleStats;
-use crate::source::Activity;
+use crate::source::{Activity, CodeRanges};
 
 /// Reads a sample that carries the id which its event has in the recording.
 pub fn parse_sample<'a>(raw: RawRecord<'a>, events: &[Event]) -> Option<(Sample<'a>, Attr)> {
@@ -41,6 +41,7 @@ pub struct Inspector {
     pub follows_family: bool,
     /// Tasks outside our pid namespace all appear as pid 0, so what they map belongs to nobody.
     pub hides_outsiders: bool,
+    pub only_within: Option<CodeRanges>,
     /// As they are opened, which is not always as the recording has them.
     pub events: Vec<Event>,
     pub stats: SampleStats,
@@ -97,6 +98,10 @@ impl Inspector {
                 if has_twin || self.overlap.is_some() {
                     continue;
                 }
+            }
+            let frames = kernel_frames(&sample, raw.misc);
+            if self.only_within.as_ref().is_some_and(|code| !code.admits(frames)) {
+                continue;
             }
             let overlap = self.overlap.as_mut();
             if overlap.is_none_or(|overlap| overlap.admits(sample.tid, sample.cpu, event, id)) {

@@ -76,6 +76,7 @@ impl Recorder {
             activity: (!scope.is_whole_machine()).then(Activity::default),
             follows_family: options.inherit && !matches!(scope, Scope::Machine { .. }),
             hides_outsiders: !settings::in_first_pid_namespace(),
+            only_within: options.only_within.clone(),
             events: opened,
             stats: SampleStats::default(),
             garbled: false,

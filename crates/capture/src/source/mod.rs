@@ -1,11 +1,13 @@
 //! Records that come from somewhere other than a perf ring, such as a BPF ring buffer.
 
+mod code_ranges;
 mod options;
 pub(crate) mod user_stack;
 
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
+pub use code_ranges::CodeRanges;
 pub use options::{CallGraph, Options, Rate};
 use perfdata::{Attr, Event, Features, RecordBuf, Sample};
 pub use user_stack::UserStack;

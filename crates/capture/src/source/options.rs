@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::code_ranges::CodeRanges;
 use crate::event::Spec;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -50,6 +51,7 @@ pub struct Options {
     pub round: Duration,
     /// The recording may go on for ever, so nothing may be kept until its end.
     pub live: bool,
+    pub only_within: Option<CodeRanges>,
     /// Unless it is zero, only the samples and pauses that overlap a span this long are kept.
     pub min_span: Duration,
 }
@@ -68,6 +70,7 @@ impl Default for Options {
             cache: None,
             round: Duration::from_millis(250),
             live: false,
+            only_within: None,
             min_span: Duration::ZERO,
         }
     }

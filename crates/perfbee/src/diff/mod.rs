@@ -24,7 +24,7 @@ Examples:
   perfbee diff --old old.1 old.2 old.3 --new new.1 new.2 new.3 --fail-above 10";
 
 /// Tells a regression from a failure to compare (1) and from a bad command line (2).
-const REGRESSED: u8 = 3;
+pub const REGRESSED: u8 = 3;
 
 /// Show what changed between old and new recordings, by function and by source line
 #[derive(clap::Args)]
@@ -92,7 +92,7 @@ enum Format {
     Svg,
 }
 
-fn percentage(text: &str) -> Result<f64, &'static str> {
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
     quantity::percent(text).ok_or("give a percentage of 0 or more")
 }
 

@@ -8,6 +8,7 @@ mod common;
 mod support;
 
 mod annotate;
+mod bench;
 mod bpf;
 mod destinations;
 mod diff;

@@ -1,0 +1,68 @@
+//! A program that does nothing, whose time is that of the test run itself.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use libbpf_rs::libbpf_sys as raw;
+
+use super::dispatcher::Seat;
+use super::hook::{self, Hook, LARGEST_FRAME, Ran};
+use super::link_layer::ETHERNET_HEADER;
+use crate::sys::bpf;
+
+const RETURN_ZERO: [u64; 2] = [0xb7, 0x95];
+/// `return xdp->data_end - xdp->data`.
+const RETURN_LENGTH: [u64; 4] = [0x0004_1061, 0x1161, 0x101f, 0x95];
+
+pub struct Empty {
+    program: OwnedFd,
+    _seat: Seat,
+}
+
+impl Empty {
+    pub fn new(hook: Hook) -> io::Result<Self> {
+        let (program, mut seat) = (load(hook, &RETURN_ZERO)?, Seat::default());
+        if hook == Hook::Xdp {
+            seat.give_to(program.as_fd());
+        }
+        Ok(Self { program, _seat: seat })
+    }
+
+    pub fn run(&self, packet: &[u8], repeat: u32) -> io::Result<Ran> {
+        hook::run(self.program.as_fd(), packet, repeat, None)
+    }
+
+    /// The longest frame that a test run takes. It splits a long one even for an XDP program that
+    /// does not take fragments, and that no driver would give it to.
+    pub fn longest_frame(&self, hook: Hook, takes_fragments: bool) -> io::Result<usize> {
+        let is_linear = hook == Hook::Xdp && !takes_fragments;
+        let measure = is_linear.then(|| load(hook, &RETURN_LENGTH)).transpose()?;
+        let zeros = vec![0; LARGEST_FRAME];
+        let fits = |length: usize| match &measure {
+            Some(program) => hook::run(program.as_fd(), &zeros[..length], 1, None)
+                .is_ok_and(|ran| ran.returned as usize == length),
+            None => self.run(&zeros[..length], 1).is_ok(),
+        };
+        let (mut fitting, mut too_long) = (2 * ETHERNET_HEADER, LARGEST_FRAME);
+        self.run(&zeros[..fitting], 1)?;
+        while too_long - fitting > 1 {
+            let middle = fitting.midpoint(too_long);
+            if fits(middle) { fitting = middle } else { too_long = middle }
+        }
+        Ok(fitting - hook.lead())
+    }
+}
+
+fn load(hook: Hook, code: &[u64]) -> io::Result<OwnedFd> {
+    // SAFETY: the strings and the instructions outlive the call, which returns a new descriptor.
+    unsafe {
+        bpf::new_fd(raw::bpf_prog_load(
+            hook.kind(),
+            c"perfbee_empty".as_ptr(),
+            c"Dual BSD/GPL".as_ptr(),
+            code.as_ptr().cast(),
+            code.len() as _,
+            std::ptr::null_mut(),
+        ))
+    }
+}
