@@ -86,6 +86,24 @@ void offsets(void)
 	VALUE(last_python_owner, FRAME_OWNED_BY_FRAME_OBJECT);
 #endif
 
+#if PY_MINOR_VERSION == 11
+	FIELD(frame_is_entry, _PyInterpreterFrame, is_entry);
+#endif
+#if PY_MINOR_VERSION >= 11
+	_Static_assert(FRAME_OWNED_BY_GENERATOR == 1, "");
+	FIELD(frame_generator, _PyInterpreterFrame, owner);
+	// Backwards from the frame, which is within its generator.
+	VALUE(generator_link,
+	      offsetof(PyGenObject, gi_iframe) - offsetof(PyGenObject, gi_exc_state.previous_item));
+#else
+	FIELD(frame_generator, PyFrameObject, f_gen);
+	FIELD(generator_link, PyGenObject, gi_exc_state.previous_item);
+#endif
+#if PY_MINOR_VERSION == 9
+	FIELD(frame_executing, PyFrameObject, f_executing);
+	FIELD(frame_values_top, PyFrameObject, f_stacktop);
+#endif
+
 	PUBLISHED(code_file, PyCodeObject, co_filename, code_object.filename);
 	PUBLISHED(code_first_line, PyCodeObject, co_firstlineno, code_object.firstlineno);
 #if PY_MINOR_VERSION >= 10

@@ -56,6 +56,8 @@ pub struct StackGap {
     pub last: LocationId,
     /// A size for `--call-graph dwarf` with which it would go further.
     pub larger_copy: Option<u16>,
+    /// Its process has a JVM.
+    pub has_jvm: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]

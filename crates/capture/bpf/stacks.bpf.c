@@ -8,11 +8,13 @@ enum hook { HOOK_TIMER, HOOK_PMU, HOOK_TRACEPOINT, HOOK_EVENT, HOOKS };
 #include "user_stack.h"
 
 #define BPF_F_CURRENT_CPU 0xffffffffULL
-// Copies in interrupts may take one part in this many of a CPU, after a burst. A copy that seems
-// to take longer than any can was held up by a hypervisor.
+// Copies in interrupts may take one part in this many of a CPU. A copy that seems to take longer
+// than any can was held up by a hypervisor.
 #define SHARE_OF_CPU 4
-#define BURST_NS 10000000
-#define LONGEST_COPY_NS 1000000
+#define LONGEST_COPY_NS 2000000
+// For each of these that a CPU's copies are in debt, it makes half as many.
+#define DEBT_STEP_NS 10000000
+#define MOST_HALVINGS 16
 // A task that has more events than this is taken to have ours.
 #define MOST_EVENTS 512
 // "arm-pmu"
@@ -24,6 +26,9 @@ char LICENSE[] SEC("license") = "Dual BSD/GPL";
 const volatile u64 token = 0;
 // The events are opened on tasks, and not on whole CPUs.
 const volatile bool follows_tasks = false;
+
+// What it costs to fill a kilobyte of a ring, which the recorder needs time to empty.
+u64 ns_for_a_kilobyte = 0;
 
 // These bring their types into the skeleton.
 const struct piece_header *unused_header;
@@ -67,32 +72,74 @@ struct {
 	__uint(value_size, 4);
 } rings SEC(".maps");
 
-// For each CPU, the time by which its copies so far are paid for.
+struct budget {
+	// The time by which the copies so far are paid for.
+	u64 paid_until;
+	// Counts what has been sent.
+	u64 bytes;
+	// Of this many samples in a row, one is copied: the one that has `chosen` more after it.
+	u32 weight;
+	u32 chosen;
+	u32 left;
+};
+
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 1);
 	__type(key, u32);
-	__type(value, u64);
-} paid_until SEC(".maps");
+	__type(value, struct budget);
+} budgets SEC(".maps");
+
+static __always_inline struct budget *own_budget(void)
+{
+	u32 zero = 0;
+
+	return bpf_map_lookup_elem(&budgets, &zero);
+}
 
 static __always_inline bool send_piece(void *ctx, struct stack_piece *piece, u64 size)
 {
-	return bpf_perf_event_output(ctx, &rings, BPF_F_CURRENT_CPU, piece, size) == 0;
+	struct budget *budget = own_budget();
+
+	if (!budget || bpf_perf_event_output(ctx, &rings, BPF_F_CURRENT_CPU, piece, size))
+		return false;
+	budget->bytes += size;
+	return true;
 }
 
-// The kernel's own throttling does not see this time, and a high rate would leave no other.
+// The choice is made ahead and at random, so that no kind of stack is favoured.
+static __always_inline u32 next_weight(struct budget *budget, u64 now)
+{
+	u64 halvings;
+
+	if (!budget->left) {
+		halvings = budget->paid_until > now ? (budget->paid_until - now) / DEBT_STEP_NS : 0;
+		budget->left = budget->weight = 1 << (halvings < MOST_HALVINGS ? halvings : MOST_HALVINGS);
+		budget->chosen = bpf_get_prandom_u32() & (budget->weight - 1);
+	}
+	return --budget->left == budget->chosen ? budget->weight : 0;
+}
+
+// The kernel's own throttling does not see this time, and a high rate would leave no other. So
+// where stacks are costly, fewer samples are kept, and each stands for several.
 static __always_inline int copy_within_budget(void *ctx, enum hook hook)
 {
-	u32 zero = 0;
-	u64 *paid = bpf_map_lookup_elem(&paid_until, &zero);
-	u64 began = bpf_ktime_get_ns(), took;
+	struct budget *budget = own_budget();
+	u64 began = bpf_ktime_get_ns(), bytes, for_time, for_room;
+	u32 weight;
 
-	if (!paid || *paid > began + BURST_NS)
+	if (!budget)
 		return 0;
-	send_user_stack(ctx, hook);
-	took = bpf_ktime_get_ns() - began;
-	took = took < LONGEST_COPY_NS ? took : LONGEST_COPY_NS;
-	*paid = (*paid > began ? *paid : began) + took * SHARE_OF_CPU;
+	weight = next_weight(budget, began);
+	bytes = budget->bytes;
+	send_weighted_stack(ctx, hook, weight);
+	if (!weight)
+		return 0;
+	for_time = bpf_ktime_get_ns() - began;
+	for_time = (for_time < LONGEST_COPY_NS ? for_time : LONGEST_COPY_NS) * SHARE_OF_CPU;
+	for_room = (budget->bytes - bytes) * ns_for_a_kilobyte / 1024;
+	budget->paid_until = (budget->paid_until > began ? budget->paid_until : began) +
+			     (for_time > for_room ? for_time : for_room);
 	return 0;
 }
 

@@ -20,6 +20,8 @@ enum piece_kind {
 	PIECE_INTERPRETED,
 	// The thread is within `exec`, and has no user stack.
 	PIECE_NO_STACK,
+	// The sample stands for `address` samples. With 0, another stands for it, and nothing follows.
+	PIECE_WEIGHT,
 	// Comes last in a copy of which nothing was refused. It may hold memory.
 	PIECE_LAST = 1 << 8,
 };
@@ -156,20 +158,26 @@ static __always_inline bool send_draft(void *ctx, struct stack_draft *draft)
 	       send_piece(ctx, &draft->piece, sizeof(struct piece_header) + len);
 }
 
-static __always_inline bool send_pieces(void *ctx, struct stack_draft *draft, u32 slot)
+static __always_inline bool send_pieces(void *ctx, struct stack_draft *draft, u32 slot, u32 weight)
 {
 	struct piece_header *header = &draft->piece.header;
 
 	header->serial = (header->serial | 0xff) + 1 + slot;
 	header->ip = draft->registers[USER_IP];
 	header->sp = draft->registers[USER_SP];
+	header->len = 0;
+	if (weight != 1) {
+		header->kind = PIECE_WEIGHT | (weight ? 0 : PIECE_LAST);
+		header->address = weight;
+		if (!send_draft(ctx, draft) || !weight)
+			return false;
+	}
 	if (is_between_programs()) {
 		header->kind = PIECE_NO_STACK | PIECE_LAST;
-		header->len = 0;
 		return send_draft(ctx, draft);
 	}
 	header->kind = PIECE_INTERPRETED;
-	header->len = read_interpreted_frames(slot, futex_address(draft->registers));
+	header->len = read_interpreted_frames(slot, futex_address(draft->registers), header->sp);
 	if (header->len && !send_draft(ctx, draft))
 		return false;
 	plan_copy(slot);
@@ -186,7 +194,7 @@ static __always_inline bool send_pieces(void *ctx, struct stack_draft *draft, u3
 
 // False if the thread has no user side, or not every piece was sent. Hooks that can interrupt each
 // other pass different slots.
-static __always_inline bool send_user_stack(void *ctx, u32 slot)
+static __always_inline bool send_weighted_stack(void *ctx, u32 slot, u32 weight)
 {
 	u32 key = slot;
 	struct stack_draft *draft = bpf_map_lookup_elem(&stack_drafts, &key);
@@ -196,8 +204,13 @@ static __always_inline bool send_user_stack(void *ctx, u32 slot)
 		return false;
 	draft->is_busy = true;
 	barrier();
-	sent = read_user_registers(draft->registers) && send_pieces(ctx, draft, slot);
+	sent = read_user_registers(draft->registers) && send_pieces(ctx, draft, slot, weight);
 	barrier();
 	draft->is_busy = false;
 	return sent;
+}
+
+static __always_inline bool send_user_stack(void *ctx, u32 slot)
+{
+	return send_weighted_stack(ctx, slot, 1);
 }

@@ -6,7 +6,7 @@ use crate::{Attr, Sample, Words};
 
 /// How a stack that the recorder unwound ends. Its chain ends with this many marks of a hypervisor,
 /// which the kernel never writes. perf skips those, and would discard a chain with a new mark.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, strum::FromRepr)]
 pub enum StackEnd {
     /// At the entry of its thread, fiber or goroutine.
     Whole = 1,
@@ -24,6 +24,10 @@ pub enum StackEnd {
     NoStack,
     /// The recorder could not keep up.
     Skipped,
+    /// An interpreter's frames were swapped out, or it was in the middle of linking them.
+    InterpretedFrames,
+    /// In the code that lands an exception, which overwrites its own way back.
+    InException,
 }
 
 impl StackEnd {
@@ -34,21 +38,8 @@ impl StackEnd {
     /// `None` for a chain as the kernel gave it.
     #[inline]
     pub fn of(chain: Words<'_>) -> Option<Self> {
-        use StackEnd::*;
         let count = chain.iter().rev().take_while(|word| *word == context::HYPERVISOR).count();
-        let all = [
-            Whole,
-            CopyTooShort,
-            SignalStack,
-            StackSwitch,
-            NoTable,
-            MissingBinary,
-            BadFrame,
-            TooDeep,
-            NoStack,
-            Skipped,
-        ];
-        Some(all.get(count.checked_sub(1)?).copied().unwrap_or(BadFrame))
+        (count > 0).then(|| Self::from_repr(count).unwrap_or(Self::BadFrame))
     }
 }
 
@@ -94,7 +85,7 @@ mod tests {
             StackEnd::of(Words::new(&bytes([context::USER, 1].into_iter().chain(marks))))
         };
         assert_eq!(end(Vec::new()), None);
-        for count in 1..=StackEnd::Skipped as usize {
+        for count in 1..=StackEnd::InException as usize {
             let found = end(vec![context::HYPERVISOR; count]).unwrap();
             assert_eq!(found.marks().count(), count);
         }

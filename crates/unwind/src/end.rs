@@ -19,6 +19,8 @@ pub enum End {
     MissingBinary,
     /// A table led to no code, or needs a register that is not known.
     BadFrame,
+    /// The code that lands an exception has overwritten its own way back.
+    InException,
     /// It has more frames than were asked for.
     TooDeep,
     /// There are no registers, or nothing of the stack.

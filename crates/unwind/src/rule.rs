@@ -123,6 +123,11 @@ impl Row {
         matches!(self.kind, RowKind::Injected | RowKind::Signal)
     }
 
+    /// Only a function that lands exceptions saves the two registers in which it hands them over.
+    pub fn lands_exceptions(&self) -> bool {
+        self.kind == RowKind::Call && self.saved(0).is_some() && self.saved(1).is_some()
+    }
+
     pub fn saved(&self, register: usize) -> Option<&Saved> {
         self.saved.iter().find(|it| usize::from(it.0) == register).map(|it| &it.1)
     }

@@ -48,6 +48,18 @@ impl Registers {
         self.get(self.arch.frame_pointer())
     }
 
+    /// On arm64, whether `clone` or `clone3` has just returned on a new thread's empty stack. The C
+    /// library's table for those instructions is the parent's.
+    pub(crate) fn is_new_thread(&self) -> bool {
+        const CLONE: u64 = 220;
+        const CLONE3: u64 = 435;
+        let has_new_stack = match self.get(8) {
+            Some(CLONE) => self.get(1) == self.stack_pointer(),
+            number => number == Some(CLONE3),
+        };
+        self.arch == Architecture::Arm64 && self.get(0) == Some(0) && has_new_stack
+    }
+
     /// No part of the frame is below this.
     pub(crate) fn floor(&self) -> u64 {
         self.values[self.arch.stack_pointer()]

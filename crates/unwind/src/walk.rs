@@ -12,6 +12,8 @@ const LARGEST_FRAME: u64 = 8 << 20;
 const LARGEST_SIGNAL_FRAME: u64 = 128 << 10;
 /// Only a move to another stack leads to a lower address. Many are a loop.
 const MOST_DESCENTS: usize = 16;
+/// A function that lands an exception has only its helpers and `memcpy` below it by then.
+const LANDING_DEPTH: usize = 4;
 /// The bits of an arm64 address, by how the kernel was built. A signature may be in those above.
 const ADDRESS_BITS: [u32; 5] = [48, 52, 47, 42, 39];
 
@@ -48,8 +50,15 @@ pub fn unwind<'a>(
         return End::NoStack;
     }
     let is_empty = || thread.stack.iter().all(|piece| piece.bytes.is_empty());
-    match (Walk { thread, code_at, out, first, limit }).run(ip) {
+    let mut walk = Walk { thread, code_at, out, first, limit };
+    match walk.run(ip) {
+        End::Whole => End::Whole,
+        _ if thread.registers.is_new_thread() => {
+            walk.out.truncate(first + 1);
+            End::Whole
+        }
         End::CopyTooShort { .. } | End::BadFrame | End::NoTable if is_empty() => End::NoStack,
+        end @ (End::BadFrame | End::NoTable) => walk.drop_overwritten().unwrap_or(end),
         end => end,
     }
 }
@@ -132,6 +141,19 @@ impl<'a, F: FnMut(u64, bool) -> Code<'a>> Walk<'_, F> {
             }
             self.out.push(Frame { address: found.0, stack_pointer: registers.stack_pointer() });
         }
+    }
+
+    /// A function that lands an exception puts the catching frame's address in place of its own
+    /// caller's, so what was found beyond it is false.
+    fn drop_overwritten(&mut self) -> Option<End> {
+        let lands = |(index, frame): (usize, &Frame)| {
+            let code = (self.code_at)(frame.address.wrapping_sub((index > 0).into()), index > 0);
+            matches!(code, Code::InBinary(Rule { step: Step::Row(row), .. }) if row.lands_exceptions())
+        };
+        let index =
+            self.out[self.first..].iter().take(LANDING_DEPTH).enumerate().position(lands)?;
+        self.out.truncate(self.first + index + 1);
+        Some(End::InException)
     }
 
     /// Goes on beyond the copy, if the kernel has read the return address that `step` looks for at

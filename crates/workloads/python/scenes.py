@@ -4,6 +4,7 @@ usage: scenes.py WORKLOADS SECONDS SCENE...
 
 It starts once it has read a line. `spin` prints the lines of its callers, as Python has them.
 """
+import _functools
 import _thread
 import posix
 import sys
@@ -87,6 +88,47 @@ def coroutines():
         pass
 
 
+def catch(work):
+    try:
+        yield
+    except KeyError:
+        yield work()
+
+
+def delegate(work):
+    yield from catch(work)
+
+
+def delegate_again(work):
+    yield from delegate(work)
+
+
+def throw(work):
+    generator = delegate_again(work)
+    next(generator)
+    relay(_functools.partial(generator.throw, KeyError))
+
+
+def throws():
+    throw(spin)
+
+
+def nothing():
+    pass
+
+
+def call_back():
+    relay(nothing)
+
+
+def flicker():
+    """Most of its time goes to entering and leaving loops, and linking frames."""
+    end = time.thread_time() + 8 * SECONDS
+    while time.thread_time() < end:
+        for _ in range(100):
+            throw(call_back)
+
+
 def start(function):
     """Runs it in a new thread, and returns a lock that is held until it ends."""
     running = _thread.allocate_lock()
@@ -117,6 +159,24 @@ def descend(depth):
 
 def deep():
     descend(300)
+
+
+def deep_and_shallow():
+    """Prints the seconds that it spent at the top, and at the bottom."""
+    spent = [0, 0]
+
+    def burn(side, turns):
+        began = time.thread_time()
+        for _ in range(turns): pass
+        spent[side] += time.thread_time() - began
+
+    def dive(depth):
+        return dive(depth - 1) if depth else burn(1, 50000)
+
+    while sum(spent) < 12 * SECONDS:
+        dive(900)
+        burn(0, 150000)
+    print(*spent)
 
 
 def too_deep():

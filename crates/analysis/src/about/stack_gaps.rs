@@ -24,10 +24,19 @@ pub struct StackGaps {
     groups: FxHashMap<(usize, GapCause, usize), Group>,
 }
 
+/// What stacks end in, as far as that changes the advice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Code {
+    File,
+    Jit,
+    /// Of a process that has a JVM.
+    Java,
+}
+
 #[derive(Debug, Clone)]
 struct Group {
     binary: Arc<str>,
-    is_file: bool,
+    code: Code,
     stacks: u64,
     period: u64,
     /// How many a larger copy would take further, and the largest size that any of them needs.
@@ -51,8 +60,10 @@ impl StackGaps {
         let Some(gap) = sample.gap else { return };
         let module = &ids.location(gap.last).module;
         let new = || {
-            let (binary, is_file) = (module.name.clone(), !module.is_jit());
-            Group { binary, is_file, stacks: 0, period: 0, larger_copy: (0, 0) }
+            let jit = if gap.has_jvm { Code::Java } else { Code::Jit };
+            let (binary, code) =
+                (module.name.clone(), if module.is_jit() { jit } else { Code::File });
+            Group { binary, code, stacks: 0, period: 0, larger_copy: (0, 0) }
         };
         let key = (sample.event, gap.cause, module.name.as_ptr().addr());
         let larger_copy = gap.larger_copy.map_or((0, 0), |size| (1, size));
@@ -83,7 +94,7 @@ impl StackGaps {
         let (mut count, mut larger_copy) = (0, (0, 0));
         for (event, group) in groups {
             *periods.entry(*event).or_default() += u128::from(group.period);
-            *binaries.entry((&*group.binary, group.is_file)).or_default() += group.stacks;
+            *binaries.entry((&*group.binary, group.code)).or_default() += group.stacks;
             count += group.stacks;
             larger_copy =
                 (larger_copy.0 + group.larger_copy.0, larger_copy.1.max(group.larger_copy.1));
@@ -95,16 +106,17 @@ impl StackGaps {
         let mut binaries: Vec<_> = binaries.into_iter().collect();
         binaries.sort_by_key(|(_, stacks)| Reverse(*stacks));
 
-        let is_in_file = binaries.first()?.0.1;
+        let last_code = binaries.first()?.0.1;
         let larger_copy = (larger_copy.0 * 2 > count).then_some(larger_copy.1);
-        let (code, what, advice) = explain(cause, is_in_file, larger_copy);
+        let (code, what, advice) = explain(cause, last_code, larger_copy);
         let text =
             format!("{count} stacks ({percent:.1}%) {what}{}{advice}", places(cause, &binaries));
+        use StackEnd::{InException, NoStack, StackSwitch};
         let is_usual = matches!(
             cause,
             GapCause::NoFramePointers
-                | GapCause::Recorder(StackEnd::NoStack | StackEnd::StackSwitch)
-                | GapCause::Reader(StackEnd::NoStack | StackEnd::StackSwitch)
+                | GapCause::Recorder(NoStack | StackSwitch | InException)
+                | GapCause::Reader(NoStack | StackSwitch | InException)
         );
         match if is_usual {
             count > USUAL.0 && percent > USUAL.1
@@ -118,15 +130,15 @@ impl StackGaps {
 }
 
 /// Where most of them end, unless that has nothing to do with why.
-fn places(cause: GapCause, binaries: &[((&str, bool), u64)]) -> String {
-    use StackEnd::{NoStack, Skipped};
+fn places(cause: GapCause, binaries: &[((&str, Code), u64)]) -> String {
+    use StackEnd::{InterpretedFrames, NoStack, Skipped};
     let named: Vec<_> =
         binaries.iter().map(|((name, _), _)| *name).filter(|it| *it != UNKNOWN).collect();
     let (first, rest) = named.split_at(named.len().min(MOST_NAMED));
     match (cause, rest.len()) {
         (
             GapCause::DeferredMissing
-            | GapCause::Recorder(NoStack | Skipped)
+            | GapCause::Recorder(InterpretedFrames | NoStack | Skipped)
             | GapCause::Reader(NoStack),
             _,
         ) => String::new(),
@@ -139,20 +151,21 @@ fn places(cause: GapCause, binaries: &[((&str, bool), u64)]) -> String {
 /// The code, what is wrong with the stacks, and the way out if there is one.
 fn explain(
     cause: GapCause,
-    is_in_file: bool,
+    last_code: Code,
     larger_copy: Option<u16>,
 ) -> (NoticeCode, &'static str, String) {
     use NoticeCode::{StackCopyShort, StacksTruncated, UnwindStopped};
     const UNWIND: &str = "; `perfbee record -g` unwinds such stacks";
     const COPY_ALL: &str = "; `perfbee record -g` copies the whole stack, when run as root";
+    let for_code = |in_file| match last_code {
+        Code::File => in_file,
+        Code::Jit => "; if its runtime can keep frame pointers, make it do so",
+        Code::Java => "; run java with -XX:+PreserveFramePointer",
+    };
     let (end, by_reader) = match cause {
         GapCause::NoFramePointers => {
             let what = "end at their first user frame, so callers count for too little, for lack of frame pointers";
-            return (
-                NoticeCode::NoFramePointers,
-                what,
-                if is_in_file { UNWIND } else { JIT_FRAME_POINTERS }.into(),
-            );
+            return (NoticeCode::NoFramePointers, what, for_code(UNWIND).into());
         }
         GapCause::DepthLimit => {
             let what = "lack their outer callers: they reach the kernel's depth limit";
@@ -196,17 +209,21 @@ fn explain(
             "lack their outer callers: they have more frames than a sample holds",
             "",
         ),
+        StackEnd::InterpretedFrames => (
+            UnwindStopped,
+            "lack their outer callers: the interpreter was just linking its frames, or they were swapped out",
+            "",
+        ),
+        StackEnd::InException => {
+            (UnwindStopped, "lack their outer callers: an exception was just landing", "")
+        }
         StackEnd::StackSwitch => {
             (UnwindStopped, "end where the code moved to another stack, as Go's runtime does", "")
         }
         StackEnd::NoTable => (
             UnwindStopped,
             "lack their outer callers: code has neither an unwind table nor a frame pointer",
-            if is_in_file {
-                "; build it with -fasynchronous-unwind-tables"
-            } else {
-                JIT_FRAME_POINTERS
-            },
+            for_code("; build it with -fasynchronous-unwind-tables"),
         ),
         StackEnd::MissingBinary if by_reader => (
             UnwindStopped,
@@ -223,6 +240,3 @@ fn explain(
     let or_larger = larger_copy.map(|size| format!(", or record with --call-graph dwarf,{size}"));
     (code, what, format!("{advice}{}", or_larger.unwrap_or_default()))
 }
-
-const JIT_FRAME_POINTERS: &str =
-    "; make its runtime keep frame pointers (java -XX:+PreserveFramePointer)";

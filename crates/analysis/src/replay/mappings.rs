@@ -27,6 +27,7 @@ pub(super) type Mapping = address_space::Mapping<Code>;
 pub(super) struct Mappings {
     space: AddressSpace<Code>,
     version: u64,
+    pub has_jvm: bool,
 }
 
 impl Mappings {
@@ -48,6 +49,7 @@ impl Mappings {
 
     /// What the new mapping covers of older ones is gone; the rest of them stays.
     pub fn insert(&mut self, new: Mapping) {
+        self.has_jvm |= &*new.target.module.name == "libjvm.so";
         self.change().insert(new);
     }
 

@@ -11,7 +11,7 @@ use super::locate::Locator;
 use super::unwinder::Unwinder;
 use super::wait_layout;
 use crate::sample::Kind;
-use crate::{CodeKind, GapCause, StackEntry, StackGap, UNKNOWN};
+use crate::{CodeKind, GapCause, LocationId, StackEntry, StackGap, UNKNOWN};
 
 /// The kernel's default limit on the frames of a call chain.
 const DEFAULT_MAX_STACK: usize = 127;
@@ -53,8 +53,11 @@ impl<'a> StackBuilder<'a> {
     fn gap(&self, cause: GapCause) -> Option<StackGap> {
         let kind = |at| self.locator.recording.location(at).module.kind;
         let mut locations = self.out.iter().map(|entry| entry.location);
-        let last = locations.rfind(|&at| kind(at) != CodeKind::Interpreted)?;
-        Some(StackGap { cause, last, larger_copy: None })
+        Some(self.gap_at(cause, locations.rfind(|&at| kind(at) != CodeKind::Interpreted)?))
+    }
+
+    fn gap_at(&self, cause: GapCause, last: LocationId) -> StackGap {
+        StackGap { cause, last, larger_copy: None, has_jvm: self.locator.spaces.user.has_jvm }
     }
 
     #[inline]
@@ -100,7 +103,7 @@ impl<'a> StackBuilder<'a> {
             [leaf, caller, ..] if !self.is_code(caller) && self.is_code(leaf) => leaf.location,
             _ => return None,
         };
-        Some(StackGap { cause: GapCause::NoFramePointers, last, larger_copy: None })
+        Some(self.gap_at(GapCause::NoFramePointers, last))
     }
 
     #[inline]
@@ -124,6 +127,7 @@ impl<'a> StackBuilder<'a> {
             End::NoTable => (StackEnd::NoTable, None),
             End::MissingBinary => (StackEnd::MissingBinary, None),
             End::BadFrame => (StackEnd::BadFrame, None),
+            End::InException => (StackEnd::InException, None),
             End::TooDeep => (StackEnd::TooDeep, None),
             End::NoStack => (StackEnd::NoStack, None),
         };

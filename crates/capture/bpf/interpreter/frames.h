@@ -21,7 +21,7 @@ static __always_inline void announce(struct mm_struct___stack *mm, u64 start_sta
 
 // Returns how many bytes it has written, which is 0 for a thread without an interpreter. `futex`
 // is what `futex_address` gives.
-__noinline int read_interpreted_frames(u32 slot, u64 futex)
+__noinline int read_interpreted_frames(u32 slot, u64 futex, u64 sp)
 {
 	struct task_struct___stack *task = stack_owner();
 	struct mm_struct___stack *mm = BPF_CORE_READ(task, mm);
@@ -52,7 +52,7 @@ __noinline int read_interpreted_frames(u32 slot, u64 futex)
 	walk->count = 0;
 	switch (walk->interpreter.language) {
 	case LANGUAGE_PYTHON:
-		walk_python(slot, walk, futex);
+		walk_python(slot, walk, futex, sp);
 	}
 	if (!walk->count && !walk->header.is_at_lock)
 		return 0;

@@ -32,9 +32,12 @@ struct interpreter {
 enum step_kind {
 	// `value` is the key of its code, or 0. `instruction` is an offset in bytes.
 	STEP_FRAME,
-	// The frames before this are run by the native frame that holds the stack address `value`.
+	// The same, for one that no native frame runs: it passes something on to the frame before it.
+	STEP_DELEGATING_FRAME,
+	// The frames before this are run by the native frame that holds the stack address `value`, or,
+	// if that is 0, by the next one that runs frames.
 	STEP_ANCHOR,
-	// There are more frames, which could not be read.
+	// There are more frames, which do not fit or could not be read.
 	STEP_CUT,
 };
 

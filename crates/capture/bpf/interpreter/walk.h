@@ -30,7 +30,7 @@ struct walk {
 	struct text_header message;
 	u64 words[TEXT_BYTES / 8 + 1];
 	// The language's own.
-	u64 scratch[64];
+	u64 scratch[200];
 };
 
 _Static_assert(sizeof(struct walk) <= PIECE_BYTES, "it lives in the draft of a piece");
@@ -160,3 +160,20 @@ __noinline int tell_code(u32 slot, s32 first_line)
 		*last = key;
 	return 0;
 }
+
+// For `REPEAT(step, slot)`, which calls `step` until it returns false, at most `inner * outer` times.
+// The verifier follows each turn of a loop, but checks a global function only once.
+#define DEFINE_LOOP(step, inner, outer)                                         \
+	__noinline int step##_run(u32 slot)                                     \
+	{                                                                       \
+		for (int turn = 0; turn < (inner); turn++)                      \
+			if (!step(slot))                                        \
+				return false;                                   \
+		return true;                                                    \
+	}                                                                       \
+	static __always_inline void step##_runs(u32 slot)                       \
+	{                                                                       \
+		for (int run = 0; run < (outer) && step##_run(slot); run++)     \
+			;                                                       \
+	}
+#define REPEAT(step, slot) step##_runs(slot)

@@ -54,7 +54,7 @@ pub struct Waiting {
 
 /// A [`Step`] with its code in place of a key.
 pub enum WaitingStep {
-    Frame(Option<RawCode>, i32),
+    Frame { code: Option<RawCode>, instruction: i32, delegates: bool },
     Anchor(u64),
     Cut,
 }

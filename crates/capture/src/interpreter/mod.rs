@@ -24,8 +24,11 @@ use binaries::Binaries;
 use functions::Functions;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, OpenObject};
-use messages::{SkeletonBuilder, Step, StepKind, StepsHeader, TextHeader, Waiting, WaitingStep};
+use messages::{
+    MOST_STEPS, SkeletonBuilder, Step, StepKind, StepsHeader, TextHeader, Waiting, WaitingStep,
+};
 use perfdata::RecordBuf;
+use perfdata::call_chain::StackEnd;
 use perfdata::extension::InterpretedFrame;
 use perfdata::record::Mmap;
 use placement::{Interpreted, Native, Run};
@@ -49,8 +52,8 @@ pub struct Interpreters {
 pub struct Merged {
     /// From the leaf on.
     pub addresses: Vec<u64>,
-    /// It ends early, since the interpreter had more frames than could be read.
-    pub is_cut: bool,
+    /// Why it ends early, if the interpreter had more frames than could be read.
+    pub cut: Option<StackEnd>,
 }
 
 impl Interpreters {
@@ -133,12 +136,19 @@ impl Interpreters {
             StepsHeader { bias, binary, is_at_lock: is_at_lock.into() }.as_bytes().to_vec();
         for step in steps {
             let (kind, value, instruction) = match step {
-                WaitingStep::Frame(Some(code), instruction) => {
-                    let key = self.hasher.hash_one((binary, &code));
-                    self.functions.add_code(key, code);
-                    (StepKind::STEP_FRAME, key, instruction)
+                WaitingStep::Frame { code, instruction, delegates } => {
+                    let key = code.map_or(0, |code| {
+                        let key = self.hasher.hash_one((binary, &code));
+                        self.functions.add_code(key, code);
+                        key
+                    });
+                    let kind = if delegates {
+                        StepKind::STEP_DELEGATING_FRAME
+                    } else {
+                        StepKind::STEP_FRAME
+                    };
+                    (kind, key, instruction)
                 }
-                WaitingStep::Frame(None, _) => (StepKind::STEP_FRAME, 0, 0),
                 WaitingStep::Anchor(address) => (StepKind::STEP_ANCHOR, address, 0),
                 WaitingStep::Cut => (StepKind::STEP_CUT, 0, 0),
             };
@@ -159,21 +169,24 @@ impl Interpreters {
         let binary = self.binaries.get(header.binary)?;
         let lock = (header.is_at_lock != 0).then(|| InterpretedFrame::GLOBAL_LOCK.address());
         let mut interpreted = Interpreted { runs: Vec::new(), lock, is_cut: false };
-        let mut run = Run::default();
+        let (mut run, is_full) = (Run::default(), steps.len() >= MOST_STEPS * size_of::<Step>());
         while let Some(Step { value, instruction, kind }) = Step::take(&mut steps) {
-            match StepKind(kind) {
-                StepKind::STEP_FRAME => {
+            let kind = StepKind(kind);
+            match kind {
+                StepKind::STEP_FRAME | StepKind::STEP_DELEGATING_FRAME => {
                     let frame = self.functions.frame((value, instruction), (pid, binary), out);
-                    run.frames.push(frame.unwrap_or(InterpretedFrame::UNKNOWN).address());
+                    let delegates = kind != StepKind::STEP_FRAME && run.frames.is_empty();
+                    let list = if delegates { &mut run.delegating } else { &mut run.frames };
+                    list.push(frame.unwrap_or(InterpretedFrame::UNKNOWN).address());
                 }
-                StepKind::STEP_ANCHOR => run.anchor = Some(value),
+                StepKind::STEP_ANCHOR => run.anchor = Some(value).filter(|&it| it != 0),
                 _ => interpreted.is_cut = true,
             }
-            if run.anchor.is_some() || binary.language.has_loop_for_each_frame() || steps.is_empty()
-            {
-                interpreted
-                    .runs
-                    .extend(Some(std::mem::take(&mut run)).filter(|it| !it.frames.is_empty()));
+            let has_own_loop =
+                kind == StepKind::STEP_FRAME && binary.language.has_loop_for_each_frame();
+            if kind == StepKind::STEP_ANCHOR || has_own_loop || steps.is_empty() {
+                let has_frames = |it: &Run| !it.frames.is_empty() || !it.delegating.is_empty();
+                interpreted.runs.extend(Some(std::mem::take(&mut run)).filter(has_frames));
             }
         }
         let classify = |(index, (address, stack_pointer)): (usize, (u64, _))| {
@@ -186,7 +199,11 @@ impl Interpreters {
             }
         };
         let native: Vec<_> = native.enumerate().map(classify).collect();
+        if is_whole && binary.language.has_loop_for_each_frame() {
+            interpreted.check_against(&native);
+        }
         let addresses = placement::merge(&native, is_whole, &interpreted);
-        Some(Merged { addresses, is_cut: interpreted.is_cut })
+        let cut = if is_full { StackEnd::TooDeep } else { StackEnd::InterpretedFrames };
+        Some(Merged { addresses, cut: interpreted.is_cut.then_some(cut) })
     }
 }

@@ -13,6 +13,8 @@ pub struct Native {
 /// The frames that one call of the interpreter's loop runs, as made-up addresses.
 #[derive(Debug, Default)]
 pub struct Run {
+    /// Those within it that no loop runs, such as the generators that `throw()` passes through.
+    pub delegating: Vec<u64>,
     pub frames: Vec<u64>,
     /// An address within the loop's part of the stack.
     pub anchor: Option<u64>,
@@ -25,6 +27,28 @@ pub struct Interpreted {
     pub lock: Option<u64>,
     /// Its outer frames are missing.
     pub is_cut: bool,
+}
+
+impl Interpreted {
+    /// How many of the loops in a whole stack have no run. A loop that is starting or ending has no
+    /// frame, and can only be the leaf.
+    fn spare_loops(&self, native: &[Native]) -> usize {
+        let runs = self.runs.iter().filter(|run| !run.frames.is_empty()).count();
+        native.iter().filter(|frame| frame.is_loop).count().saturating_sub(runs)
+    }
+
+    /// Where each frame has a loop, what called a delegating one may have been guessed. This drops
+    /// the guess if a whole stack has loops left over.
+    pub fn check_against(&mut self, native: &[Native]) {
+        let may_idle = native.first().is_some_and(|leaf| leaf.is_loop);
+        if let Some(first) = self.runs.iter().position(|run| !run.delegating.is_empty())
+            && self.spare_loops(native) > may_idle.into()
+        {
+            self.runs.truncate(first + 1);
+            self.runs[first].frames.clear();
+            self.is_cut = true;
+        }
+    }
 }
 
 /// The index of the frame, from `from` on, that runs `run`.
@@ -45,11 +69,12 @@ pub fn merge(native: &[Native], is_whole: bool, interpreted: &Interpreted) -> Ve
     let runs = &interpreted.runs;
     let Some(last) = native.len().checked_sub(1) else { return Vec::new() };
     let first_of_interpreter = native.iter().position(|frame| frame.is_interpreter);
-    // A loop that is starting or ending has no frame. An anchor would tell.
+    // An anchor would tell.
     let has_idle_loop = is_whole
+        && !interpreted.is_cut
         && native[0].is_loop
         && runs.iter().all(|run| run.anchor.is_none())
-        && native.iter().filter(|frame| frame.is_loop).count() == runs.len() + 1;
+        && interpreted.spare_loops(native) == 1;
     let mut from = usize::from(has_idle_loop);
 
     let mut places: Vec<(usize, &[u64])> = Vec::with_capacity(runs.len() + 1);
@@ -58,7 +83,15 @@ pub fn merge(native: &[Native], is_whole: bool, interpreted: &Interpreted) -> Ve
         .extend(interpreted.lock.as_ref().map(|it| (before_interpreter, std::slice::from_ref(it))));
     let mut previous = first_of_interpreter.unwrap_or(last);
     for run in runs.iter().filter(|_| first_of_interpreter.is_some() || !is_whole) {
-        match holder(native, from, run) {
+        let holder = holder(native, from, run);
+        if !run.delegating.is_empty() {
+            // They belong to the interpreter's code that has called the loop before.
+            let callers = native[..holder.unwrap_or(native.len())].iter().skip(previous + 1);
+            previous += callers.take_while(|frame| frame.is_interpreter).count();
+            places.push((previous, &run.delegating));
+        }
+        match holder {
+            _ if run.frames.is_empty() => {}
             Some(index) => (previous, from) = (index.max(previous), index + 1),
             // Its loop is among the native frames that are missing.
             None if !is_whole => (previous, from) = (last, native.len()),
@@ -95,7 +128,11 @@ mod tests {
     }
 
     fn runs(runs: &[(&[u64], Option<u64>)]) -> Interpreted {
-        let runs = runs.iter().map(|&(frames, anchor)| Run { frames: frames.into(), anchor });
+        let runs = runs.iter().map(|&(frames, anchor)| Run {
+            frames: frames.into(),
+            anchor,
+            ..Run::default()
+        });
         Interpreted { runs: runs.collect(), lock: None, is_cut: false }
     }
 
@@ -116,6 +153,26 @@ mod tests {
     fn frames_outlast_a_native_stack_that_ends_early() {
         let interpreted = runs(&[(&[51], Some(50)), (&[52], Some(900)), (&[53], Some(950))]);
         assert_eq!(merge(&native("Lic"), false, &interpreted), [0, 51, 1, 2, 52, 53]);
+    }
+
+    #[test]
+    fn delegating_frames_have_no_loop_and_stand_below_the_code_that_throws() {
+        for anchors in [[None; 2], [Some(50), Some(450)]] {
+            let mut interpreted = runs(&[(&[51], anchors[0]), (&[54], anchors[1])]);
+            interpreted.runs[1].delegating = vec![52, 53];
+            interpreted.check_against(&native("LiciLc"));
+            let merged = merge(&native("LiciLc"), true, &interpreted);
+            assert_eq!(merged, [0, 51, 1, 52, 53, 2, 3, 4, 54, 5]);
+        }
+    }
+
+    #[test]
+    fn a_guessed_caller_must_leave_no_loop_over() {
+        let mut interpreted = runs(&[(&[51], None), (&[54], None)]);
+        interpreted.runs[1].delegating = vec![52];
+        interpreted.check_against(&native("iLicLiLc"));
+        assert!(interpreted.is_cut);
+        assert_eq!(merge(&native("iLicLiLc"), true, &interpreted), [0, 1, 51, 2, 52]);
     }
 
     #[test]

@@ -29,14 +29,23 @@ pub fn start(plan: &mut Plan, options: &Options, scope: &Scope, cpus: usize) -> 
     let (follows_tasks, size) =
         (!matches!(scope, Scope::Machine { .. }), ring_size(plan, options, cpus));
     let started = Copier::start(plan.sampling_specs(), follows_tasks, size, options.clockid);
-    plan.why_fixed = started.as_ref().err().cloned();
+    plan.why_fixed = match &started {
+        Ok(copier) => copier.hooks.misses_counters.then(missed_counters),
+        Err(cause) => Some(cause.clone()),
+    };
     let copier = started.ok();
     for (index, spec) in plan.sampling_specs().iter_mut().enumerate() {
         if copier.as_ref().is_none_or(|copier| copier.hooks.of_events[index].is_none()) {
             spec.attr.sample_type |= field::STACK_USER;
+        } else if copier.as_ref().is_some_and(|copier| copier.hooks.may_thin(index)) {
+            spec.attr.sample_type |= field::PERIOD;
         }
     }
     copier
+}
+
+pub fn missed_counters() -> Cause {
+    Cause::new("BPF does not see this machine's counters interrupt", "use -e cpu-clock")
 }
 
 /// Sets the size of the fixed copies, once it is known how large the samples' rings are.

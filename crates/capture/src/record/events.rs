@@ -73,6 +73,9 @@ impl Events {
         let why = match has_pmu().then(|| open(cycles)) {
             None => "this machine has no hardware counters".to_owned(),
             Some(Err(Error::Open { cause, .. })) => cause.detail,
+            Some(Ok(Self { copier: Some(copier), .. })) if copier.hooks.misses_counters => {
+                copying::missed_counters().detail
+            }
             Some(opened) => return opened,
         };
         let mut events = open(event::parse("cpu-clock")?)?;

@@ -83,3 +83,10 @@ pub fn skipped_stacks(skipped: u64, stats: SampleStats, ring_bytes: usize) -> Op
     (skipped > 0)
         .then(|| Notice { warning: share >= 1.0, ..Notice::note(NoticeCode::StackCopyShort, text) })
 }
+
+/// The text has no figure, so that it is told once.
+pub fn thinned() -> Notice {
+    let text = "where stacks were too deep to copy at this rate, fewer samples were kept, and each \
+                stands for several; shares and times are right";
+    Notice::note(NoticeCode::RateLowered, text)
+}

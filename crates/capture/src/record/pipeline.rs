@@ -166,7 +166,10 @@ impl Pipeline {
         self.order
             .release(horizon, |raw, given| stacks.pass(raw, given, &mut means, &mut self.ordered));
         means.copier.into_iter().for_each(|copier| copier.forget_until(horizon));
-        stacks.end_round(images).into_iter().for_each(|notice| self.notify(notice));
+        let thinned = std::mem::take(&mut stacks.thinned);
+        self.inspector.stats.samples = self.inspector.stats.samples.saturating_sub(thinned);
+        let told = [stacks.end_round(images), (thinned > 0).then(notices::thinned)];
+        told.into_iter().flatten().for_each(|notice| self.notify(notice));
     }
 
     fn take_from_sources(&mut self, sources: &mut [Box<dyn Source>]) {

@@ -19,6 +19,7 @@ pub(crate) struct PieceHeader {
 const MEMORY: u32 = 0;
 const INTERPRETED: u32 = 1;
 const NO_STACK: u32 = 2;
+const WEIGHT: u32 = 3;
 pub(crate) const LAST: u32 = 1 << 8;
 
 // SAFETY: it holds only integers.
@@ -29,7 +30,9 @@ unsafe impl Plain for PieceHeader {}
 pub(crate) struct StackCopy<'a> {
     pub memory: Vec<Piece<'a>>,
     pub interpreted: &'a [u8],
-    /// No piece was refused for lack of room or time.
+    /// How many samples this one stands for, if not only itself. With 0, another stands for it.
+    pub weight: Option<u64>,
+    /// No piece was refused for lack of room.
     pub is_complete: bool,
     /// The thread is within `exec`, and its registers belong to a program that has gone.
     pub is_between_programs: bool,
@@ -41,6 +44,7 @@ impl<'a> StackCopy<'a> {
         match header.kind & !LAST {
             MEMORY if !bytes.is_empty() => self.memory.push(Piece { start: header.address, bytes }),
             INTERPRETED => self.interpreted = bytes,
+            WEIGHT => self.weight = Some(header.address),
             NO_STACK => self.is_between_programs = true,
             _ => {}
         }

@@ -1,7 +1,8 @@
 //! The kernels on which a BPF program must not read user memory from an interrupt.
 //!
 //! With CONFIG_HARDENED_USERCOPY they check the destination under vmalloc's lock, which the
-//! interrupted code may hold. That hangs the machine, so it cannot be probed for.
+//! interrupted code may hold. That hangs the machine, so it cannot be probed for. The check came
+//! with "mm/usercopy: Detect vmalloc overruns", and went with "mm: Fix copy_from_user_nofault()".
 
 use super::Cause;
 

@@ -119,6 +119,8 @@ fn only_advice_that_would_help_is_given() {
         ),
         (StackEnd::TooDeep, "stacks-truncated", None),
         (StackEnd::StackSwitch, "unwind-stopped", None),
+        (StackEnd::InterpretedFrames, "unwind-stopped", None),
+        (StackEnd::InException, "unwind-stopped", None),
         (StackEnd::NoTable, "unwind-stopped", Some("build it with -fasynchronous-unwind-tables")),
     ] {
         let (scratch, mut file) = with_binaries();
@@ -127,6 +129,22 @@ fn only_advice_that_would_help_is_given() {
         let all = notices(&scratch, &[]);
         let text = with(&all, "code", code)["text"].as_str().unwrap();
         assert_eq!(text.split_once("; ").map(|it| it.1), advice);
-        assert_eq!(text.contains("in app"), end != StackEnd::Skipped, "{text}");
+        let has_place = !matches!(end, StackEnd::Skipped | StackEnd::InterpretedFrames);
+        assert_eq!(text.contains("in app"), has_place, "{text}");
+        assert_eq!(text.contains("more frames than"), end == StackEnd::TooDeep, "{text}");
+    }
+}
+
+#[test]
+fn javas_flag_is_advised_only_for_java() {
+    for library in ["libjvm.so", "libpython3.so"] {
+        let (scratch, mut file) = with_binaries();
+        file.map(&Binary::write(scratch.path(library), &["run"]));
+        file.mmap(synthetic::mapping("//anon", 0x1000, 0x1000, 0x1000, None));
+        unwound(&mut file, 30, &["0x1010"], StackEnd::NoTable);
+        file.save(scratch.path("perf.data"));
+        let all = notices(&scratch, &[]);
+        let text = with(&all, "code", "unwind-stopped")["text"].as_str().unwrap();
+        assert_eq!(text.contains("PreserveFramePointer"), library == "libjvm.so", "{text}");
     }
 }

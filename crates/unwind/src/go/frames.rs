@@ -24,8 +24,10 @@ const VISITS_SYSTEM_STACK: [&[u8]; 5] = [
     b"runtime.walltime",
     b"time.now",
 ];
-/// It leaves its goroutine for good, and starts the scheduler on an empty system stack.
-const SCHEDULER_ENTRY: &[u8] = b"runtime.mcall";
+/// They leave their goroutine for good, and start the scheduler on an empty system stack.
+const SCHEDULER_ENTRIES: [&[u8]; 2] = [b"runtime.mcall", b"runtime.morestack"];
+/// Assembly that keeps its frame pointer, and often leads to the system stack.
+const WRITE_BARRIER: &[u8] = b"gcWriteBarrier";
 /// It runs on a goroutine's stack, but was called on the system stack.
 const CALLBACK: &[u8] = b"runtime.cgocallback";
 
@@ -41,7 +43,7 @@ impl GoFunction<'_> {
         let (flags, size) = (self.flags()?, i64::from(self.frame_size(address)?));
         let is_x86 = arch == Architecture::X86_64;
         if flags & TOP_FRAME != 0 && self.name != SIGNAL_HANDLER
-            || is_return && self.name == SCHEDULER_ENTRY
+            || is_return && SCHEDULER_ENTRIES.contains(&self.name)
         {
             return Some(Step::Entry);
         }
@@ -76,7 +78,9 @@ impl GoFunction<'_> {
         let cfa = Cfa::Register(arch.stack_pointer(), cfa);
         Some(Step::Row(Row {
             // Assembly may keep anything in the frame pointer's register.
-            has_frame_record: size > 0 && flags & ASSEMBLY == 0 && !is_injected,
+            has_frame_record: size > 0
+                && (flags & ASSEMBLY == 0 || self.name == WRITE_BARRIER)
+                && !is_injected,
             ..Row::new(arch, kind, cfa, saved.into_iter().flatten())
         }))
     }

@@ -75,6 +75,27 @@ fn arm64s_return_from_a_signal_is_known_by_its_instructions() {
 }
 
 #[test]
+fn a_new_thread_on_arm64_has_not_its_parents_caller() {
+    let saves_link = Described(&[DEF_CFA, 31, 16, OFFSET | 30, 1]);
+    let program = Program::new(Arm64, &[ARM_LEAF, saves_link]);
+    let walk =
+        |result, stack| program.walk(&[(0, result), (1, stack), (8, 220), (LR, CALLER)], &[7]);
+    assert_eq!(walk(0, STACK), (vec![IP], Whole));
+    for parent_or_fork in [walk(7, STACK), walk(0, 0)] {
+        assert_eq!(parent_or_fork, (vec![IP, CALLER], CopyTooShort { wanted: STACK + 8 }));
+    }
+}
+
+#[test]
+fn what_an_exception_has_overwritten_is_no_caller() {
+    let lands = Described(&[DEF_CFA, 7, 24, OFFSET | 16, 1, OFFSET | 1, 2, OFFSET, 3]);
+    let program = Program::new(X86_64, &[LEAF, lands, LEAF, FIRST]);
+    let walk = |last| program.walk(&[], &[CALLER, 7, 7, OUTER, last]);
+    assert_eq!(walk(at(4)), (vec![IP, CALLER, OUTER, at(4)], Whole));
+    assert_eq!(walk(STACK), (vec![IP, CALLER], InException));
+}
+
+#[test]
 fn a_stack_may_have_holes() {
     let program = Program::new(X86_64, &[LEAF, FRAMED, FIRST]);
     let found = program.walk_with(&[(BP, FAR)], &[(STACK, &[CALLER]), (FAR, &[0, OUTER])], &[]);

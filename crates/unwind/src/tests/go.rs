@@ -37,7 +37,7 @@ fn a_move_to_the_system_stack_ends_a_stack_unless_a_frame_pointer_leads_back() {
     };
     assert_eq!(walk("runtime.systemstack", 8), (vec![IP, CALLER, OUTER], Whole));
     assert_eq!(walk("runtime.systemstack", 0), (vec![IP, CALLER], StackSwitch));
-    assert_eq!(walk("runtime.morestack", 8), (vec![IP, CALLER], StackSwitch));
+    assert_eq!(walk("runtime.morestack", 8), (vec![IP, CALLER], Whole));
     assert_eq!(walk("runtime.mcall", 8), (vec![IP, CALLER], Whole));
 }
 
@@ -50,8 +50,8 @@ fn a_signal_handler_is_no_entry() {
 
 #[test]
 fn the_kernels_chain_is_not_trusted_beyond_assembly() {
-    for (flags, found) in [(0, 3), (ASSEMBLY, 2)] {
-        let program = Program::new(X86_64, &[Go("big", 0, 56), Go("caller", flags, 8), EXIT]);
+    for (name, flags, found) in [("f", 0, 3), ("f", ASSEMBLY, 2), ("gcWriteBarrier", ASSEMBLY, 3)] {
+        let program = Program::new(X86_64, &[Go("big", 0, 56), Go(name, flags, 8), EXIT]);
         let (frames, _) =
             program.walk_with(&[(BP, STACK + 48)], &[(STACK, &[0])], &[IP, CALLER, OUTER]);
         assert_eq!(frames, [IP, CALLER, OUTER][..found]);

@@ -25,6 +25,11 @@ struct python_layout {
 	u16 frame_previous;
 	u16 frame_owner;
 	u16 last_python_owner;
+	u16 frame_is_entry;
+	u16 frame_generator;
+	u16 generator_link;
+	u16 frame_executing;
+	u16 frame_values_top;
 	u16 code_size;
 	u16 code_name;
 	u16 code_file;
@@ -34,5 +39,5 @@ struct python_layout {
 	u16 ascii_size;
 	u16 compact_size;
 	u16 free_threaded;
-	u16 unused[2];
+	u16 unused;
 };

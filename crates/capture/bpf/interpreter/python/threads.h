@@ -9,6 +9,30 @@
 #define RUNS_OF_THREADS 64
 // A pthread_t is the thread pointer on x86-64, and a little below it on arm64.
 #define THREAD_BLOCK_BYTES 4096
+// The outermost cframe is within the thread's state.
+#define THREAD_STATE_BYTES 512
+#define KNOWN_CODES 64
+
+#define WORD_AT(words, offset) (words)[(offset) / 8 % (sizeof(words) / 8)]
+#define INT_AT(words, offset) ((s32 *)(words))[(offset) / 4 % (sizeof(words) / 4)]
+#define BYTE_AT(words, offset) ((u8 *)(words))[(offset) % sizeof(words)]
+
+// See throw.h.
+struct caller_search {
+	// What is left of the native stack.
+	u64 next;
+	u64 top;
+	// A bit for each frame that was found to have no link.
+	u64 unlinked_bits;
+	// The running frame that is being weighed, and the caller of it that is next.
+	u64 candidate;
+	u64 cursor;
+	// The best so far, where on the stack it was, and how many since were no better.
+	u64 best;
+	u64 after_best;
+	u32 misses;
+	u32 steps_left;
+};
 
 struct python_walk {
 	// The thread pointer.
@@ -20,13 +44,19 @@ struct python_walk {
 	// called it.
 	u64 cframe;
 	u64 calling_frame;
-	// The stack address that the frames so far end at, or 0.
-	u64 anchor;
+	// Whether the frames of some loop have all been taken.
+	u64 has_left_loop;
+	struct caller_search search;
 	u64 code_type;
 	u64 file;
 	u64 file_hash;
 	u64 frame_words[16];
 	u64 code_words[32];
+	// No code dies during a walk, so its address tells it. Each entry in use has its bit.
+	u64 known_bits;
+	struct {
+		u64 code, key;
+	} known[KNOWN_CODES];
 };
 
 _Static_assert(sizeof(struct python_walk) <= sizeof(((struct walk *)0)->scratch), "");
@@ -44,6 +74,11 @@ static __always_inline struct python_walk *python_of(struct walk *walk)
 	return (void *)walk->scratch;
 }
 
+static __always_inline bool is_root_cframe(struct python_walk *python, u64 cframe)
+{
+	return cframe - python->thread < THREAD_STATE_BYTES;
+}
+
 // Whether `thread` is this thread's state, and runs something. It sets `frame` and `cframe`.
 static __always_inline bool is_running_here(struct walk *walk)
 {
@@ -55,7 +90,7 @@ static __always_inline bool is_running_here(struct walk *walk)
 	if (at->thread_cframe) {
 		python->cframe = user_word(python->thread + at->thread_cframe);
 		python->frame = user_word(python->cframe + at->cframe_frame);
-		return python->frame;
+		return python->frame || !is_root_cframe(python, python->cframe);
 	}
 	python->frame = user_word(python->thread + at->thread_frame);
 	// Where loops have frames of their own, the outermost is never Python's.

@@ -28,7 +28,7 @@ pub fn of(minor: u8, published: impl Fn(u64) -> Option<u64>) -> Option<PythonLay
     };
     macro_rules! from_rows {
         ($($field:ident)*) => {
-            PythonLayout { $($field: value(stringify!($field))?,)* unused: [0; 2] }
+            PythonLayout { $($field: value(stringify!($field))?,)* unused: 0 }
         };
     }
     Some(from_rows!(
@@ -37,6 +37,7 @@ pub fn of(minor: u8, published: impl Fn(u64) -> Option<u64>) -> Option<PythonLay
         thread_previous thread_next thread_interpreter thread_id thread_frame thread_cframe
         cframe_frame cframe_previous
         frame_size frame_code frame_instruction frame_previous frame_owner last_python_owner
+        frame_is_entry frame_generator generator_link frame_executing frame_values_top
         code_size code_name code_file code_lines code_first_line code_first_traceable
         ascii_size compact_size free_threaded
     ))

@@ -18,6 +18,7 @@ const STRING_STATE: u16 = 32;
 const STRING_COMPACT: u64 = 1 << 5;
 const STRING_ASCII: u64 = 1 << 6;
 const REFERENCE_TAGS: u64 = 3;
+const OWNED_BY_GENERATOR: u8 = 1;
 
 struct Reader<'a> {
     tid: u32,
@@ -94,10 +95,13 @@ impl Reader<'_> {
             }
             let owner = self.word(frame, at.frame_owner)? as u8;
             let is_loop = at.frame_owner != 0 && u16::from(owner) > at.last_python_owner;
+            let delegates = self.is_delegating(frame)?;
             if !is_loop {
-                self.add_frame(frame, steps)?;
+                self.add_frame(frame, delegates, steps)?;
             }
-            let previous = self.word(frame, at.frame_previous)?;
+            // Python 3.9 does not link a delegating frame to its caller.
+            let previous =
+                self.word(frame, at.frame_previous).filter(|&it| it != 0 || !delegates)?;
             if let Some(own) = cframe {
                 let outer = self.word(own, at.cframe_previous)?;
                 if previous == self.word(outer, at.cframe_frame).unwrap_or(0) {
@@ -112,7 +116,18 @@ impl Reader<'_> {
         None
     }
 
-    fn add_frame(&self, frame: u64, steps: &mut Vec<WaitingStep>) -> Option<()> {
+    fn is_delegating(&self, frame: u64) -> Option<bool> {
+        let (at, generator) = (self.at, self.word(frame, self.at.frame_generator)?);
+        Some(match at.minor {
+            ..=10 => generator != 0 && self.word(generator, at.generator_link)? == 0,
+            _ => {
+                generator as u8 == OWNED_BY_GENERATOR
+                    && self.word(frame.wrapping_sub(at.generator_link.into()), 0)? == 0
+            }
+        })
+    }
+
+    fn add_frame(&self, frame: u64, delegates: bool, steps: &mut Vec<WaitingStep>) -> Option<()> {
         let at = self.at;
         let code = self.word(frame, at.frame_code)? & !REFERENCE_TAGS;
         let size = self.word(self.word(code, OBJECT_TYPE)?, TYPE_BASIC_SIZE)?;
@@ -126,7 +141,7 @@ impl Reader<'_> {
             }
             _ => instruction.wrapping_sub(code).wrapping_sub(size) as i32,
         };
-        steps.push(WaitingStep::Frame(self.code(code), instruction));
+        steps.push(WaitingStep::Frame { code: self.code(code), instruction, delegates });
         Some(())
     }
 

@@ -11,12 +11,15 @@ use rustc_hash::FxHashMap;
 
 use super::hooks::{Hook, Hooks};
 use super::pieces::{Claim, LONGEST_LAG_NS, Pieces, Side};
+use super::probe;
 use crate::event::Spec;
 use crate::source::user_stack::StackCopy;
 use crate::sys::perf_event::join_recording;
 use crate::sys::{Cause, PerfEvent, Ring, Watch, btf, cpus, explain, usercopy};
 
 const SMALLEST_RING: usize = 64 << 10;
+/// Samples are thinned out until a ring lasts this long, which a recorder may have to wait for a CPU.
+const RING_LASTS_NS: u64 = 100_000_000;
 /// A sample is stamped before its event's program runs. That came with this field, in Linux 6.3.
 static STAMPS_FIRST: LazyLock<bool> =
     LazyLock::new(|| btf::has_field("perf_sample_data", "dyn_size"));
@@ -66,7 +69,25 @@ impl Copier {
             copier.cpus.clear();
             copier.ring_bytes /= 2;
         }
+        if let Some(globals) = copier.hooks.skeleton.maps.bss_data.as_deref_mut() {
+            globals.ns_for_a_kilobyte = RING_LASTS_NS / (copier.ring_bytes as u64 >> 10);
+        }
+        if copier.hooks.of_events.contains(&Some(Hook::Pmu)) && copier.misses_counters() {
+            copier.hooks.give_up_counters();
+        }
         Ok(copier)
+    }
+
+    /// Whether a sample of a counter is seen to get no copy. A hypervisor may deliver counters'
+    /// interrupts in a way of its own, as Xen does.
+    fn misses_counters(&mut self) -> bool {
+        let samples = probe::sample_ourselves(self.output.clockid, side(Hook::Pmu));
+        let Some(samples) = samples.filter(|all| !all.is_empty()) else { return false };
+        self.drain();
+        let has_copy = |(cpu, claim): &(u32, Claim)| {
+            self.cpus.get_mut(cpu).is_some_and(|it| it.pieces.claim(*claim).is_some())
+        };
+        !samples.iter().any(has_copy)
     }
 
     fn open(&mut self, cpu: u32) -> io::Result<()> {

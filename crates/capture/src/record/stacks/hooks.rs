@@ -54,6 +54,8 @@ pub struct Hooks {
     pub of_events: Vec<Option<Hook>>,
     /// Until the recorder takes them.
     pub interpreters: Option<Interpreters>,
+    /// The hook for counters was tried, and does not run here.
+    pub misses_counters: bool,
     links: Vec<Link>,
     /// Each holds a program on its system call, for every event of that call.
     syscalls: Vec<PerfEvent>,
@@ -91,8 +93,14 @@ impl Hooks {
             links.push(skeleton.progs.perfbee_pmu.attach()?);
         }
         let interpreters = Some(interpreters);
-        let mut hooks =
-            Self { skeleton, of_events: Vec::new(), interpreters, links, syscalls: Vec::new() };
+        let mut hooks = Self {
+            skeleton,
+            of_events: Vec::new(),
+            interpreters,
+            misses_counters: false,
+            links,
+            syscalls: Vec::new(),
+        };
         for (spec, hook) in specs.iter_mut().zip(wanted) {
             let hook = hook.filter(|&hook| hooks.attach_one(spec, hook, token).is_some());
             hooks.of_events.push(hook);
@@ -122,6 +130,16 @@ impl Hooks {
             Hook::Timer | Hook::Pmu | Hook::Event => {}
         }
         Some(())
+    }
+
+    pub fn give_up_counters(&mut self) {
+        self.misses_counters = true;
+        self.of_events.iter_mut().for_each(|hook| _ = hook.take_if(|it| *it == Hook::Pmu));
+    }
+
+    /// Whether the samples of the event with this index may be thinned out.
+    pub fn may_thin(&self, index: usize) -> bool {
+        matches!(self.of_events[index], Some(Hook::Timer | Hook::Pmu))
     }
 
     /// Takes each descriptor of the event with this index, as it is opened.

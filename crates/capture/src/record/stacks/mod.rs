@@ -3,6 +3,7 @@
 mod copier;
 mod hooks;
 mod pieces;
+mod probe;
 mod processes;
 
 crate::sys::include_skeleton!(skeleton, "stacks");
@@ -16,6 +17,7 @@ use perfdata::extension::{Notice, NoticeCode};
 use perfdata::record::{kind, misc};
 use perfdata::sample::context;
 use perfdata::{Attr, Event, RawRecord, Record, RecordBuf, Sample, Words};
+use pieces::IP_AND_SP;
 use processes::Processes;
 use unwind::{Architecture, Frame, Piece, Registers, Thread};
 
@@ -56,8 +58,10 @@ pub struct Stacks {
     frame_pointers: Vec<u64>,
     frames: Vec<Frame>,
     chain: Vec<u8>,
-    /// Samples whose stacks are incomplete because their copies were not made or found no room.
+    /// Samples whose stacks are incomplete because their copies found no room.
     pub skipped: u64,
+    /// Samples that were left out, since others stand for them, and that are yet to be told of.
+    pub thinned: u64,
     /// Told when the first copy of a fixed size is too short.
     why_fixed: Option<Cause>,
     too_short: Option<u32>,
@@ -74,6 +78,7 @@ impl Stacks {
             frames: Vec::new(),
             chain: Vec::new(),
             skipped: 0,
+            thinned: 0,
             why_fixed: Some(why_fixed),
             too_short: None,
         }
@@ -111,6 +116,10 @@ impl Stacks {
             },
             None => sampled_side(&sample, (index, &opened), means.copier.as_deref_mut()),
         };
+        if user.copy.weight == Some(0) {
+            return self.thinned += 1;
+        }
+        let period = sample.period.saturating_mul(user.copy.weight.unwrap_or(1));
         let interpreters = means.interpreters.as_deref_mut();
         let callchain =
             match self.complete(&sample, raw.misc, &user, interpreters.map(|it| (it, &mut *out))) {
@@ -122,7 +131,7 @@ impl Stacks {
         if is_cut && opened.samples(field::STACK_USER) {
             self.too_short = Some(opened.sample_stack_user);
         }
-        out.sample(&recorded, raw.misc, &Sample { callchain, ..sample });
+        out.sample(&recorded, raw.misc, &Sample { callchain, period, ..sample });
     }
 
     /// Makes `self.chain`. Returns `false` if the sample has no user side to complete.
@@ -135,7 +144,7 @@ impl Stacks {
     ) -> bool {
         let words = sample.callchain;
         let kernel_words = words.iter().take_while(|&word| word != context::USER).count();
-        if user.abi == 0 || kernel_words == words.len() && user.copy.memory.is_empty() {
+        if kernel_words == words.len() && (user.abi == 0 || user.copy.memory.is_empty()) {
             return false;
         }
         self.frame_pointers.clear();
@@ -152,7 +161,7 @@ impl Stacks {
             self.frames.clear();
             let frame = |address| Frame { address, stack_pointer: None };
             self.frames.extend(merged.addresses.into_iter().map(frame));
-            end = if merged.is_cut { StackEnd::TooDeep } else { end };
+            end = merged.cut.unwrap_or(end);
         }
         if self.frames.len() > MOST_WORDS {
             self.frames.truncate(MOST_WORDS);
@@ -171,6 +180,10 @@ impl Stacks {
         self.frames.clear();
         if user.copy.is_between_programs {
             return None;
+        }
+        if user.abi == 0 {
+            // A counter's interrupt came while the kernel was saving or restoring the registers.
+            return Some(StackEnd::NoStack);
         }
         let process = self.processes.get_mut(pid);
         let Some(process) = process.filter(|_| user.abi == ABI_64) else {
@@ -239,9 +252,6 @@ fn sampled_side<'a>(
     UserSide { abi: sample.regs_abi, registers, copy: copy.unwrap_or_default() }
 }
 
-/// The numbers that perf gives the instruction pointer and the stack pointer.
-const IP_AND_SP: [u32; 2] = if cfg!(target_arch = "aarch64") { [32, 31] } else { [8, 7] };
-
 fn stack_end(end: unwind::End, has_whole_copy: bool) -> StackEnd {
     use unwind::End;
     match end {
@@ -253,6 +263,7 @@ fn stack_end(end: unwind::End, has_whole_copy: bool) -> StackEnd {
         End::NoTable => StackEnd::NoTable,
         End::MissingBinary => StackEnd::MissingBinary,
         End::BadFrame => StackEnd::BadFrame,
+        End::InException => StackEnd::InException,
         End::TooDeep => StackEnd::TooDeep,
         End::NoStack => StackEnd::NoStack,
     }

@@ -13,6 +13,9 @@ const NEIGHBOURS: usize = 128;
 /// A copy that follows its sample does so within the same interrupt.
 pub const LONGEST_LAG_NS: u64 = 1_000_000;
 
+/// The numbers that perf gives the registers of a claim.
+pub const IP_AND_SP: [u32; 2] = if cfg!(target_arch = "aarch64") { [32, 31] } else { [8, 7] };
+
 /// When a copy is stamped, seen from its sample.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {

@@ -3,6 +3,7 @@
 
 mod finding;
 mod stacks;
+mod throwing;
 mod waits;
 
 use std::fs;
@@ -53,17 +54,10 @@ fn playing(script: &str, scenes: &[&str]) -> Vec<String> {
 }
 
 fn recorder(scratch: &Scratch, flags: &[&str]) -> Command {
-    let rate = if guest().is_some() { "199" } else { "999" };
-    let mut recorder = scratch.perfbee(&[
-        "record",
-        "-q",
-        "-N",
-        "--call-graph=whole",
-        "-e",
-        "cpu-clock",
-        "-F",
-        rate,
-    ]);
+    let mut recorder = scratch.perfbee(&["record", "-q", "-N", "-g", "-e", "cpu-clock"]);
+    if !flags.contains(&"-F") {
+        recorder.args(["-F", if guest().is_some() { "199" } else { "999" }]);
+    }
     recorder.args(flags);
     recorder
 }

@@ -63,6 +63,25 @@ fn no_function_has_a_dead_ones_name(all: &[Vec<Value>]) {
 }
 
 #[test]
+fn deep_stacks_at_a_high_rate_keep_their_frames_and_their_share() {
+    host_only!();
+    let scratch = Scratch::new();
+    let scenes = playing(SCENES, &["deep_and_shallow"]);
+    let printed = record(&scratch, &["-F", "20000", "-m", "16M"], &[SYSTEMS], &scenes);
+    let spent: Vec<f64> = printed.split_whitespace().map(|it| it.parse().unwrap()).collect();
+    let folded = crate::common::exports::folded(&scratch, &[]);
+    let time_of = |wanted: &dyn Fn(&[String]) -> bool| {
+        folded.iter().filter(|it| wanted(&it.0)).map(|it| it.1 as f64 / 1e9).sum::<f64>()
+    };
+    let count = |stack: &[String], name| stack.iter().filter(|it| it.ends_with(name)).count();
+    assert!(time_of(&|stack| count(stack, "[incomplete]") > 0) < 0.01 * spent[1]);
+    let [top, bottom] =
+        [0, 901].map(|depth| time_of(&|it| count(it, "burn") == 1 && count(it, "dive") == depth));
+    let (share, measured) = (bottom / (top + bottom), spent[1] / (spent[0] + spent[1]));
+    assert!((share - measured).abs() < 0.08, "{top} and {bottom} for {spent:?}");
+}
+
+#[test]
 fn a_stack_too_deep_to_read_says_so() {
     let scratch = Scratch::new();
     record(&scratch, &[], &[SYSTEMS], &playing(SCENES, &["too_deep"]));
