@@ -15,7 +15,7 @@ int main(int, char **words) { return std::regex_match(words[1], std::regex(words
 END
 
 # Each is a script that works for a second or two.
-echo 'exec xz -3 -T1 -c numbers >/dev/null' >xz.sh
+echo 'exec xz -1 -T1 -c numbers >/dev/null' >xz.sh
 echo 'exec sort --parallel=1 numbers -o /dev/null' >sort.sh
 echo 'exec g++ -O1 -c program.cc -o /dev/null' >g++.sh
 cat >perl.sh <<'END'
@@ -99,8 +99,8 @@ for program in ${PROGRAMS:-xz perl sort postgres redis g++}; do
   figure "$program: unlike perf's DWARF, of $compared" "" "$differ" 0
   compare "$program: recorder's CPU" s "$(recorder_cpu "$PERFBEE" -g)" \
     "$(recorder_cpu "$PERF" --call-graph dwarf)" "ratio under 1"
-  compare "$program: start to finished report" s "$(seconds 1 profile "$PERFBEE" -g)" \
-    "$(seconds 1 profile "$PERF" --call-graph dwarf)" "ratio under 1"
+  compare "$program: start to finished report" s "$(seconds 3 profile "$PERFBEE" -g)" \
+    "$(seconds 3 profile "$PERF" --call-graph dwarf)" "ratio under 1"
 done
 
 # The kernel's part is the time that a spinning program loses to short interruptions.
