@@ -3,6 +3,7 @@
 //
 // A thread's stacks do not change while it is off the CPU. So they are taken when it resumes, once
 // the wait's length is known, and only for the waits that become samples.
+#include "offcpu_lives.h"
 #include "offcpu_pauses.h"
 #include "offcpu_waits.h"
 
@@ -21,67 +22,6 @@ const enum thread_state *unused_state;
 const struct timeline_message *unused_pause;
 const enum timeline_kind *unused_waker;
 const enum stay *unused_stay;
-
-static __noinline void adopt(struct task_struct *task, u32 state, u32 flags)
-{
-	u64 now = bpf_ktime_get_ns();
-	struct thread thread = { .start = now, .since = now, .state = state, .flags = flags };
-	struct cpu *cpu = this_cpu();
-
-	thread.pause.since = now;
-	thread.tid = visible_id(task);
-	if (!cpu || !thread.tid || BPF_CORE_READ(task, flags) & PF_EXITING)
-		return;
-	thread.pid = visible_id(BPF_CORE_READ(task, group_leader));
-	start_sampler(&thread.sampler[BLOCKED], &cpu->pace);
-	start_sampler(&thread.sampler[RUNNABLE], &cpu->pace);
-	note_account(&thread, task);
-	if (!add_thread(task, &thread) && !followed(task))
-		__sync_fetch_and_add(&losses.unfollowed_threads, 1);
-}
-
-static __always_inline void describe(struct totals_message *message, struct task_struct *task,
-				     struct thread *thread)
-{
-	message->kind = MESSAGE_TOTALS;
-	message->cpu = bpf_get_smp_processor_id();
-	message->task = (u64)task;
-	// The time comes first, so that being held up here cannot stretch the thread's state.
-	message->time = bpf_ktime_get_ns();
-	bpf_probe_read_kernel(&message->thread, sizeof(*thread), thread);
-	identify(task, &message->who);
-}
-
-// A thread that `stays` in the table has pauses, and wakes others, until its last switch.
-static __noinline void retire(struct task_struct *task, struct thread *thread, bool stays)
-{
-	struct totals_message message;
-
-	thread->is_retiring = true;
-	infer_wakeup(thread, task);
-	describe(&message, task, thread);
-	if (!(stays || remove_thread(task)) || send(&message, sizeof(message), FOR_TOTALS))
-		return;
-	__sync_fetch_and_add(&losses.departures, 1);
-	for (int state = BLOCKED; state <= RUNNABLE; state++) {
-		struct sampler *sampler = &message.thread.sampler[state];
-
-		__sync_fetch_and_add(&losses.departed_time[state], sampler->carry + sampler->lost);
-	}
-}
-
-// Tasks move between cgroups at any time, so each is checked as it leaves or gets the CPU.
-static __noinline void check_cgroup(struct task_struct *task)
-{
-	struct thread *thread = followed(task);
-
-	if (!in_target_cgroup(task)) {
-		if (thread)
-			retire(task, thread, false);
-	} else if (!thread) {
-		adopt(task, RUNNING, 0);
-	}
-}
 
 SEC("tp_btf/sched_switch")
 int BPF_PROG(perfbee_switch, bool preempted, struct task_struct *prev, struct task_struct *next)
@@ -116,7 +56,7 @@ int BPF_PROG(perfbee_switch, bool preempted, struct task_struct *prev, struct ta
 	}
 	thread = listed(next);
 	if (timeline && thread)
-		end_pause(thread, time ?: bpf_ktime_get_ns());
+		end_pause(thread, task_state(next), time ?: bpf_ktime_get_ns());
 	if (unless_retiring(thread))
 		switch_in(ctx, cpu, thread, prev, next, now);
 
@@ -143,9 +83,9 @@ int perfbee_resume(void *ctx)
 		drop_draft(cpu);
 		cpu->current = (u64)task;
 		cpu->last_switch = cpu_clock(task);
-		if (timeline && thread && thread->pause.stay != STAY_ON_CPU &&
+		if (timeline && thread &&
 		    (thread->pause.stay != STAY_UNSEEN || thread->state != RUNNING))
-			end_pause(thread, bpf_ktime_get_ns());
+			end_pause(thread, task_state(task), bpf_ktime_get_ns());
 		if (unless_retiring(thread) && thread->state != RUNNING)
 			switch_in(ctx, cpu, thread, 0, task, cpu->last_switch);
 	}
@@ -286,7 +226,7 @@ int BPF_PROG(perfbee_exec, struct task_struct *task)
 	thread = timeline && old_tid ? followed(task) : 0;
 	if (thread) {
 		note_birth(thread, WAKER_FORK, old_tid);
-		end_pause(thread, thread->start);
+		end_pause(thread, false, thread->start);
 	}
 	return 0;
 }

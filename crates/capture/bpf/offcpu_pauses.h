@@ -32,7 +32,7 @@ static __always_inline void note_birth(struct thread *thread, u32 kind, u32 pare
 	thread->pause.waker = parent;
 }
 
-static __noinline void end_pause(struct thread *thread, u64 now)
+static __noinline void end_pause(struct thread *thread, bool is_sleepy, u64 now)
 {
 	struct pause *pause = &thread->pause;
 	struct timeline_message message = {
@@ -52,9 +52,11 @@ static __noinline void end_pause(struct thread *thread, u64 now)
 		note_gap(pause->since, now);
 	else
 		send_to_timeline(&message);
+	// One that was preempted on its way to sleep may have a waker that is not done yet.
+	if (pause->stay != STAY_PREEMPTED || !is_sleepy)
+		pause->waker_kind = WAKER_UNKNOWN;
 	pause->since = now;
 	pause->stay = STAY_ON_CPU;
-	pause->waker_kind = WAKER_UNKNOWN;
 }
 
 static __always_inline void begin_pause(struct thread *thread, bool sleeps, u64 now)

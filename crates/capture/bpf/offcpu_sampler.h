@@ -10,11 +10,12 @@
 // A thread's first waits are all samples, so that a short life has stacks too.
 #define FIRST_WAITS 8
 #define WIDEST_SPACING_NS 250000000
-// A CPU aims for between one and two samples of short waits in each millisecond.
 #define WINDOW_SAMPLES 64
-#define WINDOW_NS 64000000
 
 const volatile u64 threshold = 10000000;
+const volatile u64 narrowest_spacing = 1000000;
+// A CPU aims for between one and two times WINDOW_SAMPLES of short waits in this time.
+const volatile u64 window = 64000000;
 
 struct pace {
 	u64 spacing;
@@ -24,18 +25,18 @@ struct pace {
 
 static __always_inline u64 spacing_of(struct pace *pace)
 {
-	return pace->spacing > threshold / 10 ? pace->spacing : threshold / 10;
+	return pace->spacing > narrowest_spacing ? pace->spacing : narrowest_spacing;
 }
 
 static __always_inline void count_sample(struct pace *pace, u64 now)
 {
 	u64 elapsed = now - pace->window_start, spacing = spacing_of(pace);
 
-	if (++pace->window_samples < WINDOW_SAMPLES && elapsed < WINDOW_NS)
+	if (++pace->window_samples < WINDOW_SAMPLES && elapsed < window)
 		return;
-	if (elapsed >= WINDOW_NS)
+	if (elapsed >= window)
 		pace->spacing = spacing - spacing / 4;
-	else if (elapsed < WINDOW_NS / 2 && spacing < WIDEST_SPACING_NS)
+	else if (elapsed < window / 2 && spacing < WIDEST_SPACING_NS)
 		pace->spacing = spacing + spacing / 4 + 1;
 	pace->window_start = now;
 	pace->window_samples = 0;

@@ -159,6 +159,7 @@ pub enum NoticeCode {
     RunningTimeEstimated,
     RunningTimeNotSampled,
     IdleLeftOut,
+    TimelineLost,
     SpansLost,
     SpansCutShort,
     SpansUnfinished,

@@ -135,7 +135,9 @@ impl UserImage {
         let (elf, bias) = match search.binary(&self.file, &self.mappers) {
             Ok(elf) => (elf, None),
             Err(NotFound(problem, cause)) => self.substitute(search).or_else(|| {
-                if !search.stored.has(&self.file.path) {
+                // The kernel runs each probed instruction in a page that no file stands for.
+                let is_of_probes = self.file.path.starts_with(b"[uprobes");
+                if !is_of_probes && !search.stored.has(&self.file.path) {
                     let name = self.file.name();
                     search.problems.add(problem.in_binary(&name, &format!("{name} ({cause})")));
                 }

@@ -125,7 +125,7 @@ static APART int order(int turn)
 
 static APART int system_call(int turn)
 {
-	struct timespec length = { .tv_nsec = 1000000 };
+	struct timespec length = { .tv_nsec = pause_us * 1000 };
 
 	syscall(SYS_pselect6, 0, 0, 0, 0, &length, 0);
 	return turn;

@@ -88,7 +88,7 @@ static pthread_t start(void *(*body)(void *))
 	return thread;
 }
 
-static void receive(const char *name)
+__attribute__((noipa)) void receive(const char *name)
 {
 	pthread_t peer = start(send_byte);
 	char byte;

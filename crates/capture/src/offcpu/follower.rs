@@ -4,11 +4,12 @@ use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use perfdata::extension::{Notice, NoticeCode, NoticeSubject, WaitRecord, wait_flag};
+use perfdata::extension::{Notice, NoticeCode, WaitRecord, wait_flag};
 use perfdata::sample::ABSENT;
 use perfdata::{Extension, SampleId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::losses::Losses;
 use super::messages::{
     self, BLOCKED, OpenWaitStack, RUNNABLE, RUNNING, StackMessage, Stacks, Totals,
 };
@@ -302,36 +303,12 @@ impl Follower {
                     .wait(&Wait { state, at, cgroup: 0, period, length: 0, addr, stacks }, sink);
             }
         }
-        let lost = std::mem::take(&mut self.times.lost);
-        let lost_ms = lost as f64 / 1e6;
-        let wakers = losses.wakers;
-        let unsettled = losses.departures + torn;
-        let mut warn = |count: u64, code, text: String| {
-            if count > 0 {
-                sink.records.extension(&Extension::Notice(Notice::warning(code, text)));
-            }
+        let missing = Losses {
+            time: std::mem::take(&mut self.times.lost),
+            wakers: losses.wakers,
+            unsettled: losses.departures + torn,
+            unreadable_stacks: std::mem::take(&mut self.unreadable_stacks),
         };
-        let advice = "raise --off-cpu-thresh, or copy less stack";
-        let text =
-            format!("{lost_ms:.3} ms of waiting lost its stacks and is under [lost]; {advice}");
-        warn(lost, NoticeCode::OffCpuLost, text);
-        warn(wakers, NoticeCode::OffCpuWakersLost, format!("{wakers} wakers were lost; {advice}"));
-        let text = format!(
-            "the last totals of {unsettled} threads were lost, so their running time is short; {advice}"
-        );
-        warn(unsettled, NoticeCode::OffCpuTotalsLost, text);
-        let mut pids = std::mem::take(&mut self.unreadable_stacks);
-        if !pids.is_empty() {
-            let text = format!(
-                "{} threads that were still waiting at the end lack their user callers; reading \
-                 them needs CAP_SYS_PTRACE",
-                pids.len()
-            );
-            pids.sort_unstable();
-            pids.dedup();
-            let notice = Notice::warning(NoticeCode::OffCpuStacksUnreadable, text);
-            sink.records
-                .extension(&Extension::Notice(notice.about(NoticeSubject::Processes(pids))));
-        }
+        missing.report(sink);
     }
 }

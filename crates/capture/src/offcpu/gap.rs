@@ -7,8 +7,8 @@ use perfdata::extension::TimelineRecord;
 
 use crate::source::Sink;
 
-/// Takes the `struct gap` of `timeline_ring.h`, by its fields.
-pub fn take(since: &mut u64, until: &mut u64, sink: &mut Sink) {
+/// Takes the `struct gap` of `timeline_ring.h`, by its fields. Returns whether there was one.
+pub fn take(since: &mut u64, until: &mut u64, sink: &mut Sink) -> bool {
     // SAFETY: they are references, used as atomics because the kernel writes there too.
     let (since, until) = unsafe { (AtomicU64::from_ptr(since), AtomicU64::from_ptr(until)) };
     let start = since.swap(0, Ordering::SeqCst);
@@ -16,4 +16,5 @@ pub fn take(since: &mut u64, until: &mut u64, sink: &mut Sink) {
         let end = until.load(Ordering::SeqCst).max(start);
         sink.records.extension(&Extension::Timeline(TimelineRecord::Lost { start, end }));
     }
+    start != 0
 }

@@ -5,6 +5,7 @@ mod cgroups;
 mod follower;
 mod gap;
 mod irq_work;
+mod losses;
 mod messages;
 mod open_wait;
 mod pieces;

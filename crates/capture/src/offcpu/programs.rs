@@ -17,6 +17,7 @@ use crate::sys::ringbuf::RingBuf;
 use crate::sys::{Cause, Plain, btf, cpus, load, usercopy};
 use crate::target::Scope;
 
+const MS: u64 = 1_000_000;
 const PAGE: u32 = 4096;
 const FRAME_BYTES: u32 = 127 * 8;
 
@@ -77,6 +78,14 @@ impl Programs {
             OffcpuSkelBuilder::default().open(Box::leak(Box::new(MaybeUninit::uninit())))?;
         if let Some(constants) = open.maps.rodata_data.as_deref_mut() {
             constants.threshold = settings.threshold.as_nanos() as u64;
+            constants.narrowest_spacing = constants.threshold / 10;
+            // A timeline has the time of every wait, so short ones need only enough stacks to tell
+            // where they are. Each costs a waker's too.
+            if settings.timeline {
+                constants.narrowest_spacing =
+                    constants.threshold.min(constants.narrowest_spacing.max(MS));
+                constants.window *= 4;
+            }
             constants.wakers = settings.wakers;
             constants.timeline = settings.timeline;
             constants.timeline_bytes = timeline_bytes.into();
@@ -208,10 +217,9 @@ impl Programs {
     }
 
     /// Writes the stretch of the timeline that was missed since the last call, if there is one.
-    pub fn take_gap(&mut self, sink: &mut Sink) {
-        if let Some(globals) = self.skeleton.maps.bss_data.as_deref_mut() {
-            gap::take(&mut globals.gap.since, &mut globals.gap.until, sink);
-        }
+    pub fn take_gap(&mut self, sink: &mut Sink) -> bool {
+        let globals = self.skeleton.maps.bss_data.as_deref_mut();
+        globals.is_some_and(|it| gap::take(&mut it.gap.since, &mut it.gap.until, sink))
     }
 
     pub fn losses(&self) -> losses {

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use perfdata::Extension;
-use perfdata::extension::{Pause, Pauses, TimelineRecord, TimelineStart, Waker};
+use perfdata::extension::{
+    Notice, NoticeCode, Pause, Pauses, TimelineRecord, TimelineStart, Waker,
+};
 use rustc_hash::FxHashMap;
 
 use super::messages::{BLOCKED, RUNNING, Totals};
@@ -25,6 +27,7 @@ pub struct Timeline {
     pauses: Pauses,
     /// For each thread that the last pass has accounted for, the time from which it has.
     closed: FxHashMap<u32, u64>,
+    told_of_gap: bool,
 }
 
 fn write(record: TimelineRecord, sink: &mut Sink) {
@@ -45,7 +48,12 @@ impl Timeline {
         let span_names = plans.iter().map(|plan| plan.name.clone()).collect();
         let command = if let Scope::Command { pid } = scope { *pid } else { 0 };
         write(TimelineRecord::Start(TimelineStart { span_names, min_span, command }), sink);
-        Ok(Self { spans, pauses: Pauses::default(), closed: FxHashMap::default() })
+        Ok(Self {
+            spans,
+            pauses: Pauses::default(),
+            closed: FxHashMap::default(),
+            told_of_gap: false,
+        })
     }
 
     pub fn receive(&mut self, programs: &mut Programs, sink: &mut Sink) {
@@ -53,7 +61,12 @@ impl Timeline {
         ring.drain(|mut bytes| Message::take(&mut bytes).iter().for_each(|it| self.add(it, sink)));
         self.flush(sink);
         self.spans.flush(clock::now(libc::CLOCK_MONOTONIC), sink);
-        programs.take_gap(sink);
+        if programs.take_gap(sink) && !std::mem::replace(&mut self.told_of_gap, true) {
+            let text = "some switches are missing from the timeline, since the buffer was full or the \
+                        kernel did not report them; record fewer threads";
+            sink.records
+                .extension(&Extension::Notice(Notice::warning(NoticeCode::TimelineLost, text)));
+        }
     }
 
     /// Comes before the threads are closed, so that no span outlasts their pauses.

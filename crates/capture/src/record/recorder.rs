@@ -82,7 +82,8 @@ impl Recorder {
             garbled: false,
         };
         let min_span = options.min_span.as_nanos() as u64;
-        let sieve = (min_span > 0).then(|| Sieve::new(min_span, recorded.clone()));
+        let sieve =
+            (min_span > 0).then(|| Sieve::new(min_span, recorded.clone(), events.plan.tracking));
         let mut pipeline = Pipeline::new(&events, recorded, inspector, features, writer);
         pipeline.sieve = sieve;
         pipeline.sink.interpreters =

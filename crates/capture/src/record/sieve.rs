@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use perfdata::extension::{
-    BLOCKED_EVENT, Item, PREEMPTOR_EVENT, Pauses, RUNNABLE_EVENT, TimelineRecord, WAKER_EVENT,
-    items, wait_flag,
+    BLOCKED_EVENT, Item, PREEMPTOR_EVENT, Pauses, RUNNABLE_EVENT, TimelineRecord, UNSEEN_TASK,
+    WAKER_EVENT, items, wait_flag,
 };
 use perfdata::record::kind;
-use perfdata::{Event, Extension, RawRecord, RecordBuf, Sample};
+use perfdata::{Attr, Event, Extension, RawRecord, RecordBuf, Sample, SampleId};
 use rustc_hash::FxHashSet;
 
 use super::inspect::parse_sample;
@@ -21,6 +21,13 @@ const UNSAMPLED_WAIT: u64 = 1_000_000;
 /// Beyond this the oldest two become one, which only a wait that is as old can tell.
 const MOST_STRETCHES: usize = 1 << 16;
 
+/// Each with whether it is a sleep's, since wakers and preemptors are numbered apart.
+type Cookies = FxHashSet<(bool, u64)>;
+
+fn has_cookie(sample: &Sample<'_>, event: &str, cookies: &Cookies) -> bool {
+    cookies.contains(&(event == WAKER_EVENT, sample.addr >> wait_flag::COOKIE_SHIFT))
+}
+
 struct Held {
     records: Vec<u8>,
     /// No record of it is later.
@@ -31,6 +38,8 @@ struct Held {
 pub struct Sieve {
     min_span: u64,
     events: Vec<Event>,
+    /// The event that side-band records belong to.
+    tracking: Attr,
     held: VecDeque<Held>,
     /// The ends of the stretches that slow spans cover, by their starts. They do not touch.
     slow: BTreeMap<u64, u64>,
@@ -40,9 +49,10 @@ pub struct Sieve {
 }
 
 impl Sieve {
-    pub fn new(min_span: u64, events: Vec<Event>) -> Self {
+    pub fn new(min_span: u64, events: Vec<Event>, tracking: usize) -> Self {
+        let tracking = events[tracking].attr;
         let (held, slow, last_runnable) = Default::default();
-        Self { min_span, events, held, slow, last_runnable, dropped_samples: 0 }
+        Self { min_span, events, tracking, held, slow, last_runnable, dropped_samples: 0 }
     }
 
     pub fn hold(&mut self, records: &[u8], time: u64) {
@@ -88,9 +98,14 @@ impl Sieve {
             return released;
         }
         let cookies = self.cookies();
+        let unseen = self.samples().filter(|(it, _)| it.tid == UNSEEN_TASK);
+        let strangers = unseen
+            .filter(|(it, event)| has_cookie(it, event, &cookies))
+            .map(|it| it.0.time)
+            .collect();
         for held in self.held.drain(..due).collect::<Vec<_>>() {
             let mut out = RecordBuf::default();
-            items(&held.records).for_each(|item| self.sift(item, &cookies, &mut out));
+            items(&held.records).for_each(|item| self.sift(item, &cookies, &strangers, &mut out));
             released.push((out, held.ends_round.then_some(held.time)));
         }
         released
@@ -100,6 +115,17 @@ impl Sieve {
         let (sample, _) = parse_sample(raw, &self.events).filter(|_| raw.kind == kind::SAMPLE)?;
         let event = self.events.iter().find(|event| event.ids.contains(&sample.id))?;
         Some((sample, &event.name))
+    }
+
+    fn samples(&self) -> impl Iterator<Item = (Sample<'_>, &str)> {
+        let all = self.held.iter().flat_map(|held| RawRecord::all(&held.records));
+        all.filter(|raw| raw.kind == kind::SAMPLE).filter_map(|raw| self.parse(raw))
+    }
+
+    /// A task outside our pid namespace is named anew for each sample. `kept` are their times.
+    fn names_dropped_stranger(&self, raw: RawRecord<'_>, kept: &FxHashSet<u64>) -> bool {
+        let at = (raw.kind == kind::COMM).then(|| SampleId::parse(raw.body, &self.tracking).ok());
+        at.flatten().is_some_and(|at| at.tid == UNSEEN_TASK && !kept.contains(&at.time))
     }
 
     /// Whether a wait is kept. `None` for any other sample.
@@ -122,29 +148,34 @@ impl Sieve {
     }
 
     /// Those of the waits that are kept, which their wakers and preemptors have too.
-    fn cookies(&self) -> FxHashSet<(bool, u64)> {
+    fn cookies(&self) -> Cookies {
         let mut last = self.last_runnable;
-        let all = self.held.iter().flat_map(|held| RawRecord::all(&held.records));
-        let samples = all.filter(|raw| raw.kind == kind::SAMPLE).filter_map(|raw| self.parse(raw));
+        let samples = self.samples();
         let kept =
             samples.filter(|(it, event)| self.keeps_wait(it, event, &mut last) == Some(true));
         kept.map(|(it, event)| (event == BLOCKED_EVENT, it.addr >> wait_flag::COOKIE_SHIFT))
             .collect()
     }
 
-    fn sift(&mut self, item: Item<'_>, cookies: &FxHashSet<(bool, u64)>, out: &mut RecordBuf) {
+    fn sift(
+        &mut self,
+        item: Item<'_>,
+        cookies: &Cookies,
+        strangers: &FxHashSet<u64>,
+        out: &mut RecordBuf,
+    ) {
         match item {
             Item::Record(raw) if raw.kind == kind::SAMPLE => {
                 let mut last = self.last_runnable;
                 let is_kept = self.parse(raw).is_some_and(|(sample, event)| match event {
-                    WAKER_EVENT | PREEMPTOR_EVENT => cookies
-                        .contains(&(event == WAKER_EVENT, sample.addr >> wait_flag::COOKIE_SHIFT)),
+                    WAKER_EVENT | PREEMPTOR_EVENT => has_cookie(&sample, event, cookies),
                     _ => (self.keeps_wait(&sample, event, &mut last))
                         .unwrap_or_else(|| self.overlaps(sample.time, sample.time)),
                 });
                 self.last_runnable = last;
                 if is_kept { out.raw(raw) } else { self.dropped_samples += 1 }
             }
+            Item::Record(raw) if self.names_dropped_stranger(raw, strangers) => {}
             Item::Record(raw) => out.raw(raw),
             Item::Extension(extension) => match *extension {
                 Extension::Timeline(TimelineRecord::Pauses(all)) => {
@@ -175,7 +206,7 @@ mod tests {
         let mut attr = dummy_attr(0, libc::CLOCK_MONOTONIC);
         attr.sample_type |= field::IP | field::ADDR | field::WEIGHT;
         let event = |(name, id): (&str, u64)| Event { name: name.into(), attr, ids: vec![id] };
-        Sieve::new(20 * MS, NAMES.into_iter().zip(0..).map(event).collect())
+        Sieve::new(20 * MS, NAMES.into_iter().zip(0..).map(event).collect(), 0)
     }
 
     #[test]

@@ -77,7 +77,7 @@ impl ProbedBinary {
         }
         if found.iter().any(|code| self.dso.elf.is_ifunc(code.start)) {
             let text = format!("chooses its `{name}` when it is loaded; name the one for this CPU");
-            return Err(Refusal(text + &self.similar(name)));
+            return Err(Refusal(text + &self.similar(&format!("__{name}_"))));
         }
         if found.is_empty() {
             let stripped = match self.dso.is_stripped() && !self.code().has_go() {
