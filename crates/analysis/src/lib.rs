@@ -25,6 +25,7 @@ mod recording;
 
 // What one sample or stack means.
 mod context;
+pub mod counts;
 mod filter;
 mod replay;
 pub mod tracepoint;
@@ -42,6 +43,7 @@ mod selected;
 
 // What views show.
 pub mod breakdown;
+pub mod coverage;
 pub mod listing;
 pub mod slices;
 pub mod timeline;

@@ -16,6 +16,7 @@ pub mod interpreter;
 pub mod source;
 
 pub mod bpf;
+pub mod count;
 pub mod counters;
 pub mod offcpu;
 

@@ -8,6 +8,7 @@ mod about;
 pub mod firefox;
 pub mod folded;
 pub mod html;
+pub mod lcov;
 pub mod pprof;
 pub mod svg;
 

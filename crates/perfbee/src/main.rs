@@ -16,6 +16,8 @@ mod input;
 mod object_flags;
 mod perf_flags;
 
+mod exact_file;
+
 mod browser;
 
 // The commands.

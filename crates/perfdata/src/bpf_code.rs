@@ -1,5 +1,8 @@
 //! BPF instructions, and a program as its loader gives it to the kernel.
 
+use crate::btf::Btf;
+use crate::text;
+
 /// It takes two slots. The second has the code 0.
 pub const LOAD_CONSTANT: u8 = 0x18;
 pub const CALL: u8 = 0x85;
@@ -9,6 +12,7 @@ pub const GOTO_FAR: u8 = 0x06;
 pub const GOTO_REGISTER: u8 = 0x0d;
 pub const MAY_GOTO: u8 = 0xe5;
 
+pub const FRAME_POINTER: u8 = 10;
 pub const SLOT_BYTES: u32 = 8;
 
 /// In the source register of a [`LOAD_CONSTANT`]: what the constant stands for.
@@ -43,6 +47,18 @@ pub struct Instruction {
     pub immediate: i32,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// A wide constant, or bytes of the packet in the style of classic BPF.
+    Special,
+    Load,
+    StoreConstant,
+    Store,
+    Arithmetic,
+    /// Calls and exits too.
+    Jump,
+}
+
 pub fn decode(bytes: &[u8]) -> Vec<Instruction> {
     let decode = |&[code, registers, o0, o1, i0, i1, i2, i3]: &[u8; 8]| Instruction {
         code,
@@ -63,6 +79,49 @@ pub fn encode(instructions: &[Instruction]) -> Vec<u8> {
 }
 
 impl Instruction {
+    pub const fn new(code: u8, destination: u8, source: u8, offset: i16, immediate: i32) -> Self {
+        Self { code, destination, source, offset, immediate }
+    }
+
+    pub fn class(&self) -> Class {
+        match self.code & 7 {
+            0 => Class::Special,
+            1 => Class::Load,
+            2 => Class::StoreConstant,
+            3 => Class::Store,
+            4 | 7 => Class::Arithmetic,
+            _ => Class::Jump,
+        }
+    }
+
+    pub fn slots(&self) -> usize {
+        if self.code == LOAD_CONSTANT { 2 } else { 1 }
+    }
+
+    /// Of arithmetic and jumps: the second operand is a register, and not `immediate`.
+    pub fn has_register_operand(&self) -> bool {
+        self.code & 8 != 0
+    }
+
+    pub fn is_move(&self) -> bool {
+        self.class() == Class::Arithmetic && self.code >> 4 == 0xb
+    }
+
+    /// Such an instruction returns 0 from its function if the packet is too short.
+    pub fn is_classic_load(&self) -> bool {
+        matches!(self.code & 0xe7, 0x20 | 0x40)
+    }
+
+    /// The number of the helper that it calls, before the verifier has put an address there.
+    pub fn helper(&self) -> Option<i32> {
+        (self.code == CALL && self.source == callee::HELPER).then_some(self.immediate)
+    }
+
+    /// It either jumps or goes on.
+    pub fn is_branch(&self) -> bool {
+        self.class() == Class::Jump && self.code != CALL && self.falls_through()
+    }
+
     pub fn calls_own_function(&self) -> bool {
         self.code == CALL && self.source == callee::OWN_FUNCTION
     }
@@ -134,7 +193,20 @@ pub struct LineInfo {
     pub line_and_column: u32,
 }
 
+impl LineInfo {
+    /// As `line_and_column`: line 0, in a record that perfbee added and that no object has.
+    pub const ADDED: u32 = 0x3ff;
+}
+
 impl Submitted {
+    /// The kernel takes only 15 characters of it, and BTF has the rest.
+    pub fn whole_name(&self) -> String {
+        let main = self.functions.first().map(|it| it.type_id);
+        let functions = Btf::parse(&self.btf).into_iter().flat_map(|btf| btf.functions());
+        let mut names = functions.filter(|it| Some(it.0) == main);
+        names.next().map_or_else(|| self.name.clone(), |it| text::from_bytes(it.1).into_owned())
+    }
+
     /// The instructions with 0 for each map's descriptor, which differs from load to load.
     pub fn without_descriptors(&self) -> Vec<Instruction> {
         let clear = |&it: &Instruction| match (it.code, it.source) {

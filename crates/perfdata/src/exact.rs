@@ -210,10 +210,9 @@ fn describe(submitted: &Submitted, address: u64) -> BpfProgram {
         text: it.text,
         line_and_column: it.line_and_column,
     });
-    let whole_name = function_names(&submitted.btf).remove(&functions[0].type_id);
     BpfProgram {
         kind: submitted.kind,
-        name: whole_name.unwrap_or_else(|| submitted.name.clone()),
+        name: submitted.whole_name(),
         tag: functions[0].tag,
         lines: lines.collect(),
         functions,

@@ -129,6 +129,8 @@ pub enum NoticeCode {
     BpfHardened,
     BpfLinesDropped,
     BpfStatsUnavailable,
+    BpfNotCounted,
+    BpfStillCounted,
 
     // Showing BPF programs
     BpfSourceMissing,

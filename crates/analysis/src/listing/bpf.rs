@@ -9,7 +9,8 @@ use symbols::disassemble::{Architecture, disassemble};
 
 use super::lines::{self, Lines, Position};
 use super::parts::{ListedFunction, ListedProgram, Listing, Sites};
-use super::source;
+use super::{source, submitted};
+use crate::counts::Counted;
 use crate::function::Function;
 use crate::programs::{self, MapAccess};
 use crate::{Cost, Notice, NoticeCode, Recording, Total};
@@ -47,15 +48,23 @@ pub(super) fn fill(
         return listing.notices.push(Notice::note(NoticeCode::NoCode, text));
     };
     let tail_calls = programs::tail_calls(recording, &ids);
-    listing.program =
-        Some(ListedProgram { kind: shown.kind_name(), tag: shown.tag, ids, tail_calls });
+    let (kind, is_exact) = (shown.kind_name(), !shown.submitted.is_empty());
+    listing.program = Some(ListedProgram { kind, tag: shown.tag, ids, tail_calls, is_exact });
     if shown.lines.is_empty() {
         listing.notices.push(programs::no_btf(&[name.clone()].into()));
     }
 
     let names: Vec<_> =
         (0..shown.functions.len()).map(|at| function_name(recording, shown.id, at)).collect();
-    let listed = list(recording, architecture, &shown, &names);
+    let listed = if !is_exact {
+        list(recording, architecture, &shown, &names)
+    } else {
+        let copies = sampled.keys().filter_map(|&id| recording.names.bpf.program(id));
+        let mut counted: Vec<_> = copies.filter(|it| layout(it).eq(layout(&shown))).collect();
+        // One that never ran has its zeros.
+        counted.extend(sampled.is_empty().then_some(&shown));
+        submitted::list(recording, &shown, &names, &counted)
+    };
     let mut functions: Vec<(Arc<str>, Lines)> = names.into_iter().zip(listed).collect();
     let mut lines_only = Total::default();
     for (id, costs) in sampled {
@@ -89,7 +98,7 @@ fn add_missing_text(functions: &mut [ListedFunction], name: &str) -> Option<Noti
 }
 
 fn copies(recording: &Recording, subject: &Function) -> Vec<u32> {
-    let saved = recording.names.bpf.programs().filter(|program| !program.code.is_empty());
+    let saved = recording.names.bpf.programs().filter(|program| program.has_code());
     let mut ids: Vec<u32> = saved.map(|program| program.id).collect();
     ids.retain(|&id| Function::in_program(recording, id, 0) == *subject);
     ids.sort_unstable();
@@ -141,9 +150,9 @@ fn charge_copy(
         let index =
             (0..copy.functions.len()).find(|&at| offset(at) < copy.functions[at].len.into());
         let function = index.filter(|_| alike).and_then(|at| Some((at, functions.get_mut(at)?)));
-        if let Some(instruction) =
-            function.and_then(|(at, it)| it.1.charge(Position::Offset(offset(at)), cost))
-        {
+        let slot = copy.index_at(address).map(|index| Position::Index(index as usize));
+        let position = |at| slot.unwrap_or(Position::Offset(offset(at)));
+        if let Some(instruction) = function.and_then(|(at, it)| it.1.charge(position(at), cost)) {
             if let Some(map) = &mut instruction.map
                 && programs::access_at(recording, &sites, address).is_some_and(|own| own != *map)
             {
@@ -157,7 +166,11 @@ fn charge_copy(
             functions.push((name, Lines::default()));
             functions.len() - 1
         });
-        functions[at].1.charge_line(&recording.names.bpf.source(id, address), cost);
+        let counted = copy.index_at(address).and_then(|index| Counted::of(&copy, index as usize));
+        let line = functions[at].1.charge_line(&recording.names.bpf.source(id, address), cost);
+        if let Some(counted) = counted.filter(|_| line.line > Some(0)) {
+            line.hits = Some(counted.line_hits.saturating_add(line.hits.unwrap_or(0)));
+        }
         *lines_only += cost.total();
     }
 }

@@ -9,6 +9,7 @@ use symbols::disassemble::{self, Flow};
 
 use super::{Instruction, Line, ListedFunction};
 use crate::Cost;
+use crate::counts::Counted;
 
 type Key = (Option<Arc<str>>, Option<u32>, Option<Arc<str>>, Option<Arc<str>>);
 
@@ -26,25 +27,46 @@ pub struct Lines {
     /// Each with the line number that it is sorted by.
     lines: Vec<(u32, Line)>,
     index: FxHashMap<Key, usize>,
-    /// By index: where `lines` has each instruction.
+    /// In their order: where `lines` has each instruction.
     instructions: Vec<(usize, usize)>,
     own_file: Option<Arc<str>>,
     last_real_lines: FxHashMap<Option<Arc<str>>, u32>,
 }
 
 impl Lines {
-    /// Adds the function's next instruction, and gives it its index.
+    /// Adds the function's next instruction. One with an offset gets its index here.
     pub fn add(&mut self, frames: &[SourceFrame], instruction: Instruction) {
-        let (line, index) = (self.line(frames), self.instructions.len());
+        let line = self.line(frames);
+        let index = instruction.offset.map_or(instruction.index, |_| self.instructions.len());
         let instructions = &mut self.lines[line].1.instructions;
         self.instructions.push((line, instructions.len()));
         instructions.push(Instruction { index, ..instruction });
     }
 
+    /// Adds one copy's counts to the instruction that was added last, and to its line.
+    pub(super) fn count_last(&mut self, counted: Counted) {
+        let Some(&(line, index)) = self.instructions.last() else { return };
+        let add =
+            |sum: &mut Option<u64>, more: u64| *sum = Some(more.saturating_add(sum.unwrap_or(0)));
+        let line = &mut self.lines[line].1;
+        if line.line > Some(0) {
+            add(&mut line.hits, counted.line_hits);
+        }
+        let instruction = &mut line.instructions[index];
+        add(&mut instruction.hits, counted.executed);
+        if let Some(branch) = counted.branch {
+            *instruction.branch.get_or_insert_default() += branch;
+        }
+    }
+
     /// Charges an instruction and its line, if there is one at that position.
     pub fn charge(&mut self, at: Position, cost: Cost) -> Option<&mut Instruction> {
         let index = match at {
-            Position::Index(index) => index,
+            Position::Index(wanted) => {
+                let index =
+                    |&(line, at): &(usize, usize)| self.lines[line].1.instructions[at].index;
+                self.instructions.binary_search_by_key(&wanted, index).ok()?
+            }
             Position::Offset(offset) => {
                 let is_before = |&(line, index): &(usize, usize)| {
                     let it = &self.lines[line].1.instructions[index];
@@ -61,9 +83,10 @@ impl Lines {
     }
 
     /// Charges a line, but none of its instructions.
-    pub fn charge_line(&mut self, frames: &[SourceFrame], cost: Cost) {
+    pub fn charge_line(&mut self, frames: &[SourceFrame], cost: Cost) -> &mut Line {
         let line = self.line(frames);
         self.lines[line].1.cost += cost;
+        &mut self.lines[line].1
     }
 
     fn line(&mut self, frames: &[SourceFrame]) -> usize {

@@ -7,6 +7,8 @@ mod parts;
 mod lines;
 mod source;
 
+mod submitted;
+
 mod bpf;
 mod interpreted;
 mod native;
@@ -18,4 +20,4 @@ mod choice;
 pub use choice::Choice;
 pub use costs::CodeCosts;
 pub use lines::{Lines, Position};
-pub use parts::{Column, Instruction, Line, ListedFunction, ListedProgram, Listing};
+pub use parts::{Column, Figure, Instruction, Line, ListedFunction, ListedProgram, Listing};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::counts::Branch;
 use crate::function::Function;
 use crate::programs::{self, MapAccess, TailCall};
 use crate::{Cost, LocationId, Notice, NoticeCode, Selected, Total};
@@ -33,6 +34,8 @@ pub struct ListedProgram {
     /// Of every copy that was loaded, sampled or not.
     pub ids: Vec<u32>,
     pub tail_calls: BTreeSet<TailCall>,
+    /// Its costs are counts of instructions, as its loader submitted those.
+    pub is_exact: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -53,11 +56,17 @@ pub struct Line {
     /// The inlined function that the line is in, if DWARF tells.
     pub inlined: Option<Arc<str>>,
     pub cost: Cost,
+    /// How often it ran, if that was counted.
+    pub hits: Option<u64>,
     /// By index. They need not be next to each other.
     pub instructions: Vec<Instruction>,
 }
 
 impl Line {
+    pub fn branches(&self) -> impl Iterator<Item = Branch> {
+        self.instructions.iter().filter_map(|it| it.branch)
+    }
+
     /// The map operations of its instructions, each once.
     pub fn maps(&self) -> Vec<&MapAccess> {
         let mut maps: Vec<_> = self.instructions.iter().filter_map(|it| it.map.as_ref()).collect();
@@ -69,7 +78,8 @@ impl Line {
 
 #[derive(Debug, Clone, Default)]
 pub struct Instruction {
-    /// How many of its function's instructions come before it.
+    /// How many of its function's instructions come before it. Without an offset, it is the number
+    /// that the verifier's log gives it.
     pub index: usize,
     /// Bytes from the start of the function. Code that never got an address has none.
     pub offset: Option<u64>,
@@ -79,11 +89,14 @@ pub struct Instruction {
     pub text: String,
     /// The function that it calls or jumps to.
     pub callee: Option<Arc<str>>,
-    /// The offset that it jumps to within the function.
+    /// The offset that it jumps to within the function, or else the index.
     pub jump: Option<u64>,
     /// On the call, or on the first instruction of an operation that the verifier inlined.
     pub map: Option<MapAccess>,
     pub cost: Cost,
+    /// How often it ran, if that was counted.
+    pub hits: Option<u64>,
+    pub branch: Option<Branch>,
 }
 
 /// One part of the cost of every line and instruction.
@@ -92,6 +105,27 @@ pub struct Column {
     pub name: &'static str,
     pub part: fn(Cost) -> Total,
 }
+
+/// A column of exact counts, as text.
+#[derive(Clone, Copy)]
+pub struct Figure {
+    pub name: &'static str,
+    pub of_line: fn(&Line) -> String,
+    pub of_instruction: fn(&Instruction) -> String,
+}
+
+const COUNTS: [Figure; 2] = [
+    Figure {
+        name: "Hits",
+        of_line: |it| it.hits.map(|hits| hits.to_string()).unwrap_or_default(),
+        of_instruction: |it| it.hits.map(|hits| hits.to_string()).unwrap_or_default(),
+    },
+    Figure {
+        name: "Taken",
+        of_line: |it| Branch::shares(it.branches()),
+        of_instruction: |it| Branch::shares(it.branch),
+    },
+];
 
 /// These are about listings that are shown together.
 impl Listing {
@@ -105,6 +139,13 @@ impl Listing {
         let name = if all.iter().all(|it| it.program.is_some()) { "Helpers" } else { "Called" };
         let called = Column { name, part: |cost| cost.called };
         if Self::total(all).called.samples > 0 { vec![own, called] } else { vec![own] }
+    }
+
+    /// They follow the columns. Only a recording of exact counts has any.
+    pub fn figures(all: &[Self]) -> Vec<Figure> {
+        let lines = all.iter().flat_map(|it| &it.functions).flat_map(|it| &it.lines);
+        let is_counted = lines.flat_map(|it| &it.instructions).any(|it| it.hits.is_some());
+        if is_counted { COUNTS.into() } else { Vec::new() }
     }
 
     /// The sampled lines of the source, the hottest first.
@@ -124,7 +165,10 @@ impl Listing {
             notices.extend(programs::helpers_uncounted(selected.recording, events));
         }
         if let Some(first) = all.first().filter(|_| Self::total(all).total().samples == 0) {
-            let text = format!("no sample fell in {}", first.subject.name());
+            let text = match Self::figures(all).is_empty() {
+                true => format!("no sample fell in {}", first.subject.name()),
+                false => format!("{} never ran", first.subject.name()),
+            };
             notices.push(Notice::note(NoticeCode::NoSamples, text));
         }
         notices

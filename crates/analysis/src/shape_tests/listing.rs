@@ -66,9 +66,9 @@ fn columns_and_notices_follow_the_code() {
 #[test]
 fn code_without_addresses_is_charged_by_index() {
     let mut lines = Lines::default();
-    for line in [4, 9, 4] {
+    for (index, line) in [4, 9, 4].into_iter().enumerate() {
         let frame = SourceFrame { line: Some(line), ..SourceFrame::default() };
-        lines.add(&[frame], Instruction::default());
+        lines.add(&[frame], Instruction { index, ..Instruction::default() });
     }
     let cost = |samples| Cost { own: Total { samples, period: samples }, ..Cost::default() };
     let charged =

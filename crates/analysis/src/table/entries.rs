@@ -3,6 +3,7 @@
 use super::callers::{Callers, Path};
 use super::cell::Cell;
 use super::waited::Waited;
+use crate::counts::LineCounts;
 use crate::programs::Summary;
 use crate::{LocationId, Selection, StackId, Total};
 
@@ -26,6 +27,8 @@ pub struct Entry {
     pub paths: Vec<Path>,
     /// The waits that `whole` holds.
     pub waited: Option<Box<Waited>>,
+    /// Of its source line, in a recording of exact counts.
+    pub counts: Option<Box<LineCounts>>,
     /// The BPF program, if it is a whole one.
     pub program: Option<Box<Summary>>,
     pub example: Option<Example>,

@@ -1,8 +1,10 @@
 //! What a table shows.
 
+use perfdata::exact::Exact;
+
 use super::keys::Key;
-use crate::LocationId;
 use crate::function::FramePolicy;
+use crate::{LocationId, Recording};
 
 #[derive(Debug, Clone)]
 pub struct Query {
@@ -58,6 +60,12 @@ impl Query {
 
     pub(super) fn reads_lines(&self) -> bool {
         self.keys.iter().any(|key| key.reads_lines())
+    }
+
+    /// Whether its entries are lines, whose hits were counted.
+    pub(super) fn shows_counts(&self, recording: &Recording) -> bool {
+        let is_counted = |event| Exact::of(event) == Some(Exact::Executed);
+        self.keys.contains(&Key::Srcline) && recording.events().iter().any(is_counted)
     }
 
     pub(super) fn keys_read_stack(&self) -> bool {

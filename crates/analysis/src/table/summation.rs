@@ -12,6 +12,7 @@ use super::numbers::{CellNumbers, Cells, Job};
 use super::query::{Label, Query};
 use super::sums::{Group, Stacked, Sum, Sums};
 use super::waited::Waited;
+use crate::counts::LineCounts;
 use crate::{
     LocationId, Profile, Recording, Replay, Row, Samples, Selection, Total, parallel, slot,
 };
@@ -55,6 +56,7 @@ struct Worker {
 struct Details {
     paths: Vec<Path>,
     waited: Option<Box<Waited>>,
+    counts: Option<Box<LineCounts>>,
 }
 
 impl<'a> Summation<'a> {
@@ -68,6 +70,7 @@ impl<'a> Summation<'a> {
         let needs_stacks = query.graph.is_some() || query.keys_read_stack();
         replay.set_leaves_only(!needs_stacks && !query.children);
         let method = match query.graph {
+            _ if query.shows_counts(&replay.recording()) => Method::Rows,
             _ if keeps_rows || query.keys_read_stack() || replay.recording().has_waits() => {
                 Method::Rows
             }
@@ -134,7 +137,8 @@ impl<'a> Summation<'a> {
             places.get_or_insert(worker.places);
         }
         let mut details = Vec::new();
-        if self.query.graph.is_some() || recording.has_waits() {
+        if self.query.graph.is_some() || recording.has_waits() || self.query.shows_counts(recording)
+        {
             let sums = (&mut sums, &mut places.unwrap_or_default());
             details = find_details(job, sums, profile, &table_of, &mut tables);
         }
@@ -216,13 +220,16 @@ fn find_details(
     let least = query.graph.map_or(f64::INFINITY, |it| it.least_percent.max(query.percent_limit));
     let has_graph = |sum: &Sum| tables[sum.group.table as usize].percent(sum.whole) >= least;
     let has_graph: Vec<_> = sums.all().iter().map(has_graph).collect();
-    let mut shown = Vec::new();
+    let (mut shown, shows_counts) = (Vec::new(), query.shows_counts(recording));
     for (number, row) in profile.rows.iter().enumerate() {
         let Some(table) = table_of[usize::from(row.event)] else { continue };
         let (waits, stacked) =
             (Waited::of(recording, profile, row), stacked((job, places), profile, number, table));
         sums.visit(job, places, &stacked, Total::default(), |entry, frame| {
             waits.inspect(|&waits| details[entry].waited.get_or_insert_default().add(waits));
+            if shows_counts && frame.is_none() {
+                LineCounts::add(&mut details[entry].counts, recording, stacked.stack[0]);
+            }
             shown.extend(has_graph[entry].then_some((entry, frame)));
         });
         if let Some(graph) = query.graph.as_ref().filter(|_| !shown.is_empty()) {
@@ -267,10 +274,18 @@ fn fill(
             |&is_of_frame: &bool| if is_of_frame { of_place.next() } else { of_group.next() };
         let mut cells = Vec::with_capacity(query.keys.len());
         cells.extend(is_of_frame.iter().filter_map(cell).cloned());
-        let Details { paths, waited } =
+        let Details { paths, waited, counts } =
             details.get_mut(index).map(std::mem::take).unwrap_or_default();
-        let entry =
-            Entry { cells, own, whole, paths, waited, program: None, example: Some(example) };
+        let entry = Entry {
+            cells,
+            own,
+            whole,
+            paths,
+            waited,
+            counts,
+            program: None,
+            example: Some(example),
+        };
         tables[group.table as usize].entries.push(entry);
     }
 }

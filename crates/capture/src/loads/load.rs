@@ -9,7 +9,7 @@ use perfdata::bpf_code::{
     self, CALL, FuncInfo, LOAD_CONSTANT, LineInfo, SLOT_BYTES, Submitted, callee, constant,
 };
 
-use super::jump_tables;
+use super::jump_tables::{self, JumpTables};
 use super::loader::Loader;
 use crate::sys::{Plain, bpf};
 
@@ -18,6 +18,8 @@ const MOST_RECORDS: u32 = 4_000_000;
 const MOST_DESCRIPTORS: usize = 1 << 16;
 const MOST_ATTRIBUTE_BYTES: u32 = 4096;
 const MOST_LICENSE_BYTES: usize = 127;
+/// Where among the attributes the kernel tells the length of its log.
+pub(super) const LOG_LENGTH: usize = std::mem::offset_of!(Attributes, log_true_size);
 
 /// The part of `union bpf_attr` for this command, as of Linux 6.18.
 #[repr(C)]
@@ -65,6 +67,7 @@ pub struct Load {
     pub program: Submitted,
     /// Each `bpf_core_relo` that is left to the kernel. Its first word is an offset in bytes.
     pub relocations: Vec<[u32; 4]>,
+    pub jump_tables: JumpTables,
     pub flags: u32,
     pub expected_attach_type: u32,
     /// What the loader asked for.
@@ -76,6 +79,12 @@ pub struct Load {
     descriptors: Vec<RawFd>,
     signature: Vec<u8>,
     loader: Arc<Loader>,
+}
+
+/// With its NUL, and where it belongs in the loader's memory.
+pub struct LoadersLog {
+    pub(super) text: Vec<u8>,
+    pub(super) address: u64,
 }
 
 impl Load {
@@ -125,6 +134,7 @@ impl Load {
         Ok(Self {
             program,
             relocations,
+            jump_tables: jump_tables::read(loader.copies())?,
             flags: it.prog_flags,
             expected_attach_type: it.expected_attach_type,
             log_level: it.log_level,
@@ -163,6 +173,15 @@ impl Load {
         self.load_with_log(0, &mut [])
     }
 
+    /// Loads it as its loader asked, and returns the log that the loader would get.
+    pub fn rehearse(&self) -> io::Result<LoadersLog> {
+        const LONGEST_LOG: u32 = u32::MAX >> 2;
+        let mut text = vec![0; self.log_size.min(LONGEST_LOG + 1) as usize];
+        self.load_with_log(self.log_level, &mut text)?;
+        text.truncate(text.iter().position(|&byte| byte == 0).map_or(0, |end| end + 1));
+        Ok(LoadersLog { text, address: self.attributes.log_buf })
+    }
+
     /// It has no capability that its loader lacks. The log ends with a NUL.
     pub fn load_with_log(&self, level: u32, log: &mut [u8]) -> io::Result<OwnedFd> {
         fn address<T>(items: &[T]) -> u64 {
@@ -173,7 +192,7 @@ impl Load {
         }
         let Submitted { instructions, functions, lines, .. } = &self.program;
         let (mut code, mut descriptors) = (instructions.clone(), self.descriptors.clone());
-        let _tables = jump_tables::replace(self.loader.copies(), &mut code, &mut descriptors)?;
+        let _tables = jump_tables::replace(&self.jump_tables, &mut code, &mut descriptors)?;
         let code = bpf_code::encode(&code);
         let functions: Vec<_> = functions.iter().map(|it| [it.instruction, it.type_id]).collect();
         let lines = lines.iter().map(|it| [it.instruction, it.file, it.text, it.line_and_column]);

@@ -13,11 +13,11 @@ use std::time::Duration;
 
 use filter::Notification;
 use keeper::Keeper;
-pub use load::Load;
+pub use load::{Load, LoadersLog};
 use loader::{Loader, on_thread};
 use rustix::event::PollFlags;
 
-use crate::sys::{Cause, limits, procfs};
+use crate::sys::{Cause, limits, memory, procfs};
 
 pub struct Loads {
     listener: OwnedFd,
@@ -132,6 +132,23 @@ impl Request<'_> {
             true => load,
             false => Err(io::ErrorKind::NotFound.into()),
         }
+    }
+
+    /// Writes what the kernel would have, for a call that [`Request::answer_with`] is to end.
+    pub fn give_log(&self, LoadersLog { text, address }: &LoadersLog) -> io::Result<()> {
+        let [_, attributes, size, ..] = self.notification.data.args;
+        if text.is_empty() {
+            return Ok(());
+        }
+        // A thread that no longer waits may use that memory for something else.
+        if !self.listener.is_some_and(|it| filter::still_waits(it, self.notification.id)) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        if size as u32 as usize >= load::LOG_LENGTH + 4 {
+            let length = (text.len() as u32).to_ne_bytes();
+            memory::write_to(self.tid, attributes.wrapping_add(load::LOG_LENGTH as u64), &length)?;
+        }
+        memory::write_to(self.tid, *address, text)
     }
 
     /// The kernel carries out the call as it was made.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -147,6 +147,20 @@ pub unsafe fn lookup(map: BorrowedFd<'_>, key: u32, value: &mut [u8]) -> io::Res
         )
     };
     checked(result).map(drop)
+}
+
+/// Makes a map of a kind whose keys are indices.
+pub fn create_array(
+    kind: u32,
+    name: &CStr,
+    value_bytes: u32,
+    len: u32,
+    flags: u32,
+) -> io::Result<OwnedFd> {
+    let sz = size_of::<raw::bpf_map_create_opts>() as _;
+    let options = raw::bpf_map_create_opts { sz, map_flags: flags, ..Default::default() };
+    // SAFETY: both pointers are valid for the call, which returns a new descriptor.
+    unsafe { new_fd(raw::bpf_map_create(kind, name.as_ptr(), 4, value_bytes, len, &options)) }
 }
 
 /// The program in each filled slot of a tail-call table. `None` for any other kind of map.

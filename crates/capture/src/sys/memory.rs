@@ -61,3 +61,16 @@ pub(crate) fn read_from(tid: u32, address: u64, into: &mut [u8]) -> io::Result<u
     let read = unsafe { libc::process_vm_readv(tid as i32, &local, 1, &remote, 1, 0) };
     usize::try_from(read).map_err(|_| io::Error::last_os_error())
 }
+
+/// Writes all of `bytes` into another process's memory.
+pub(crate) fn write_to(tid: u32, address: u64, bytes: &[u8]) -> io::Result<()> {
+    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
+    // SAFETY: the kernel only reads `bytes`, and checks the other process's address.
+    match usize::try_from(unsafe { libc::process_vm_writev(tid as i32, &local, 1, &remote, 1, 0) })
+    {
+        Ok(written) if written == bytes.len() => Ok(()),
+        Ok(_) => Err(rustix::io::Errno::FAULT.into()),
+        Err(_) => Err(io::Error::last_os_error()),
+    }
+}

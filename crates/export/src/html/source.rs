@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use analysis::function::Function;
-use analysis::listing::{CodeCosts, Column, Instruction, Line, Listing};
+use analysis::listing::{CodeCosts, Column, Figure, Instruction, Line, Listing};
 use analysis::text::printable;
 use analysis::{CodeKind, Cost, Numbering, Selected, slot};
 use rustc_hash::FxHashSet;
@@ -92,9 +92,11 @@ impl Sources {
         *room = room.saturating_sub(rows(idle));
 
         let columns = Listing::columns(std::slice::from_ref(listing));
+        let figures = Listing::figures(std::slice::from_ref(listing));
         let functions = listing.functions.iter().map(|function| {
             let lines = function.lines.iter().filter(|line| idle.keeps(line));
-            let lines = Value::from_iter(lines.map(|line| self.line(line, idle, &columns)));
+            let lines =
+                Value::from_iter(lines.map(|line| self.line(line, idle, &columns, &figures)));
             json!({"name": printable(&function.name), "lines": lines})
         });
         let mut remarks: Vec<_> = listing.notices.iter().map(|it| printable(&it.text)).collect();
@@ -109,17 +111,23 @@ impl Sources {
             "cost": listing.cost.total().period,
             "copies": listing.program.as_ref().map_or(1, |program| program.ids.len()),
             "columns": Value::from_iter(columns.iter().map(|it| it.name)),
+            "figures": Value::from_iter(figures.iter().map(|it| it.name)),
             "functions": Value::from_iter(functions),
             "remarks": remarks,
         })
     }
 
-    fn line(&mut self, line: &Line, idle: Idle, columns: &[Column]) -> Value {
+    fn line(&mut self, line: &Line, idle: Idle, columns: &[Column], figures: &[Figure]) -> Value {
         let cells = |cost| Value::from_iter(columns.iter().map(|it| (it.part)(cost).period));
         // An array, since a page has many thousands.
-        let instruction = |Instruction { index, offset, text, cost, .. }: &Instruction| {
-            let place = offset.unwrap_or(*index as u64);
-            json!([place, printable(text), cost.total().period, cells(*cost)])
+        let instruction = |it: &Instruction| {
+            // The page shows a number in hex, and text as it is.
+            let place = it.offset.map_or_else(|| json!(it.index.to_string()), Value::from);
+            let mut row = vec![place, json!(printable(&it.text))];
+            row.extend([it.cost.total().period.into(), cells(it.cost)]);
+            let counts = figures.iter().map(|figure| (figure.of_instruction)(it));
+            row.extend((!figures.is_empty()).then(|| Value::from_iter(counts)));
+            Value::Array(row)
         };
         let text = line.text.as_deref().filter(|_| self.has_text);
         if let Some(file) = line.file.as_ref().filter(|_| text.is_some() && line.line != Some(0)) {
@@ -139,6 +147,7 @@ impl Sources {
             "maps": printable(&maps.join(", ")),
             "cost": line.cost.total().period,
             "cells": cells(line.cost),
+            "figures": Value::from_iter(figures.iter().map(|it| (it.of_line)(line))),
             "instructions": Value::from_iter(idle.instructions(line).map(instruction)),
         })
     }

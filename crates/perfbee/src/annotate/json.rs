@@ -65,6 +65,10 @@ fn line(line: &Line, shares: &Shares) -> Value {
         "maps": line.maps().into_iter().map(map).collect::<Value>(),
     });
     let mut value = with_cost(facts, line.cost, shares);
+    if line.instructions.iter().any(|it| it.hits.is_some()) || line.hits.is_some() {
+        value["hits"] = json!(line.hits);
+        value["branches"] = line.branches().collect();
+    }
     value["instructions"] = line.instructions.iter().map(|it| instruction(it, shares)).collect();
     value
 }
@@ -78,7 +82,12 @@ fn instruction(instruction: &Instruction, shares: &Shares) -> Value {
         "jump": instruction.jump,
         "map": instruction.map.as_ref().map(map),
     });
-    with_cost(facts, instruction.cost, shares)
+    let mut value = with_cost(facts, instruction.cost, shares);
+    if let Some(hits) = instruction.hits {
+        value["hits"] = json!(hits);
+        value["branch"] = instruction.branch.into();
+    }
+    value
 }
 
 fn map(access: &MapAccess) -> Value {

@@ -1,6 +1,6 @@
 //! Lays listings out, for text and for the browser alike.
 
-use analysis::listing::{self, Instruction, Line, ListedFunction, Listing};
+use analysis::listing::{self, Figure, Instruction, Line, ListedFunction, ListedProgram, Listing};
 use analysis::{Cost, Total};
 
 use super::place::{Place, line_key};
@@ -20,16 +20,30 @@ pub struct Style {
     pub narrow: bool,
 }
 
+/// The ids in a recording of exact counts are made up.
+fn describe_copies(program: &ListedProgram) -> String {
+    match (program.is_exact, program.ids.len()) {
+        (false, _) => format!(", {}", describe_ids(&program.ids)),
+        (true, 1) => String::new(),
+        (true, copies) => format!(", {copies} copies"),
+    }
+}
+
 pub struct Layout<'a> {
     listings: &'a [Listing],
     columns: Vec<listing::Column>,
+    figures: Vec<Figure>,
+    /// The costs are counts of instructions, and the number of samples means nothing.
+    is_exact: bool,
     shares: &'a Shares,
     style: Style,
 }
 
 impl<'a> Layout<'a> {
     pub fn new(listings: &'a [Listing], shares: &'a Shares, style: Style) -> Self {
-        Self { listings, columns: Listing::columns(listings), shares, style }
+        let (columns, figures) = (Listing::columns(listings), Listing::figures(listings));
+        let is_exact = listings.iter().flat_map(|it| &it.program).any(|it| it.is_exact);
+        Self { listings, columns, figures, is_exact, shares, style }
     }
 
     /// What is shown, and what its shares are of.
@@ -39,7 +53,7 @@ impl<'a> Layout<'a> {
             let name = subject.name();
             lines.push(match (program, subject.dso()) {
                 (Some(it), _) => {
-                    format!("{name}: BPF {} program, {}", it.kind, describe_ids(&it.ids))
+                    format!("{name}: BPF {} program{}", it.kind, describe_copies(it))
                 }
                 (None, Some(dso)) => format!("{name}: function in {dso}"),
                 (None, None) => format!("{name}: BPF program"),
@@ -50,11 +64,12 @@ impl<'a> Layout<'a> {
         }
         let Shares { shown, all, .. } = *self.shares;
         let base = if self.shares.is_local() { "these" } else { "all" };
-        lines.push(format!(
-            "{} samples, {:.2}% of {event}; shares are of {base}",
-            shown.samples,
-            shown.percent_of(all)
-        ));
+        let amount = match self.is_exact {
+            true => format!("{} instructions", shown.period),
+            false => format!("{} samples", shown.samples),
+        };
+        let share = shown.percent_of(all);
+        lines.push(format!("{amount}, {share:.2}% of {event}; shares are of {base}"));
         lines
     }
 
@@ -85,17 +100,26 @@ impl<'a> Layout<'a> {
 
     fn empty(&self, heading: &'static str) -> Sheet {
         let mut columns: Vec<_> = self.columns.iter().map(|it| Column::number(it.name)).collect();
-        columns.extend(self.style.counts.then(|| Column::number("Samples")));
+        let amount = if self.is_exact { "Count" } else { "Samples" };
+        columns.extend(self.shows_amounts().then(|| Column::number(amount)));
+        columns.extend(self.figures.iter().map(|it| Column::number(it.name)));
         columns.push(Column::name(heading));
         Sheet { columns, is_listing: true, ..Sheet::default() }
     }
 
-    fn row(&self, cost: Cost, text: String) -> sheet::Line {
+    /// Beside hits, a count of instructions is shown only on request.
+    fn shows_amounts(&self) -> bool {
+        self.style.counts || self.is_exact && self.figures.is_empty()
+    }
+
+    fn row(&self, cost: Cost, figure: impl Fn(&Figure) -> String, text: String) -> sheet::Line {
         let unless_zero = |part: Total, text| if part.samples > 0 { text } else { String::new() };
         let share = |part| unless_zero(part, sheet::share(self.shares.percent(part)));
         let mut cells: Vec<_> = self.columns.iter().map(|it| share((it.part)(cost))).collect();
         let total = cost.total();
-        cells.extend(self.style.counts.then(|| unless_zero(total, total.samples.to_string())));
+        let amount = if self.is_exact { total.period } else { total.samples };
+        cells.extend(self.shows_amounts().then(|| unless_zero(total, amount.to_string())));
+        cells.extend(self.figures.iter().map(figure));
         cells.push(text);
         sheet::Line { heat: self.shares.percent(total), ..sheet::Line::new(cells) }
     }
@@ -113,7 +137,7 @@ impl<'a> Layout<'a> {
             None => format!("{}:", function.name),
         };
         let key = format!("{}/{}", listing.subject.name(), function.name);
-        let heading = self.row(function.cost, title);
+        let heading = self.row(function.cost, |_| String::new(), title);
         out.push(sheet::Line { look: Look::Heading, heat: 0.0, key: key.clone(), ..heading });
 
         let instruction = |it: &Instruction, width| sheet::Line {
@@ -167,7 +191,11 @@ impl<'a> Layout<'a> {
         sheet::Line {
             detail: format!("{whole}{remarks}  {source}"),
             key: format!("{}{source}", line_key(line.file.as_deref(), line.line)),
-            ..self.row(line.cost, format!("{place:<width$}  {source}{remarks}"))
+            ..self.row(
+                line.cost,
+                |it| (it.of_line)(line),
+                format!("{place:<width$}  {source}{remarks}"),
+            )
         }
     }
 
@@ -185,7 +213,11 @@ impl<'a> Layout<'a> {
         sheet::Line {
             open: callee.map(|name| Place::Callee { name, of: listing.subject.clone() }),
             detail: text.trim_start().to_owned(),
-            ..self.row(instruction.cost, format!("{:indent$}{text}", ""))
+            ..self.row(
+                instruction.cost,
+                |it| (it.of_instruction)(instruction),
+                format!("{:indent$}{text}", ""),
+            )
         }
     }
 }

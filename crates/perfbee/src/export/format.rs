@@ -34,6 +34,8 @@ pub enum Writer {
     Stacks(fn(&Selected, &mut Out) -> io::Result<()>),
     /// It is compressed if the output's name ends in `.gz`.
     Timeline(fn(&Selected, Timeline, &mut Out) -> io::Result<()>),
+    /// Exact counts by source file.
+    Coverage,
     /// Every view and every event.
     Page,
 }
@@ -76,6 +78,12 @@ pub const FORMATS: &[Format] = &[
         endings: &[".json", ".json.gz"],
         default_output: "perf.json.gz",
         ..text(Writer::Timeline(export::firefox::write))
+    },
+    Format {
+        name: "lcov",
+        help: "The coverage of `record --bpf-count`, for genhtml (.info, .lcov)",
+        endings: &[".info", ".lcov"],
+        ..text(Writer::Coverage)
     },
 ];
 

@@ -86,7 +86,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     input::run(&mut replay, |replay| match writer {
         Writer::Timeline(_) => timeline.add_step(&mut profile, replay),
         Writer::Page => replay.step(|recording, it| slicer.add(&mut profile, recording, it)),
-        Writer::Tree(_) | Writer::Stacks(_) => profile.add_step(replay),
+        Writer::Tree(_) | Writer::Stacks(_) | Writer::Coverage => profile.add_step(replay),
     })?;
     let recording = &replay.recording();
     input::require_match(&mut profile.filter, recording)?;
@@ -103,6 +103,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
             destination.write(|out| {
                 write(&Selected { recording, profile: &profile, selection, policy }, out)
             })
+        }
+        Writer::Coverage => {
+            let files = analysis::coverage::gather(recording, &profile)?;
+            destination.write(|out| export::lcov::write(&files, out))
         }
         Writer::Timeline(write) => {
             let selection = &args.choice.apply(recording, &mut profile)?;

@@ -1,6 +1,7 @@
 //! `perfbee record`.
 
 pub mod bpf;
+mod count;
 pub mod live;
 pub mod off_cpu;
 mod overwrite;
@@ -19,13 +20,14 @@ use rustix::time::ClockId;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2, SIGXFSZ};
 
 use crate::destination::{Destination, Pending, shown};
-use crate::output;
+use crate::{exact_file, output};
 
 const EXAMPLE: &str = "\
 Examples:
   perfbee record -g -- ./load-and-run-my-xdp
   perfbee record -a -g -- sleep 10
-  perfbee record -g -p 1234";
+  perfbee record -g -p 1234
+  perfbee record --bpf-count -- ./my-tests";
 
 /// Sample a command, running tasks or the whole machine into perf.data
 #[derive(clap::Args)]
@@ -80,6 +82,9 @@ pub struct Args {
     bpf: bpf::Args,
 
     #[command(flatten)]
+    counting: count::Args,
+
+    #[command(flatten)]
     off_cpu: off_cpu::Args,
 
     #[command(flatten)]
@@ -88,6 +93,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     capture::sys::set_verbose(args.verbose > 0);
+    if args.counting.bpf_count {
+        return run_counted(&args);
+    }
     let options = args.options()?;
     // Before the names are looked up, since one from the v1 tree would only be called missing.
     if !args.target.cgroup.is_empty()
@@ -133,6 +141,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.tell(&summary.notices);
     if !args.quiet {
         tell_written(&summary, &args.output);
+    }
+    Ok(status.map_or(ExitCode::SUCCESS, |status| exit_code(status).into()))
+}
+
+fn run_counted(args: &Args) -> anyhow::Result<ExitCode> {
+    let destination = Destination::of_recording(&args.output)?;
+    exact_file::check(&destination)?;
+    let stdout = if destination.is_stdout() { Stdout::ToStderr } else { Stdout::Inherit };
+    let (counts, status) = count::run(&args.target.command, stdout, catch_signals)?;
+    args.tell(&counts.notices);
+    exact_file::save(&counts.recording, &destination, &args.output)?;
+    if !args.quiet {
+        output::note(count::written(&counts, &args.output));
     }
     Ok(status.map_or(ExitCode::SUCCESS, |status| exit_code(status).into()))
 }

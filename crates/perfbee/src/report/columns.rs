@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use analysis::Recording;
+use analysis::counts::Branch;
 use analysis::table::{Entry, Key, Table};
 use analysis::text::printable;
 use analysis::waits::{Kind, Lengths, View};
@@ -89,6 +90,14 @@ pub fn columns(layout: &Layout, recording: &Recording, table: &Table) -> Vec<Col
     if args.show_total_period {
         columns
             .push(Column::new("Period", true, table, |entry| format!("{:12}", entry.own.period)));
+    }
+    if table.entries.iter().any(|entry| entry.counts.is_some()) {
+        columns.push(Column::new("Hits", true, table, |entry| {
+            entry.counts.as_ref().map(|it| it.hits.to_string()).unwrap_or_default()
+        }));
+        columns.push(Column::new("Taken", true, table, |entry| {
+            Branch::shares(entry.counts.iter().flat_map(|it| it.branches()))
+        }));
     }
     for (index, key) in layout.query.keys.iter().enumerate() {
         columns.push(Column::new(key.heading(), false, table, |entry| {

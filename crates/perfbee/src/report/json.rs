@@ -48,6 +48,10 @@ fn row(layout: &Layout, table: &Table, entry: &Entry) -> Value {
         row[format!("{prefix}period")] = json!(total.period);
         row[format!("{prefix}percent")] = json!(table.percent(*total));
     }
+    if let Some(counts) = &entry.counts {
+        row["hits"] = json!(counts.hits);
+        row["branches"] = counts.branches().collect();
+    }
     entry.program.iter().for_each(|program| programs::add_to_json(program, &mut row));
     let waits = entry.waited.iter().flat_map(|waited| waited.by_state());
     for (state, lengths) in waits.filter(|(_, lengths)| lengths.time() > 0) {

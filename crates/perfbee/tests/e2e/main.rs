@@ -10,6 +10,7 @@ mod support;
 mod annotate;
 mod bench;
 mod bpf;
+mod count;
 mod destinations;
 mod diff;
 mod export;

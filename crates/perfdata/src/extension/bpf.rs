@@ -57,6 +57,9 @@ pub struct BpfProgram {
     /// Known only if the recorder had the object file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inlined: Option<BpfInlined>,
+    /// Only if it ran with counters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counts: Option<BpfCounts>,
     pub map_ids: Vec<u32>,
     /// Its source is left out, since it has no samples and is not the target's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -162,6 +165,17 @@ impl BpfLine {
     pub fn line(&self) -> u32 {
         self.line_and_column >> 10
     }
+}
+
+/// Each has an entry for each slot of a program's `submitted`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BpfCounts {
+    pub executed: Vec<u64>,
+    /// How often it jumped.
+    pub taken: Vec<u64>,
+    /// How often a source line ran in a function, at the first of its instructions there that ran.
+    pub hits: Vec<u64>,
 }
 
 /// What an object's DWARF says is inlined at a program's lines.

@@ -3,7 +3,8 @@
 //! The verifier adds and removes instructions, so their offsets in the object say nothing. It
 //! keeps the line records in order, though, and drops only those of dead code.
 
-use perfdata::extension::{BpfProgram, Notice, NoticeCode};
+use perfdata::bpf_code::LineInfo;
+use perfdata::extension::{BpfLine, BpfProgram, Notice, NoticeCode};
 
 use super::names::BtfNames;
 use super::object::{BpfObject, LineKey, ObjectLine};
@@ -56,18 +57,18 @@ fn align_program(
     let mut compiled = Vec::new();
     for (index, function) in program.functions.iter().enumerate() {
         let end = program.functions.get(index + 1).map_or(u32::MAX, |next| next.instruction);
-        let recorded: Vec<_> = program.lines[aligned.len()..]
-            .iter()
-            .take_while(|line| line.instruction < end)
+        let own = program.lines[aligned.len()..].iter().take_while(|line| line.instruction < end);
+        let recorded: Vec<_> = (own.clone().filter(|line| !is_added(line)))
             .map(|line| LineKey {
                 line_and_column: line.line_and_column,
                 text: names.string(line.text),
             })
             .collect();
         let range = object.functions.get(&names.of_type(function.type_id)?)?;
-        let found = align(&recorded, &object.lines[range.clone()])?;
+        let mut found = align(&recorded, &object.lines[range.clone()])?.into_iter();
         compiled.extend(&object.lines[range.clone()]);
-        aligned.extend(found.into_iter().map(|line| Some(range.start + line?)));
+        let place = |line| if is_added(line) { None } else { Some(range.start + found.next()??) };
+        aligned.extend(own.map(place));
     }
     // The text of dead code stays in the BTF, which tells it from a line that was added since.
     let known = names.all_strings();
@@ -75,6 +76,10 @@ fn align_program(
     // Of another's program, only the lines that were compiled are kept.
     let is_same_build = program.for_samples || texts.all(|text| known.contains(text));
     (is_same_build && aligned.len() == program.lines.len()).then_some(aligned)
+}
+
+fn is_added(line: &BpfLine) -> bool {
+    line.line_and_column == LineInfo::ADDED
 }
 
 /// Places `recorded` in `compiled` as a subsequence, once as early and once as late as it goes.
@@ -103,7 +108,10 @@ pub(super) fn notices(objects: &[BpfObject], programs: &[(&BpfProgram, &Inlining
                 Inlining::Differs(object) if *object == index => differing.push(&*program.name),
                 Inlining::Found { object, lines } if *object == index => {
                     used = true;
-                    uncertain.extend(lines.contains(&None).then_some(&*program.name));
+                    let mut lines = lines.iter().zip(&program.lines);
+                    let is_uncertain =
+                        lines.any(|(found, line)| found.is_none() && !is_added(line));
+                    uncertain.extend(is_uncertain.then_some(&*program.name));
                 }
                 _ => {}
             }
