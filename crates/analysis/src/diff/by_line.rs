@@ -6,6 +6,7 @@ use symbols::bpf::COMPILER_GENERATED;
 
 use super::align::align;
 use super::side::Line;
+use crate::counts::LineCounts;
 use crate::programs::{self, MapAccess};
 use crate::{Profile, Recording, Total};
 
@@ -15,6 +16,8 @@ pub struct LineCost {
     pub cost: Total,
     /// The map operation that costs the line most.
     pub map: Option<MapAccess>,
+    /// In a recording of exact counts, if it ran.
+    pub counts: Option<Box<LineCounts>>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -27,7 +30,7 @@ pub struct ProgramLines {
 
 impl ProgramLines {
     pub fn new(recording: &Recording, profile: &Profile) -> Self {
-        let mut costs = BTreeMap::<Line, (Total, BTreeMap<MapAccess, u64>)>::new();
+        let mut costs = BTreeMap::<Line, (Total, BTreeMap<MapAccess, u64>, _)>::new();
         let (mut total, mut sampled) = (Total::default(), BTreeSet::new());
         for row in &profile.rows {
             let stack = profile.stack(row.stack);
@@ -39,7 +42,8 @@ impl ProgramLines {
             else {
                 continue;
             };
-            let (cost, maps) = costs.entry(line).or_default();
+            let (cost, maps, counts) = costs.entry(line).or_default();
+            LineCounts::add(counts, recording, stack[depth]);
             cost.add(row.samples, row.period);
             if let Some(map) = programs::map_access(recording, stack) {
                 *maps.entry(map).or_default() += row.samples;
@@ -55,12 +59,20 @@ impl ProgramLines {
                 }
             }
         }
-        let lines = costs.into_iter().map(|(line, (cost, maps))| LineCost {
+        let lines = costs.into_iter().map(|(line, (cost, maps, counts))| LineCost {
+            counts,
             line,
             cost,
             map: maps.into_iter().max_by_key(|it| it.1).map(|it| it.0),
         });
         Self { lines: lines.collect(), total }
+    }
+
+    /// Those with samples, the costliest first.
+    pub fn hottest(&self) -> Vec<&LineCost> {
+        let mut lines: Vec<_> = self.lines.iter().filter(|it| it.cost.samples > 0).collect();
+        lines.sort_by_key(|it| std::cmp::Reverse(it.cost.period));
+        lines
     }
 
     /// A line's part of the time, from 0 to 1, and the variance that sampling gives that.

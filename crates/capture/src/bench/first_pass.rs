@@ -30,7 +30,7 @@ pub struct Differences {
 }
 
 impl Bench {
-    /// Runs the capture once through the old and the new program's `objects`, from [`Bench::load`].
+    /// Runs the capture once through the old and the new program's `objects`, from [`Bench::load_through`].
     /// The tallies then have its verdicts, and no times.
     pub fn run_once(&mut self, objects: Vec<LoadedObject>) -> Result<Differences, Cause> {
         let ready = objects.into_iter().enumerate().map(|(side, object)| self.ready(side, object));

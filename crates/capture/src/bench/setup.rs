@@ -18,6 +18,7 @@ use super::pcap::CaptureFile;
 use super::tally::{SlowPacket, Tally};
 use super::undo::Undo;
 use super::uses::Uses;
+use crate::loads::{self, Request};
 use crate::object::{LoadedObject, ObjectFile};
 use crate::sys::Cause;
 
@@ -165,12 +166,24 @@ impl Bench {
     }
 
     /// A new load, with its maps filled.
-    pub fn load(&mut self, side: usize) -> Result<LoadedObject, Cause> {
+    pub(super) fn load(&mut self, side: usize) -> Result<LoadedObject, Cause> {
         let Side { subject, unused, .. } = &mut self.sides[side];
         if let Some(object) = unused.take() {
             return Ok(object);
         }
         let object = subject.load()?;
+        subject.contents.fill(&object, self.cpu).map(|()| object)
+    }
+
+    /// The same, and `seen` answers for each of its programs.
+    pub fn load_through(
+        &mut self,
+        side: usize,
+        seen: impl FnMut(Request<'_>),
+    ) -> Result<LoadedObject, Cause> {
+        let subject = &mut self.sides[side].subject;
+        let lent = &mut *subject;
+        let object = loads::of_call(move || lent.load(), seen)??;
         subject.contents.fill(&object, self.cpu).map(|()| object)
     }
 

@@ -130,7 +130,7 @@ impl Counting {
             program.add_to(&mut counts.recording, of_program);
         }
         for (why, names) in &self.uncounted {
-            let text = format!("{} ran without counters: {why}", list(names));
+            let text = format!("cannot count {}: {why}", list(names));
             counts.add(Notice::warning(NoticeCode::BpfNotCounted, text));
         }
         if self.has_dispatcher {

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};
 
 use libbpf_rs::libbpf_sys as raw;
@@ -212,26 +212,6 @@ impl LoadedObject {
 
     pub fn maps(&self) -> impl Iterator<Item = (usize, &DeclaredMap, BorrowedFd<'_>)> {
         (0..self.maps.len()).filter_map(|index| self.map(index).map(|it| (index, it.0, it.1)))
-    }
-
-    /// Puts another program in the place of `programs()[index]`, in the tail-call tables too.
-    pub fn replace(&mut self, index: usize, program: OwnedFd) -> io::Result<()> {
-        let old = bpf::program_info(self.programs[index].fd.as_fd())?.id;
-        let new = program.as_raw_fd();
-        for (_, table, map) in self.maps().filter(|it| it.1.kind == raw::BPF_MAP_TYPE_PROG_ARRAY) {
-            for slot in 0..table.max_entries {
-                let mut id = [0; 4];
-                // SAFETY: a tail-call table has keys and values of four bytes.
-                unsafe {
-                    if bpf::lookup(map, slot, &mut id).is_ok() && u32::from_ne_bytes(id) == old {
-                        let (key, value) = ((&raw const slot).cast(), (&raw const new).cast());
-                        bpf::checked(raw::bpf_map_update_elem(map.as_raw_fd(), key, value, 0))?;
-                    }
-                }
-            }
-        }
-        self.programs[index].fd = program;
-        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use analysis::Estimate;
 use analysis::diff::LineCost;
+use capture::bench::Differences;
 use serde_json::{Map, Value, json};
 
 use super::outcome::{Outcome, Side, direction};
@@ -18,10 +19,7 @@ pub fn document(outcome: &Outcome) -> Value {
                     "noise_ns": it.noise,
                 })
             });
-            let differences = outcome.differences.first.iter().map(|it| {
-                json!({"packet": it.number, "old": it.verdicts[0], "new": it.verdicts[1], "output": it.output})
-            });
-            json!({
+            let sides = json!({
                 "old": side(old),
                 "new": side(new),
                 "change": {
@@ -30,16 +28,22 @@ pub fn document(outcome: &Outcome) -> Value {
                     "verdict": direction(change),
                 },
                 "lines": Value::from_iter(lines),
-                "different_packets": outcome.differences.count,
-                "differences": Value::from_iter(differences),
-            })
+            });
+            joined([sides, differences(&outcome.differences)])
         }
         (sides, _) => side(&sides[0]),
     };
     joined([head, body, json!({"notices": outcome.notices})])
 }
 
-fn joined<const N: usize>(objects: [Value; N]) -> Value {
+pub fn differences(all: &Differences) -> Value {
+    let first = all.first.iter().map(|it| {
+        json!({"packet": it.number, "old": it.verdicts[0], "new": it.verdicts[1], "output": it.output})
+            });
+    json!({"different_packets": all.count, "differences": Value::from_iter(first)})
+}
+
+pub fn joined<const N: usize>(objects: [Value; N]) -> Value {
     let fields = |object| if let Value::Object(fields) = object { fields } else { Map::new() };
     objects.into_iter().flat_map(fields).collect()
 }
@@ -67,7 +71,7 @@ fn side(side: &Side) -> Value {
         "rounds": side.rounds,
         "slowest": Value::from_iter(slowest),
         "samples": side.lines.total.samples,
-        "lines": Value::from_iter(side.hottest_lines().into_iter().map(|it| line(side, it))),
+        "lines": Value::from_iter(side.lines.hottest().into_iter().map(|it| line(side, it))),
     });
     joined([head, time(&side.time), rest])
 }

@@ -8,16 +8,19 @@ mod profile;
 mod subjects;
 mod text;
 
-use std::io::Write;
+mod count;
+
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use analysis::NoticeCode;
+use analysis::{Notice, NoticeCode};
 use anyhow::{Result, ensure};
 use capture::bench::{Bench, Socket, Tally};
 use outcome::Outcome;
 use profile::Recordings;
+use serde_json::Value;
 
 use crate::values::quantity;
 use crate::{diff, input, object_flags, output};
@@ -49,6 +52,9 @@ pub struct Args {
     /// How long to measure, at the least
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
     duration: Duration,
+    /// Count the instructions and lines of one pass exactly, and measure no time
+    #[arg(long, conflicts_with = "duration")]
+    count: bool,
     /// Exit with 3 if the new object is slower by more than this percentage, beyond noise
     #[arg(long, value_name = "PERCENT", value_parser = diff::percentage, allow_negative_numbers = true)]
     fail_above: Option<f64>,
@@ -87,6 +93,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Header::Ip => Socket::Ip,
     });
     let mut bench = Bench::new(subjects, &args.pcap, socket)?;
+    if args.count {
+        let (mut counted, recordings) = count::run(bench, &args.pcap)?;
+        destination.iter().try_for_each(|destination| recordings.save(destination))?;
+        args.fail_above.into_iter().for_each(|limit| counted.judge(limit));
+        let document = args.json.then(|| counted.document());
+        return finish(&counted.notices, document, |out| counted.write(out));
+    }
 
     let is_clear = |tallies: &[&Tally]| match (args.fail_above, outcome::change(tallies)) {
         (Some(limit), Some(change)) => !change.contains(limit),
@@ -108,10 +121,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
         outcome.judge(limit);
     }
     outcome.notices.sort_by_key(|notice| !notice.warning);
+    let document = args.json.then(|| json::document(&outcome));
+    finish(&outcome.notices, document, |out| text::write(&outcome, out))
+}
 
-    let written = print(&outcome, args.json);
-    input::tell(&outcome.notices);
-    if outcome.notices.iter().any(|notice| notice.code == NoticeCode::DiffRegression) {
+/// Prints the document if there is one, and else the tables.
+fn finish(
+    notices: &[Notice],
+    document: Option<Value>,
+    tables: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<ExitCode> {
+    let written = print(notices, document, tables);
+    input::tell(notices);
+    if notices.iter().any(|notice| notice.code == NoticeCode::DiffRegression) {
         // A reader that closes the pipe early must not hide a regression.
         if let Err(error) = written {
             output::fail(&error);
@@ -121,17 +143,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     written.map(|()| ExitCode::SUCCESS)
 }
 
-fn print(outcome: &Outcome, as_json: bool) -> Result<()> {
+fn print(
+    notices: &[Notice],
+    document: Option<Value>,
+    tables: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
     let mut out = std::io::BufWriter::new(output::stdout()?);
-    if as_json {
-        output::write_json(&mut out, &json::document(outcome))?;
+    if let Some(document) = document {
+        output::write_json(&mut out, &document)?;
         writeln!(out)?;
     } else {
         // A terminal shows them after the tables.
         if !output::stdout_may_be_seen() {
-            output::write_warnings(&mut out, &outcome.notices)?;
+            output::write_warnings(&mut out, notices)?;
         }
-        text::write(outcome, &mut out)?;
+        tables(&mut out)?;
     }
     Ok(out.flush()?)
 }

@@ -61,6 +61,18 @@ pub fn direction(change: &Estimate) -> &'static str {
     }
 }
 
+pub fn notices(bench: &Bench, differences: &Differences) -> Vec<Notice> {
+    let (mut notices, census) = (bench.notices().to_vec(), bench.census());
+    if differences.count > 0 {
+        let text = format!(
+            "the two programs treat {} of {} packets differently, so they do not do the same work",
+            differences.count, census.run
+        );
+        notices.push(Notice::warning(NoticeCode::BenchOutputsDiffer, text));
+    }
+    notices
+}
+
 impl Outcome {
     pub fn new(bench: &Bench, pcap: &Path, differences: Differences) -> Self {
         let side = |(index, tally): (usize, &&Tally)| {
@@ -82,22 +94,14 @@ impl Outcome {
                 lines: ProgramLines::default(),
             }
         };
-        let (mut notices, census) = (bench.notices().to_vec(), bench.census());
-        if differences.count > 0 {
-            let text = format!(
-                "the two programs treat {} of {} packets differently, so they do not do the same work",
-                differences.count, census.run
-            );
-            notices.push(Notice::warning(NoticeCode::BenchOutputsDiffer, text));
-        }
         Self {
             pcap: pcap.display().to_string(),
             kind: bench.hook().name(),
-            census,
+            census: bench.census(),
             sides: bench.tallies().iter().enumerate().map(side).collect(),
             change: change(&bench.tallies()),
+            notices: notices(bench, &differences),
             differences,
-            notices,
         }
     }
 
@@ -141,12 +145,6 @@ impl Side {
     pub fn line_time(&self, line: &LineCost) -> (f64, f64) {
         let (share, variance) = self.lines.share(line);
         (share * self.time.value, variance * self.time.value.powi(2))
-    }
-
-    pub fn hottest_lines(&self) -> Vec<&LineCost> {
-        let mut lines: Vec<_> = self.lines.lines.iter().filter(|it| it.cost.samples > 0).collect();
-        lines.sort_by_key(|it| std::cmp::Reverse(it.cost.period));
-        lines
     }
 }
 

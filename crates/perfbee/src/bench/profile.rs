@@ -10,6 +10,9 @@ use analysis::diff::ProgramLines;
 use analysis::{Filter, Options, Profile, Replay};
 use anyhow::{Result, ensure};
 use capture::bench::Bench;
+use capture::record::machine_features;
+use perfdata::Writer;
+use perfdata::exact::ExactRecording;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::outcome::Outcome;
@@ -30,24 +33,42 @@ pub fn destination(path: &Path, inputs: &[&Path]) -> Result<Destination> {
     Ok(destination)
 }
 
+fn in_memory() -> Result<File> {
+    Ok(memfd_create("recording", MemfdFlags::CLOEXEC)?.into())
+}
+
 impl Recordings {
     pub fn take(bench: &mut Bench, duration: Duration) -> Result<Self> {
         let sides = bench.tallies().len();
         let record = |side| {
-            let file = File::from(memfd_create("recording", MemfdFlags::CLOEXEC)?);
+            let file = in_memory()?;
             bench.profile(side, duration, &file)?;
             Ok(file)
         };
         (0..sides).map(record).collect::<Result<_>>().map(Self)
     }
 
-    pub fn add_lines(&self, outcome: &mut Outcome) -> Result<()> {
-        for (side, file) in outcome.sides.iter_mut().zip(&self.0) {
+    pub fn of_counts(recordings: &[ExactRecording]) -> Result<Self> {
+        let write = |recording: &ExactRecording| {
+            let (file, features) = (in_memory()?, machine_features());
+            recording.write(|events, it| Writer::file(file.try_clone()?, events, it), &features)?;
+            Ok(file)
+        };
+        recordings.iter().map(write).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn lines(&self) -> Result<Vec<ProgramLines>> {
+        let read = |file: &File| {
             let path = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
             let replay = Replay::open(&path, &Options::default())?;
             let (replay, profile) = input::profile(replay, Profile::new(Filter::default()))?;
-            side.lines = ProgramLines::new(&replay.recording(), &profile);
-        }
+            Ok(ProgramLines::new(&replay.recording(), &profile))
+        };
+        self.0.iter().map(read).collect()
+    }
+
+    pub fn add_lines(&self, outcome: &mut Outcome) -> Result<()> {
+        outcome.sides.iter_mut().zip(self.lines()?).for_each(|(side, lines)| side.lines = lines);
         if let Some(side) = outcome.sides.iter().find(|side| side.lines.lines.is_empty()) {
             outcome.lacks_lines(match side.lines.total.samples {
                 0 => format!("no sample fell in {}; raise --duration", side.program),

@@ -5,19 +5,18 @@ use std::io::{self, Write};
 use analysis::Estimate;
 use analysis::diff::LineCost;
 use analysis::text::printable;
+use capture::bench::{Census, Differences};
 
-use super::outcome::{LineChange, Outcome, Side, direction};
+use super::outcome::{Outcome, Side, direction};
 
 const LINES: usize = 10;
 const DIFFERENCES: usize = 20;
 
-pub fn write(outcome: &Outcome, out: &mut impl Write) -> io::Result<()> {
+pub fn write(outcome: &Outcome, out: &mut dyn Write) -> io::Result<()> {
     let Outcome { pcap, kind, census, sides, .. } = outcome;
     let (run, passes) = (census.run, sides[0].passes);
-    let of_all = if run < census.read { format!(" of {}", census.read) } else { String::new() };
-    writeln!(out, "# {}: {run}{of_all} packets, {passes} timed passes", printable(pcap))?;
-    let labels: &[&str] = if sides.len() == 1 { &[""] } else { &["Old: ", "New: "] };
-    for (label, side) in labels.iter().zip(sides) {
+    writeln!(out, "# {}: {}, {passes} timed passes", printable(pcap), packets(census))?;
+    for (label, side) in labels(sides.len()).iter().zip(sides) {
         writeln!(
             out,
             "\n# {label}{} ({kind}) in {}",
@@ -34,17 +33,25 @@ pub fn write(outcome: &Outcome, out: &mut impl Write) -> io::Result<()> {
     }
 }
 
-fn row(out: &mut impl Write, packets: u64, time: &Estimate, name: &str) -> io::Result<()> {
+pub fn packets(Census { run, read, .. }: &Census) -> String {
+    if run < read { format!("{run} of {read} packets") } else { format!("{run} packets") }
+}
+
+pub fn labels(sides: usize) -> &'static [&'static str] {
+    if sides == 1 { &[""] } else { &["Old: ", "New: "] }
+}
+
+fn row(out: &mut dyn Write, packets: u64, time: &Estimate, name: &str) -> io::Result<()> {
     let (value, interval) = (time.value, format!("{:.1} to {:.1}", time.low, time.high));
     writeln!(out, "{packets:9} {value:10.1} {interval:>18} {:10.3}  {name}", 1e3 / value)
 }
 
-fn details(side: &Side, out: &mut impl Write) -> io::Result<()> {
+fn details(side: &Side, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "\n#  Packet         ns  Bytes  Verdict of the slowest packets")?;
     for it in &side.slowest {
         writeln!(out, "{:9} {:10.1} {:6}  {}", it.number, it.nanoseconds, it.length, it.verdict)?;
     }
-    for (index, line) in side.hottest_lines().into_iter().take(LINES).enumerate() {
+    for (index, line) in side.lines.hottest().into_iter().take(LINES).enumerate() {
         if index == 0 {
             let samples = side.lines.total.samples;
             writeln!(
@@ -58,7 +65,7 @@ fn details(side: &Side, out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-fn comparison(outcome: &Outcome, change: &Estimate, out: &mut impl Write) -> io::Result<()> {
+fn comparison(outcome: &Outcome, change: &Estimate, out: &mut dyn Write) -> io::Result<()> {
     let (Estimate { value, low, high }, direction) = (change, direction(change));
     writeln!(out, "\nChange: {value:+.1}% ({low:+.1}% to {high:+.1}%), {direction}")?;
     let changes = outcome.line_changes();
@@ -70,9 +77,12 @@ fn comparison(outcome: &Outcome, change: &Estimate, out: &mut impl Write) -> io:
             )?;
         }
         let ([old, new], delta, noise) = (it.times, it.delta(), format!("±{:.1}", it.noise));
-        writeln!(out, "{old:9.1} {new:8.1} {delta:+8.1} {noise:>8}  {}", changed_line(it))?;
+        writeln!(out, "{old:9.1} {new:8.1} {delta:+8.1} {noise:>8}  {}", changed_line(it.lines))?;
     }
-    let differences = &outcome.differences;
+    differences(&outcome.differences, out)
+}
+
+pub fn differences(differences: &Differences, out: &mut dyn Write) -> io::Result<()> {
     if differences.count == 0 {
         return writeln!(out, "\nEvery packet has the same verdict and output.");
     }
@@ -90,8 +100,8 @@ fn comparison(outcome: &Outcome, change: &Estimate, out: &mut impl Write) -> io:
     }
 }
 
-fn changed_line(change: &LineChange<'_>) -> String {
-    match change.lines {
+pub fn changed_line(lines: [Option<&LineCost>; 2]) -> String {
+    match lines {
         [Some(old), Some(new)] if old.line.text != new.line.text => describe(new, " (edited)"),
         [Some(old), Some(new)] => {
             describe(&LineCost { map: new.map.clone().or(old.map.clone()), ..new.clone() }, "")
@@ -101,7 +111,7 @@ fn changed_line(change: &LineChange<'_>) -> String {
     }
 }
 
-fn describe(LineCost { line, map, .. }: &LineCost, history: &str) -> String {
+pub fn describe(LineCost { line, map, .. }: &LineCost, history: &str) -> String {
     let text = line.text.as_deref().filter(|text| !text.is_empty());
     let text = text.map(|text| format!("  {}", text.replace('\t', " "))).unwrap_or_default();
     let map = map.as_ref().map(|map| format!("  [map {map}]")).unwrap_or_default();

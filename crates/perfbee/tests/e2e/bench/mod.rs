@@ -1,6 +1,7 @@
 //! `perfbee bench`, on programs whose verdicts and costs are known by construction.
 
 mod captures;
+mod counts;
 mod maps;
 mod times;
 

@@ -70,7 +70,7 @@ fn ten_libbpf_tools_load_with_counters() {
         done; wait";
     let said = in_private_namespaces(&scratch, script).stderr;
     let counted = said.lines().filter(|it| it.contains("BPF program") && !it.contains(" of 0 "));
-    assert!(counted.count() >= 10 && !said.contains("without counters"), "{said}");
+    assert!(counted.count() >= 10 && !said.contains("cannot count"), "{said}");
     let (programs, _) = rows(&scratch, "prog", &["-i", "runqlat.data"]);
     assert!(programs.iter().any(|it| it["prog"].to_string().contains("switch")), "{programs:?}");
 }
