@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use symbols::Symbol;
 
-use crate::{Frame, Location, LocationId, Module};
+use crate::{CodeKind, Frame, Location, LocationId, Marker, Module};
 
 /// So many parts of a table have a lock of their own.
 const SHARDS: usize = 64;
@@ -69,6 +69,8 @@ pub struct Ids {
     extents: boxcar::Vec<Option<Extent>>,
     extent_indexes: Box<[Shard<ExtentTable>; SHARDS]>,
     frames: boxcar::Vec<Box<[Frame]>>,
+    /// By name.
+    markers: Mutex<FxHashMap<String, LocationId>>,
 }
 
 impl Default for Ids {
@@ -81,6 +83,7 @@ impl Default for Ids {
             extents: boxcar::vec![None],
             extent_indexes: Box::new(std::array::from_fn(|_| Shard::default())),
             frames: boxcar::Vec::new(),
+            markers: Mutex::default(),
         }
     }
 }
@@ -135,6 +138,16 @@ impl Ids {
         };
         let mut table = self.shards[shard].0.lock();
         table.entry(widened(hash), is_same, |it| widened(it.0)).or_insert_with(add).get().1
+    }
+
+    pub(crate) fn marker(&self, marker: Marker<'_>) -> LocationId {
+        let (name, mut known) = (marker.name(), self.markers.lock());
+        known.get(&*name).copied().unwrap_or_else(|| {
+            let id =
+                self.intern(&Module::named(CodeKind::Incomplete, &name, &name, None), 0, false);
+            known.insert(name.into(), id);
+            id
+        })
     }
 
     /// Calls `find` unless the location has been looked up before.

@@ -7,6 +7,7 @@
 mod cgroup;
 mod estimate;
 mod location;
+mod marker;
 mod numbering;
 pub mod parallel;
 pub mod split_event;
@@ -38,6 +39,9 @@ mod selection;
 pub mod programs;
 pub mod waits;
 
+pub mod path;
+mod view;
+
 pub mod function;
 mod selected;
 
@@ -60,10 +64,11 @@ pub use about::About;
 pub use cgroup::Container;
 pub use context::{Context, is_idling};
 pub use estimate::Estimate;
-pub use filter::{Filter, NameList, TimeRanges};
+pub use filter::{Filter, NameList, Parent, SpanChoice, TimeRanges};
 pub use frame::Frame;
 pub use ids::{Ids, Thread, ThreadId};
 pub use location::{BpfFunction, CodeKind, Location, LocationId, Module, slot};
+use marker::Marker;
 pub use names::Names;
 pub use notices::notices;
 pub use numbering::Numbering;

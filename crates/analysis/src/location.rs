@@ -15,7 +15,7 @@ pub enum CodeKind {
     Bpf,
     /// A function that an interpreter runs. It has lines, and no instructions.
     Interpreted,
-    /// No code: it stands for the outer callers that a stack lacks.
+    /// No code: it stands for the callers that a stack lacks, or is a [`crate::Marker`].
     Incomplete,
 }
 
@@ -83,6 +83,10 @@ impl Module {
     /// Returns the offset of the function's line 0.
     pub(crate) fn add_source_function(&self, function: SourceFunction) -> u64 {
         self.source_functions.as_ref().map_or(0, |all| (all.push(function) as u64) << u32::BITS)
+    }
+
+    pub(crate) fn is_marker(&self) -> bool {
+        self.kind == CodeKind::Incomplete
     }
 
     pub(crate) fn is_jit(&self) -> bool {

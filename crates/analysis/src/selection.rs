@@ -10,6 +10,7 @@ pub enum View {
     Cpu,
     OffCpu,
     Wall,
+    CriticalPath,
 }
 
 impl View {
@@ -18,7 +19,13 @@ impl View {
             Self::Cpu => "cpu",
             Self::OffCpu => "off-cpu",
             Self::Wall => "wall",
+            Self::CriticalPath => "critical-path",
         }
+    }
+
+    /// Whether it has the time of an event of this kind, or with `None` running time.
+    pub(crate) fn has(self, kind: Option<Kind>) -> bool {
+        self != if kind.is_some() { Self::Cpu } else { Self::OffCpu }
     }
 
     /// `Wall` for a recording that has all three states.

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use perfdata::extension::Span;
 use rustc_hash::FxHashMap;
 
+use crate::path::Lanes;
 use crate::{Profile, Recording, Replay, Row, Selected, StackId, ThreadId};
 
 /// The times of a profile's samples, which the profile itself does not keep.
@@ -19,6 +21,8 @@ pub struct Track {
     pub cgroup: u64,
     /// By time.
     pub points: Vec<Point>,
+    /// The chosen spans of its thread, each with its id.
+    pub spans: Vec<(usize, Span)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -36,6 +40,9 @@ pub struct Point {
 impl Timeline {
     /// In place of [`Profile::add_step`].
     pub fn add_step(&mut self, profile: &mut Profile, replay: &mut Replay) -> bool {
+        replay.keep_schedule();
+        profile.keep_moments();
+        profile.charges.get_or_insert_default();
         replay.step(|recording, sample| {
             if let Some(row) = profile.add(recording, sample) {
                 match sample.wait_interval() {
@@ -49,7 +56,8 @@ impl Timeline {
     fn push(&mut self, recording: &Recording, row: &Row, start: Option<u64>, time: u64) {
         let Row { thread, cgroup, period, stack, event, .. } = *row;
         let track = self.tracks.entry(recording.thread(thread).life);
-        let track = track.or_insert(Track { thread, cgroup, points: Vec::new() });
+        let track =
+            track.or_insert(Track { thread, cgroup, points: Vec::new(), spans: Vec::new() });
         (track.thread, track.cgroup) = (thread, cgroup);
         track.points.push(Point { time, start, cost: period as f64, stack, event });
     }
@@ -59,6 +67,11 @@ impl Timeline {
     pub fn into_tracks(mut self, selected: &Selected) -> Vec<Track> {
         let recording = selected.recording;
         let (first, last) = recording.about.span();
+        if let Some(charges) = selected.profile.charges.as_ref().filter(|it| !it.is_empty()) {
+            self.tracks.clear();
+            charges.iter().for_each(|it| self.push(recording, &it.row, it.start, it.time));
+            return self.finish(selected);
+        }
         // A view has rescaled the rows since their samples came.
         let mut costs = FxHashMap::<(u64, u16), f64>::default();
         for (row, _) in selected.rows().filter(|(row, _)| row.samples > 0) {
@@ -80,6 +93,26 @@ impl Timeline {
         // Running time that no sample fell into has no time of its own.
         for (row, _) in selected.rows().filter(|(row, _)| row.samples == 0) {
             self.push(recording, row, None, first);
+        }
+        self.finish(selected)
+    }
+
+    fn finish(mut self, selected: &Selected) -> Vec<Track> {
+        // Only a recording with a timeline has lanes.
+        if let Ok(lanes) = Lanes::new(selected.recording, selected.profile) {
+            let life_of =
+                |track: (&u64, &Track)| (selected.recording.thread(track.1.thread).tid, *track.0);
+            let known: FxHashMap<_, _> = self.tracks.iter().map(life_of).collect();
+            for (id, span, lane) in lanes.spans() {
+                let (thread, own) = (lanes.thread_id(lane), lanes.thread(lane).life);
+                let life = if self.tracks.contains_key(&own) {
+                    own
+                } else {
+                    *known.get(&span.tid).unwrap_or(&own)
+                };
+                let new = || Track { thread, cgroup: 0, points: Vec::new(), spans: Vec::new() };
+                self.tracks.entry(life).or_insert_with(new).spans.push((id, *span));
+            }
         }
         self.tracks.values_mut().for_each(|track| track.points.sort_by_key(|point| point.time));
         self.tracks.into_values().collect()

@@ -1,7 +1,6 @@
 //! What every format says of the recording itself.
 
 use analysis::Selection;
-use analysis::attr::flag;
 use analysis::text::printable;
 use analysis::waits::View;
 use analysis::{Container, Notice, Recording};
@@ -40,6 +39,7 @@ pub fn measure(selection: &Selection) -> String {
         Some(View::Cpu) => "on the CPU".into(),
         Some(View::OffCpu) => "off the CPU".into(),
         Some(View::Wall) => "of wall-clock time".into(),
+        Some(View::CriticalPath) => "on the critical path".into(),
         None if selection.is_time => format!("of {}", printable(&selection.name)),
         None => printable(&selection.name).into_owned(),
     }
@@ -60,16 +60,6 @@ pub fn total(selection: &Selection, period: u64) -> String {
 
 pub fn container(recording: &Recording, cgroup: u64) -> Container {
     recording.cgroup(cgroup).map(|path| Container::of(path)).unwrap_or_default()
-}
-
-/// The nanoseconds from one sample of an event to the next, if that is fixed.
-pub fn interval(recording: &Recording, event: usize) -> Option<u64> {
-    let attr = &recording.events()[event].attr;
-    let interval = match attr.has(flag::FREQ) {
-        true => 1_000_000_000_u64.checked_div(attr.sample_period),
-        false => attr.is_clock().then_some(attr.sample_period),
-    };
-    interval.filter(|&interval| interval > 0)
 }
 
 pub fn duration(nanoseconds: u64) -> String {

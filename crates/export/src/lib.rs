@@ -1,4 +1,4 @@
-//! The shapes of a profile as files: folded stacks, SVG, HTML, pprof and Firefox.
+//! The shapes of a profile as files: folded stacks, SVG, HTML, pprof, Firefox and Perfetto.
 //!
 //! Each format writes an [`analysis::Selected`], and the recording's notices.
 
@@ -9,6 +9,7 @@ pub mod firefox;
 pub mod folded;
 pub mod html;
 pub mod lcov;
+pub mod perfetto;
 pub mod pprof;
 pub mod svg;
 

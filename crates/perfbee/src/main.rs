@@ -24,6 +24,7 @@ mod browser;
 mod annotate;
 mod doctor;
 mod export;
+mod latency;
 mod manual;
 mod record;
 mod report;
@@ -58,6 +59,7 @@ enum Command {
     Report(Box<report::Args>),
     Script(Box<script::Args>),
     Annotate(Box<annotate::Args>),
+    Latency(Box<latency::Args>),
     Stat(Box<stat::Args>),
     Top(Box<top::Args>),
     Diff(Box<diff::Args>),
@@ -79,6 +81,7 @@ fn main() -> ExitCode {
         Command::Report(args) => report::run(*args),
         Command::Script(args) => script::run(*args),
         Command::Annotate(args) => annotate::run(*args),
+        Command::Latency(args) => latency::run(*args),
         Command::Stat(args) => stat::run(*args),
         Command::Top(args) => top::run(*args),
         Command::Diff(args) => diff::run(*args),

@@ -238,6 +238,15 @@ impl Attr {
     pub fn is_clock(&self) -> bool {
         self.is_software(software::CPU_CLOCK) || self.is_software(software::TASK_CLOCK)
     }
+
+    /// The nanoseconds from one sample to the next, if that is fixed.
+    pub fn interval(&self) -> Option<u64> {
+        let interval = match self.has(flag::FREQ) {
+            true => 1_000_000_000_u64.checked_div(self.sample_period),
+            false => self.is_clock().then_some(self.sample_period),
+        };
+        interval.filter(|&interval| interval > 0)
+    }
 }
 
 /// An event of a recording.

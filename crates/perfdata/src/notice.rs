@@ -165,6 +165,7 @@ pub enum NoticeCode {
     SpansLost,
     SpansCutShort,
     SpansUnfinished,
+    SpansTouched,
 
     // Views
     PageThinned,

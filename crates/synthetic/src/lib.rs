@@ -38,6 +38,8 @@ mod output;
 mod tasks;
 mod waits;
 
+mod timeline;
+
 pub use binary::{Binary, mapping};
 pub use program::{KPROBE, Program, TRACEPOINT, TRACING, XDP};
 pub use recording::{MILLISECOND, PERIOD, SECOND, Synthetic, words};

@@ -1,7 +1,7 @@
 //! Time off the CPU, as `record --off-cpu --wakers` writes it.
 
 use perfdata::attr::{field, kind, software};
-use perfdata::extension::wait_flag::COOKIE_SHIFT;
+use perfdata::extension::wait_flag::{COOKIE_SHIFT, CUT};
 use perfdata::extension::{
     BLOCKED_EVENT, PREEMPTOR_EVENT, RUNNABLE_EVENT, ThreadTime, WAKER_EVENT, WaitRecord,
 };
@@ -18,6 +18,13 @@ impl Synthetic {
     /// The same for a wait for the CPU.
     pub fn runnable(&mut self, length: u64, stack: &[impl AsRef<str>]) -> &mut Self {
         self.wait(RUNNABLE_EVENT, length, 0, stack)
+    }
+
+    /// A sleep that lasts until the recording ends. It has had no waker, and so has no cookie.
+    pub fn open_wait(&mut self, length: u64, stack: &[impl AsRef<str>]) -> &mut Self {
+        let cookie = std::mem::take(&mut self.cookie);
+        self.wait(BLOCKED_EVENT, length, CUT, stack).cookie = cookie;
+        self
     }
 
     /// Either of them, with bits of `wait_flag`.
@@ -78,7 +85,7 @@ impl Synthetic {
         self.write_with_stack(event, sample, &chain);
     }
 
-    fn add_wait_events(&mut self) {
+    pub(crate) fn add_wait_events(&mut self) {
         if self.events.iter().any(|event| event.name == BLOCKED_EVENT) {
             return;
         }

@@ -2,6 +2,7 @@
 
 mod losses;
 mod programs;
+mod schedule;
 mod stack_gaps;
 mod waits;
 
@@ -13,6 +14,8 @@ use perfdata::extension::{Notice, Session};
 use perfdata::{Header, ReadSummary};
 pub use programs::{Loader, Programs};
 use rustc_hash::FxHashMap;
+pub(crate) use schedule::join;
+pub use schedule::{Life, Schedule};
 pub use stack_gaps::StackGaps;
 pub(crate) use waits::Waits;
 
@@ -32,6 +35,7 @@ pub struct About {
     /// Complete once the replay has ended.
     pub summary: ReadSummary,
     pub programs: Programs,
+    pub schedule: Schedule,
     pub(crate) waits: Waits,
     pub(crate) losses: Losses,
     pub(crate) cgroups: FxHashMap<u64, Arc<str>>,

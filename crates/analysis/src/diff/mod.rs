@@ -94,6 +94,7 @@ impl Diff {
         let basis = match measure {
             // Counts need no clock to be set side by side, and shares would hide what changed.
             _ if is_exact => return compare(sides, Basis::Total),
+            Measure::Shares | Measure::Costs if work::are_of_spans(sides) => Basis::Span,
             Measure::Shares => return compare(sides, Basis::Share),
             Measure::Costs => work::basis_of_costs(sides),
             Measure::Totals => Basis::Total,
@@ -103,6 +104,8 @@ impl Diff {
         let mut diff = compare(sides, basis);
         let is_equally_long = work::are_equally_long(sides);
         if measure == Measure::Costs
+            && basis != Basis::Span
+            && sides[0][0].selection.view != Some(crate::selection::View::CriticalPath)
             && !per_run.are_the_work
             && let Some(ratio) = diff.work_in_fixed_time(is_equally_long)
         {

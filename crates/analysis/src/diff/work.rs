@@ -24,6 +24,8 @@ pub enum Basis {
     Total,
     /// Costs for each second, of recordings that lasted as long as their user chose.
     Second,
+    /// Costs for each span.
+    Span,
     /// Costs for equal work, which the typical function stands for.
     Typical,
 }
@@ -124,6 +126,10 @@ pub(super) fn are_equally_long(sides: &[Vec<Run>; 2]) -> bool {
     are_alike(sides.iter().flatten().map(Run::length))
 }
 
+pub(super) fn are_of_spans(sides: &[Vec<Run>; 2]) -> bool {
+    sides.iter().flatten().all(|run| run.profile.charged_spans > 0)
+}
+
 /// A command's length is a result of its work, and so is that of one job run beside `-a` or `-p`.
 pub(super) fn basis_of_costs(sides: &[Vec<Run>; 2]) -> Basis {
     let runs = || sides.iter().flatten();
@@ -135,7 +141,12 @@ pub(super) fn basis_of_costs(sides: &[Vec<Run>; 2]) -> Basis {
 /// Sets the weights of everything but counted BPF programs.
 pub(super) fn weigh(sides: &mut [Vec<Run>; 2], basis: Basis) {
     let old_length = mean(&sides[0].iter().map(Run::length).collect::<Vec<_>>());
+    let old_spans =
+        mean(&Vec::from_iter(sides[0].iter().map(|it| it.profile.charged_spans as f64)));
     for run in sides.iter_mut().flatten() {
+        if basis == Basis::Span {
+            run.weights.rest = old_spans / run.profile.charged_spans as f64;
+        }
         // Idling, and waiting in a fixed time, are what is left over: a speed-up makes them grow.
         run.weights.has_idling = false;
         if basis == Basis::Second {

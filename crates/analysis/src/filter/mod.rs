@@ -1,14 +1,19 @@
 //! Choosing samples, as perf's `--comms`, `--dsos`, `--symbols` and `--time` do.
 
 mod names;
+mod parent;
+mod spans;
 
 use std::ops::RangeInclusive;
 
 pub use names::NameList;
+pub use parent::Parent;
+pub use spans::SpanChoice;
+pub(crate) use spans::stretches;
 
 use crate::about::StackGaps;
 use crate::location::slot;
-use crate::{CodeKind, Error, Notice, NoticeCode, Recording, Sample, Thread, ThreadId};
+use crate::{CodeKind, Error, LocationId, Notice, NoticeCode, Recording, Sample, Thread, ThreadId};
 
 /// An empty list lets everything pass. Binaries and symbols are those of the sampled address.
 #[derive(Debug, Clone, Default)]
@@ -20,6 +25,8 @@ pub struct Filter {
     pub dsos: NameList,
     pub symbols: NameList,
     pub times: TimeRanges,
+    pub spans: SpanChoice,
+    pub parent: Option<Parent>,
     /// The verdict on each location so far.
     pub verdicts: Vec<Option<bool>>,
     pub thread_verdicts: Vec<Option<bool>>,
@@ -33,6 +40,28 @@ impl Filter {
         self.by_flag().iter().all(|(_, names)| names.is_empty())
             && self.cpus.is_empty()
             && self.times.0.is_empty()
+            && !self.spans.is_given()
+            && self.parent.as_ref().is_none_or(|parent| !parent.excludes_others)
+    }
+
+    /// Moves what can choose a span to a filter of its own.
+    pub(crate) fn take_threads_and_times(&mut self) -> Self {
+        use std::mem::take;
+        let (comms, pids, tids) =
+            (take(&mut self.comms), take(&mut self.pids), take(&mut self.tids));
+        self.thread_verdicts.clear();
+        let (times, spans) = (take(&mut self.times), take(&mut self.spans));
+        Self { comms, pids, tids, times, spans, ..Self::default() }
+    }
+
+    pub(crate) fn chooses_only_spans(&self) -> bool {
+        Self { spans: SpanChoice::default(), ..self.clone() }.is_empty()
+    }
+
+    /// Whether its thread was in a chosen span. Shares are of all such samples.
+    #[inline]
+    pub fn is_in_spans(&self, recording: &Recording, sample: &Sample<'_>) -> bool {
+        self.spans.covers(|| recording.thread(sample.thread).tid, sample.time)
     }
 
     fn by_flag(&self) -> [(&'static str, &NameList); 5] {
@@ -65,10 +94,17 @@ impl Filter {
         *self.thread_verdicts[id.index()].insert(verdict)
     }
 
-    /// Whether its thread, binary and symbol are among those chosen. If so, it counts as shown.
+    /// Whether its thread, binary, symbol and parent are among those chosen. If so, it counts as
+    /// shown.
     #[inline]
-    pub fn matches(&mut self, recording: &Recording, sample: &Sample<'_>) -> bool {
-        let matches = self.has_names_of(recording, sample);
+    pub fn matches<Stack: Iterator<Item = LocationId>>(
+        &mut self,
+        recording: &Recording,
+        sample: &Sample<'_>,
+        stack: impl FnOnce() -> Stack,
+    ) -> bool {
+        let matches = self.has_names_of(recording, sample)
+            & self.parent.as_mut().is_none_or(|parent| parent.meet(recording, stack()));
         if matches {
             self.gaps.add(sample, recording.ids);
         }
@@ -98,6 +134,7 @@ impl Filter {
     /// Takes over what another thread's copy of this filter has seen.
     pub fn add_met(&mut self, copy: &Self) {
         self.gaps.merge(&copy.gaps);
+        self.parent.iter_mut().zip(&copy.parent).for_each(|(own, copy)| own.is_met |= copy.is_met);
         let Self { comms, pids, tids, dsos, symbols, .. } = self;
         let own = [comms, pids, tids, dsos, symbols];
         own.into_iter().zip(copy.by_flag()).for_each(|(own, (_, copy))| own.add_met(copy));
@@ -106,16 +143,23 @@ impl Filter {
     /// Whether no sample had any of the names of some flag.
     pub fn matched_nothing(&self) -> bool {
         self.by_flag().iter().any(|(_, names)| names.let_nothing_pass())
+            || self.parent.as_ref().is_some_and(|parent| parent.excludes_others && !parent.is_met)
     }
 
     /// For each flag, a sentence with its names that no sample had.
     pub fn unmatched(&self) -> impl Iterator<Item = String> {
-        self.by_flag().into_iter().filter(|(_, names)| names.has_unmet()).map(|(flag, names)| {
+        let parent = self.parent.as_ref().filter(|parent| !parent.is_met);
+        let parent = parent.map(|it| {
+            format!("no stack has a function that matches `{}` of --parent", it.pattern())
+        });
+        let unmet = self.by_flag().into_iter().filter(|(_, names)| names.has_unmet());
+        let lists = unmet.map(|(flag, names)| {
             let names: Vec<_> = names.unmet().map(|name| format!("`{name}`")).collect();
             let hint =
                 if flag == "symbols" { ", which takes the sampled function itself" } else { "" };
             format!("no sample matches {} of --{flag}{hint}", names.join(" or "))
-        })
+        });
+        lists.chain(parent)
     }
 
     /// Makes the notices about stacks count only the samples that matched.

@@ -4,7 +4,7 @@ use perfdata::extension::wait_flag;
 use rustc_hash::FxHashMap;
 
 use super::lengths::Lengths;
-use super::row::{Row, WaitClass};
+use super::row::{Row, RowKey, WaitClass};
 use super::stacks::StackId;
 use crate::location::slot;
 use crate::sample::Kind;
@@ -84,17 +84,11 @@ pub struct Accounts {
     pub(crate) seen: Vec<Seen>,
     /// Whether the recording has every switch, and its events for the CPU. Found at the first sample.
     running: Option<(bool, Vec<usize>)>,
-    lengths: FxHashMap<Site, Lengths>,
+    lengths: FxHashMap<RowKey, Lengths>,
     causes: Vec<Cause>,
     cause_numbers: FxHashMap<Cause, u32>,
     /// By whether it is a waker, and by cookie.
     unclaimed: FxHashMap<(bool, u64), u32>,
-}
-
-type Site = (u16, ThreadId, u32, u64, StackId, WaitClass);
-
-fn site(row: &Row) -> Site {
-    (row.event, row.thread, row.cpu, row.cgroup, row.stack, row.wait)
 }
 
 fn cookie(kind: Kind, sample: &Sample<'_>) -> (bool, u64) {
@@ -104,18 +98,31 @@ fn cookie(kind: Kind, sample: &Sample<'_>) -> (bool, u64) {
 impl Accounts {
     /// How long the row's waits took. `None` for time that is running, or was only summed.
     pub fn lengths(&self, row: &Row) -> Option<&Lengths> {
-        self.lengths.get(&site(row))
+        self.lengths.get(&row.key())
     }
 
     pub(crate) fn cause(&self, wait: WaitClass) -> Option<Cause> {
         self.causes.get(wait.cause.checked_sub(1)? as usize).copied()
     }
 
-    /// `row` is the sample's.
-    #[inline]
-    pub(super) fn add_length(&mut self, row: &Row, sample: &Sample<'_>) {
-        if let Some(wait) = sample.wait {
-            self.lengths.entry(site(row)).or_default().add(wait.length, sample.period);
+    /// Adds a wait of the row that stands for `period` nanoseconds of waits like it.
+    pub(crate) fn add_wait(&mut self, row: &Row, length: u64, period: u64) {
+        self.lengths.entry(row.key()).or_default().add(length, period);
+    }
+
+    pub(super) fn forget_lengths(&mut self) {
+        self.lengths = FxHashMap::default();
+    }
+
+    pub(super) fn class_of(&self, kind: Kind, sample: &Sample<'_>) -> WaitClass {
+        let cookie = cookie(kind, sample);
+        // A sleep that only the recording's start cut has had a waker.
+        let is_open = kind == Kind::Blocked && cookie.1 == 0;
+        let flags = (sample.addr & !if is_open { 0 } else { wait_flag::CUT }) as u8;
+        WaitClass {
+            flags,
+            interrupt: None,
+            cause: self.unclaimed.get(&cookie).copied().unwrap_or(0),
         }
     }
 
@@ -159,7 +166,8 @@ impl Accounts {
         kind: Kind,
         sample: &Sample<'_>,
     ) -> Option<(WaitClass, u64)> {
-        let cause = self.unclaimed.remove(&cookie(kind, sample)).unwrap_or(0);
+        let class = self.class_of(kind, sample);
+        self.unclaimed.remove(&cookie(kind, sample));
         let period = match sample.wait_interval() {
             Some(interval) => filter.times.overlap(interval),
             None if filter.times.contains(sample.time) => sample.period,
@@ -171,8 +179,7 @@ impl Accounts {
         let is_chosen = period > 0
             && sample.wait.map_or(0, |wait| wait.length) >= self.min_wait
             && (filter.cpus.is_empty() || filter.cpus.contains(&sample.cpu));
-        let flags = (sample.addr & !wait_flag::CUT) as u8;
-        is_chosen.then_some((WaitClass { flags, cause }, period))
+        is_chosen.then_some((class, period))
     }
 
     fn add_running(&mut self, recording: &Recording, filter: &Filter, sample: &Sample<'_>) {

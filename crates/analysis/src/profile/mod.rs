@@ -5,6 +5,9 @@ mod lengths;
 mod row;
 mod stacks;
 
+mod moments;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashTable;
@@ -13,6 +16,8 @@ use perfdata::sample::ABSENT;
 pub use self::accounts::{Accounts, ThreadTotals};
 pub(crate) use self::accounts::{Cause, Seen};
 pub use self::lengths::Lengths;
+pub(crate) use self::moments::{Charge, Moment};
+pub(crate) use self::row::Interrupt;
 pub use self::row::{Cost, Row, Total, WaitClass};
 pub use self::stacks::StackId;
 use self::stacks::{StackHash, Stacks};
@@ -29,6 +34,12 @@ pub struct Profile {
     pub filter: Filter,
     pub keeps_cpus: bool,
     pub waits: Accounts,
+    /// How many spans its rows are the time of, if they were made from spans.
+    pub charged_spans: usize,
+    /// Every sample of a timeline, whatever the filter says.
+    pub(crate) moments: Option<Arc<Vec<Moment>>>,
+    /// What rows were made of, if they were made from spans and this was asked for.
+    pub(crate) charges: Option<Vec<Charge>>,
     stacks: Stacks,
     /// The hash of each row's key, and its index.
     row_indexes: HashTable<(u32, u32)>,
@@ -38,6 +49,12 @@ pub struct Profile {
 impl Profile {
     pub fn new(filter: Filter) -> Self {
         Self { filter, ..Self::default() }
+    }
+
+    /// Makes it keep what [`crate::path`] needs, if the recording has a timeline. Call it before
+    /// the first sample.
+    pub fn keep_moments(&mut self) {
+        self.moments.get_or_insert_default();
     }
 
     /// Adds the samples of the replay's next step. Returns false once the recording has ended.
@@ -53,6 +70,9 @@ impl Profile {
         workers: &mut Vec<Worker>,
         stand_in: impl Fn(&mut Worker, &Recording, LocationId) -> LocationId + Sync,
     ) -> bool {
+        if self.moments.is_some() {
+            replay.keep_schedule();
+        }
         replay.step_in_parallel(
             Duration::MAX,
             (workers, Worker::default),
@@ -72,7 +92,7 @@ impl Profile {
         let mut rows = Vec::with_capacity(stacks.len());
         for (((sample, ..), (stack, hash)), known) in part.samples.iter().zip(stacks).zip(known) {
             let id = |stacks: &mut Stacks| known.unwrap_or_else(|| stacks.intern(stack, hash));
-            rows.extend(self.row_of(recording, sample, id));
+            rows.extend(self.row_of(recording, (sample, stack), id));
         }
         let guess =
             |hash| Some(self.row_indexes.find(widened(hash), |it| it.0 == hash)?.1 as usize);
@@ -91,7 +111,8 @@ impl Profile {
         let mut stack = std::mem::take(&mut self.scratch);
         stack.clear();
         stack.extend(recording.locations_of(sample));
-        let row = self.row_of(recording, sample, |all| all.intern(&stack, StackHash::of(&stack)));
+        let id = |all: &mut Stacks| all.intern(&stack, StackHash::of(&stack));
+        let row = self.row_of(recording, (sample, &stack), id);
         self.scratch = stack;
         row.inspect(|&row| self.add_row(row))
     }
@@ -101,32 +122,79 @@ impl Profile {
     fn row_of(
         &mut self,
         recording: &Recording,
-        sample: &Sample<'_>,
-        stack: impl FnOnce(&mut Stacks) -> StackId,
+        (sample, locations): (&Sample<'_>, &[LocationId]),
+        stack: impl Fn(&mut Stacks) -> StackId,
     ) -> Option<Row> {
-        if let Some(kind @ (Kind::Waker | Kind::Preemptor)) =
-            Kind::of(&recording.events()[sample.event])
-        {
+        let kind = Kind::of(&recording.events()[sample.event]);
+        if let Some(kind @ (Kind::Waker | Kind::Preemptor)) = kind {
             self.waits.add_cause(kind, sample, stack(&mut self.stacks));
             return None;
         }
-        let row = self.count(recording, sample)?;
+        let schedule = &recording.about.schedule;
+        if self.moments.is_some() && schedule.start.is_some() || schedule.is_partial() {
+            let wait = kind.map(|kind| self.waits.class_of(kind, sample)).unwrap_or_default();
+            let row = Row {
+                stack: stack(&mut self.stacks),
+                ..self.bare_row(sample, wait, sample.period)
+            };
+            let moment = Moment { time: sample.time, row, gap: sample.gap };
+            Arc::make_mut(self.moments.get_or_insert_default()).push(moment);
+        }
+        let row = self.count(recording, sample, || locations.iter().copied())?;
         let row = Row { stack: stack(&mut self.stacks), ..row };
-        self.waits.add_length(&row, sample);
+        sample.wait.inspect(|wait| self.waits.add_wait(&row, wait.length, sample.period));
         Some(row)
     }
 
     /// Adds the sample to the totals alone. If it passes the filter, returns it as a row that has
     /// no stack.
     #[inline(always)]
-    pub(crate) fn count(&mut self, recording: &Recording, sample: &Sample<'_>) -> Option<Row> {
+    pub(crate) fn count<Stack: Iterator<Item = LocationId>>(
+        &mut self,
+        recording: &Recording,
+        sample: &Sample<'_>,
+        stack: impl FnOnce() -> Stack,
+    ) -> Option<Row> {
         let (wait, period) = self.waits.admit(recording, &self.filter, sample)?;
+        if !self.filter.is_in_spans(recording, sample) {
+            return None;
+        }
         slot(&mut self.totals, sample.event).add(1, period);
-        self.filter.matches(recording, sample).then(|| {
-            let cpu = if self.keeps_cpus { sample.cpu } else { ABSENT };
-            let (event, thread, cgroup) = (sample.event as u16, sample.thread, sample.cgroup);
-            Row { event, thread, cpu, cgroup, stack: StackId::NONE, wait, samples: 1, period }
-        })
+        self.filter.matches(recording, sample, stack).then(|| self.bare_row(sample, wait, period))
+    }
+
+    #[inline(always)]
+    fn bare_row(&self, sample: &Sample<'_>, wait: WaitClass, period: u64) -> Row {
+        let cpu = if self.keeps_cpus { sample.cpu } else { ABSENT };
+        let (event, thread, cgroup) = (sample.event as u16, sample.thread, sample.cgroup);
+        Row { event, thread, cpu, cgroup, stack: StackId::NONE, wait, samples: 1, period }
+    }
+
+    /// Leaves the stacks and the moments, to make other rows from.
+    pub(crate) fn clear_rows(&mut self) {
+        (self.rows, self.totals, self.row_indexes) = Default::default();
+        self.filter.gaps = Default::default();
+        self.waits.forget_lengths();
+        self.charges.iter_mut().for_each(Vec::clear);
+    }
+
+    /// Adds time of a span, whose stack ends in that of `moment`. Returns whether it passes the filter.
+    pub(crate) fn charge(
+        &mut self,
+        recording: &Recording,
+        charge: Charge,
+        moment: Option<&Moment>,
+    ) -> bool {
+        let (row, stack) = (charge.row, self.stacks.get(charge.row.stack));
+        *slot(&mut self.totals, row.event.into()) += row.total();
+        let sample = Moment { time: charge.time, row, gap: moment.and_then(|it| it.gap) };
+        let passes = row.period > 0
+            && self.filter.matches(recording, &sample.sample(stack[0]), || stack.iter().copied());
+        if passes {
+            self.add_row(row);
+            self.charges.iter_mut().for_each(|charges| charges.push(charge));
+        }
+        passes
     }
 
     pub(crate) fn retain_rows(&mut self, mut keep: impl FnMut(&Row) -> bool) {

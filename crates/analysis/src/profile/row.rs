@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 
 use std::hash::BuildHasher;
 
+use perfdata::extension::Waker;
 use rustc_hash::FxBuildHasher;
 
 use super::stacks::StackId;
@@ -26,6 +27,9 @@ pub struct Row {
     pub period: u64,
 }
 
+/// All of a row but its sums.
+pub(super) type RowKey = (u16, ThreadId, u32, u64, StackId, WaitClass);
+
 impl Row {
     #[inline]
     pub fn total(&self) -> Total {
@@ -41,7 +45,7 @@ impl Row {
         self.period = self.period.saturating_add(same.period);
     }
 
-    pub(super) fn key(&self) -> impl std::hash::Hash + Eq + use<> {
+    pub(super) fn key(&self) -> RowKey {
         (self.event, self.thread, self.cpu, self.cgroup, self.stack, self.wait)
     }
 }
@@ -86,10 +90,42 @@ impl Sum for Total {
 /// What sets a row of waits apart, besides its thread and its stack.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct WaitClass {
-    /// Bits of [`perfdata::extension::wait_flag`], without `CUT`.
-    pub(super) flags: u8,
+    /// Bits of [`perfdata::extension::wait_flag`]. `CUT` is set only for a sleep that had not ended.
+    pub(crate) flags: u8,
+    /// What ended it, if a timeline says that this was no thread.
+    pub(crate) interrupt: Option<Interrupt>,
     /// 0, or one more than the index of the waker or preemptor in its profile.
     pub(super) cause: u32,
+}
+
+/// Where a wake-up came from that was no thread's doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Interrupt {
+    Timer,
+    Disk,
+    Network,
+    Other,
+}
+
+impl Interrupt {
+    pub fn of(waker: Waker) -> Option<Self> {
+        match waker {
+            Waker::Timer => Some(Self::Timer),
+            Waker::Disk => Some(Self::Disk),
+            Waker::Network => Some(Self::Network),
+            Waker::Interrupt => Some(Self::Other),
+            _ => None,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Timer => "timer",
+            Self::Disk => "disk",
+            Self::Network => "network",
+            Self::Other => "interrupt",
+        }
+    }
 }
 
 impl WaitClass {

@@ -281,6 +281,10 @@ impl Follower {
             Record::Lost { count, .. } => {
                 losses.lost_records = losses.lost_records.saturating_add(count);
                 kernel.records_lost();
+                // It comes when there is room again, so the loss began that many samples before.
+                let interval = about.header.events.first().and_then(|it| it.attr.interval());
+                let length = count.saturating_mul(interval.unwrap_or(0));
+                about.schedule.lose(record.time.saturating_sub(length)..record.time);
             }
             Record::LostSamples { count } if flags & misc::LOST_SAMPLES_BPF == 0 => {
                 losses.lost_samples = losses.lost_samples.saturating_add(count);

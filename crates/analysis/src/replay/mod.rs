@@ -43,6 +43,8 @@ pub struct Options {
     pub bpf_objects: Vec<PathBuf>,
     /// Keep an interpreter's own frames among those of the code that it runs.
     pub shows_interpreter: bool,
+    /// Resolve call chains even for a view that shows none, since a filter reads them.
+    pub needs_callers: bool,
 }
 
 pub struct Replay {
@@ -50,6 +52,7 @@ pub struct Replay {
     follower: Follower,
     resolvers: Vec<Resolver>,
     shows_interpreter: bool,
+    needs_callers: bool,
     planned: u64,
     position: u64,
     size: Option<u64>,
@@ -84,6 +87,7 @@ impl Replay {
             follower,
             resolvers: Vec::new(),
             shows_interpreter,
+            needs_callers: options.needs_callers,
             planned: 0,
             position: 0,
             size,
@@ -97,7 +101,12 @@ impl Replay {
 
     /// Leaves call chains unresolved, which is much faster.
     pub fn set_leaves_only(&mut self, leaves_only: bool) {
-        self.follower.wants_callers = !leaves_only;
+        self.follower.wants_callers = !leaves_only || self.needs_callers;
+    }
+
+    /// Keeps the pauses and spans of a timeline. Call it before the first step.
+    pub fn keep_schedule(&mut self) {
+        self.follower.about.schedule.is_kept = true;
     }
 
     /// Makes one location of all user addresses that are in no mapping. Code without frame
@@ -156,6 +165,7 @@ impl Replay {
                 self.follower.finish(&mut plan);
                 resolve(self, &plan);
                 self.follower.about.summary = summary;
+                self.follower.about.schedule.finish();
                 self.resolvers.clear();
                 return false;
             }
@@ -202,7 +212,7 @@ impl Replay {
                         notice.code == NoticeCode::UnknownInterpreter;
                     about.add_notice(notice);
                 }
-                Extension::Timeline(_) => {}
+                Extension::Timeline(record) => about.schedule.add_record(record),
                 Extension::Features(_) | Extension::Ids { .. } | Extension::End => {}
             }
         }

@@ -47,14 +47,37 @@ const WAYS_IN: [&str; 23] = [
 const ARM_INTERRUPTS: [&str; 5] =
     ["el0t_64_irq", "el1h_64_irq", "el0_irq", "el1_irq", "el1_preempt"];
 
+/// What passes a wake-up on from a wait queue, a signal, a completion or a lock.
+fn is_way_to_wake(name: &str) -> bool {
+    const NAMES: [&str; 17] = [
+        "pollwake",
+        "ep_poll_callback",
+        "ep_poll_safewake",
+        "child_wait_callback",
+        "wake_page_function",
+        "wake_bit_function",
+        "complete",
+        "complete_all",
+        "complete_signal",
+        "send_signal",
+        "send_signal_locked",
+        "do_send_sig_info",
+        "group_send_sig_info",
+        "sock_def_readable",
+        "sock_def_wakeup",
+        "rwsem_wake",
+        "folio_wake_bit",
+    ];
+    NAMES.contains(&name)
+        || name.ends_with("_wake_function")
+        || ["wake_up", "swake_up", "signal_wake_up"].iter().any(|start| name.starts_with(start))
+}
+
 fn role_of(name: &str) -> Role {
     match name.split('.').next().unwrap_or_default() {
         "__schedule" | "schedule_tail" | "finish_task_switch" | "__switch_to" => Role::Switch,
         "try_to_wake_up" => Role::Wake,
-        "default_wake_function" | "autoremove_wake_function" | "woken_wake_function" => {
-            Role::WayToWake
-        }
-        name if name.trim_start_matches('_').starts_with("wake_up") => Role::WayToWake,
+        name if is_way_to_wake(name.trim_start_matches('_')) => Role::WayToWake,
         name if WAYS_IN.iter().chain(&ARM_INTERRUPTS).any(|way| name.starts_with(way)) => {
             Role::WayIn
         }

@@ -8,7 +8,7 @@ use perfdata::sample::ABSENT;
 
 use super::collect::Key;
 use crate::split_event::cpu_events;
-use crate::waits::{Life, WaitClass, not_sampled};
+use crate::waits::{Life, WaitClass};
 use crate::{Profile, Recording, Row};
 
 /// Running time, and the period of the samples that share it.
@@ -45,7 +45,7 @@ impl Running {
         let has_cgroups = recording.events().iter().any(|it| it.attr.samples(field::CGROUP));
         let is_shown =
             filter.cpus.is_empty() && filter.dsos.is_empty() && filter.symbols.is_empty();
-        let stack = not_sampled(recording, &mut running.unsampled);
+        let stack = running.unsampled.intern(&[recording.ids.marker(crate::Marker::NotSampled)]);
         for (&life, Life { totals, seen, .. }) in lives {
             let (time, period) = (totals.running as f64, seen.cpu_period);
             running.of_threads.insert(life, Pool { time, period, ..Pool::default() });

@@ -30,6 +30,7 @@ pub enum Key {
     Srcfile,
     Cgroup,
     Context,
+    Parent,
     Prog,
     ProgId,
     Attach,
@@ -90,6 +91,7 @@ impl Key {
             Self::Srcline => ("Source:Line", Nothing, Frame(srcline)),
             Self::Srcfile => ("Source File", Nothing, Frame(srcfile)),
             Self::Context => ("Context", STACKS, Stack(context)),
+            Self::Parent => ("Parent symbol", STACKS, Stack(parent)),
             Self::Prog => ("Program", Nothing, Program(|it, of| it.name(of))),
             Self::ProgId => ("Id:Program", Nothing, Program(|it, of| it.id(of))),
             Self::Attach => ("Attached To", Nothing, Program(|it, of| it.attachments(of))),
@@ -257,6 +259,12 @@ fn srcfile(it: &FrameAt<'_>) -> Cell {
 
 fn context(recording: &Recording, profile: &Profile, row: &Row) -> Cell {
     Cell::plain("context", Context::of(recording, profile.stack(row.stack)).name())
+}
+
+fn parent(recording: &Recording, profile: &Profile, row: &Row) -> Cell {
+    let parent = profile.filter.parent.as_ref();
+    let name = parent.and_then(|parent| parent.of(recording, profile.stack(row.stack)));
+    Cell::plain("parent", name.as_deref().unwrap_or("[other]"))
 }
 
 fn state(recording: &Recording, _: &Profile, row: &Row) -> Cell {

@@ -161,7 +161,8 @@ impl Worker {
     fn add_leaves(&mut self, job: &Job<'_>, samples: Samples<'_>) {
         let Self { places, leaves, matched, counted, .. } = self;
         samples.for_each(|sample| {
-            let Some(row) = &counted.count(job.recording, sample) else { return };
+            let locations = || job.recording.locations_of(sample);
+            let Some(row) = &counted.count(job.recording, sample, locations) else { return };
             *slot(matched, sample.event) += row.total();
             let group = Group { table: row.event.into(), cells: places.group(job, counted, row) };
             leaves.add(sample.leaf, group, row.period, sample.number);
@@ -172,10 +173,11 @@ impl Worker {
     fn add_stacks(&mut self, job: &Job<'_>, samples: Samples<'_>) {
         let Self { places, sums, matched, counted, stack, .. } = self;
         samples.for_each(|sample| {
-            let Some(row) = &counted.count(job.recording, sample) else { return };
+            let locations = || job.recording.locations_of(sample);
+            let Some(row) = &counted.count(job.recording, sample, locations) else { return };
             *slot(matched, sample.event) += row.total();
             stack.clear();
-            stack.extend(job.recording.locations_of(sample));
+            stack.extend(locations());
             let group = Group { table: row.event.into(), cells: places.group(job, counted, row) };
             sums.add(job, places, &Stacked { row, stack, group, number: sample.number });
         });

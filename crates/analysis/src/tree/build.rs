@@ -5,6 +5,7 @@ use std::ops::{AddAssign, Range};
 use rustc_hash::FxHashMap;
 
 use super::{Category, Label, Node, Trie};
+use crate::selection::View;
 use crate::{Container, LocationId, Numbering, Recording, Row, Selected};
 
 /// What keeps stacks apart. Each level adds to the one before.
@@ -50,9 +51,13 @@ impl Tree {
         let mut thread_nodes = FxHashMap::default();
         let mut ends = Vec::new();
         for (row, stack) in selected.rows() {
-            let mut node = *thread_nodes
-                .entry((row.thread, row.cgroup))
-                .or_insert_with(|| self.thread_node(recording, row));
+            let mut node = match selected.selection.view {
+                // Its stacks name their threads themselves.
+                Some(View::CriticalPath) => 0,
+                _ => *thread_nodes
+                    .entry((row.thread, row.cgroup))
+                    .or_insert_with(|| self.thread_node(recording, row)),
+            };
             for &location in stack.iter().rev() {
                 let (real, inner) = labels_at[location.index()].get_or_insert_with(|| {
                     let (labels, start) = (self.labels_at(selected, location), inlined.len());

@@ -3,8 +3,9 @@
 use perfdata::extension::{UNSEEN_TASK, wait_flag};
 
 use super::Kind;
-use crate::profile::Cause;
-use crate::{CodeKind, Context, Frame, LocationId, Profile, Recording, Row, UNKNOWN};
+use crate::marker::STILL_WAITING;
+use crate::profile::{Cause, Interrupt};
+use crate::{Context, LocationId, Profile, Recording, Row, UNKNOWN};
 
 /// For a row that the key is not about.
 const NONE: &str = "-";
@@ -25,7 +26,11 @@ fn cause(recording: &Recording, profile: &Profile, row: &Row, of: Kind) -> Resul
     if kind(recording, row) != Some(of) {
         return Err(NONE.into());
     }
-    let absent = if row.wait.has(wait_flag::IDLE) { "[idle]" } else { UNKNOWN };
+    let absent = match row.wait {
+        wait if wait.has(wait_flag::IDLE) => "[idle]",
+        wait if wait.has(wait_flag::CUT) => STILL_WAITING,
+        _ => UNKNOWN,
+    };
     profile.waits.cause(row.wait).ok_or_else(|| absent.into())
 }
 
@@ -47,24 +52,52 @@ fn interrupt_frames(recording: &Recording, profile: &Profile, cause: Cause) -> O
     entry.or((recording.thread(cause.thread).tid == 0).then_some(stack.len()))
 }
 
-/// The thread that ended the sleep, or `[interrupt]` and the function in it that did.
+/// Parts of the names of kernel functions. The one nearest to the wake-up decides.
+const SOURCES: [(Interrupt, &[&str]); 3] = [
+    (Interrupt::Disk, &["blk_", "bio_endio", "_end_io", "nvme_", "scsi_", "virtblk_"]),
+    (Interrupt::Network, &["net_rx_action", "net_tx_action", "napi_", "netif_receive"]),
+    (Interrupt::Timer, &["hrtimer_", "call_timer_fn", "run_timer", "process_timeout"]),
+];
+
+/// What raised the interrupt with these frames, or else the function in it that woke the thread.
+fn source(recording: &Recording, frames: &[LocationId]) -> String {
+    let names = frames.iter().filter_map(|&at| Some(&recording.symbol(at)?.name));
+    let of =
+        |name: &str| SOURCES.iter().find(|(_, parts)| parts.iter().any(|it| name.contains(it)));
+    match names.into_iter().find_map(|name| of(name)) {
+        Some((source, _)) => source.name().into(),
+        None => recording.function(frames[0]).name().into(),
+    }
+}
+
+/// The thread that ended the sleep, or `[interrupt]` and its source.
 pub fn waker(recording: &Recording, profile: &Profile, row: &Row) -> String {
+    if let Some(source) = row.wait.interrupt.filter(|&it| it != Interrupt::Other) {
+        return format!("[interrupt] {}", source.name());
+    }
     let cause = match cause(recording, profile, row, Kind::Blocked) {
         Ok(cause) => cause,
         Err(name) => return name,
     };
-    if interrupt_frames(recording, profile, cause).is_none() {
-        return thread_name(recording, cause);
+    match interrupt_frames(recording, profile, cause) {
+        Some(len) => {
+            format!("[interrupt] {}", source(recording, &profile.stack(cause.stack)[..len]))
+        }
+        None => thread_name(recording, cause),
     }
-    format!("[interrupt] {}", recording.function(profile.stack(cause.stack)[0]).name())
 }
 
 /// The waker's functions, the innermost first.
 pub fn waker_stack(recording: &Recording, profile: &Profile, row: &Row) -> String {
-    let cause = match cause(recording, profile, row, Kind::Blocked) {
-        Ok(cause) => cause,
-        Err(name) => return name,
-    };
+    waker_functions(recording, profile, row).map_or_else(|name| name, |names| names.join(" <- "))
+}
+
+pub(super) fn waker_functions(
+    recording: &Recording,
+    profile: &Profile,
+    row: &Row,
+) -> Result<Vec<String>, String> {
+    let cause = cause(recording, profile, row, Kind::Blocked)?;
     let stack = profile.stack(cause.stack);
     let depth = interrupt_frames(recording, profile, cause).unwrap_or(stack.len());
     let mut names = Vec::new();
@@ -74,7 +107,7 @@ pub fn waker_stack(recording: &Recording, profile: &Profile, row: &Row) -> Strin
             names.push(frame.name().to_owned());
         }
     }
-    names.join(" <- ")
+    Ok(names)
 }
 
 fn is_system_call_entry(name: &str) -> bool {
@@ -95,51 +128,4 @@ pub fn preemptor(recording: &Recording, profile: &Profile, row: &Row) -> (String
         }
         Err(name) => (name, None),
     }
-}
-
-const SYSTEM_LIBRARIES: [&str; 8] =
-    ["libc.", "libc-", "libpthread", "librt", "libstdc++", "libc++", "ld-", "[vdso"];
-const RUNTIMES: [&str; 7] =
-    ["std::", "<std::", "core::", "__gthread", "runtime.", "syscall.", "internal/"];
-
-/// Like [`site`], without reading debug information.
-pub fn site_location(recording: &Recording, stack: &[LocationId]) -> LocationId {
-    let is_user = |at: &LocationId| recording.location(*at).module.kind.is_user();
-    let user = &stack[stack.iter().position(is_user).unwrap_or(stack.len())..];
-    let is_own = |at: &&LocationId| {
-        let frame = recording.function(**at);
-        (frame.module.image.is_some() || frame.module.kind == CodeKind::Interpreted)
-            && !recording.location(**at).is_global_lock()
-            && !SYSTEM_LIBRARIES.iter().any(|name| frame.module.name.starts_with(name))
-            && !RUNTIMES.iter().any(|name| frame.name().starts_with(name))
-    };
-    *user.iter().find(is_own).or(user.first()).unwrap_or(&stack[0])
-}
-
-/// The innermost function of the program itself, with its line if that is known.
-pub fn site(recording: &Recording, profile: &Profile, row: &Row) -> String {
-    let stack = profile.stack(row.stack);
-    let mut first_user = None;
-    for &at in stack {
-        let module = &recording.location(at).module;
-        if !module.kind.is_user() || module.kind == CodeKind::Incomplete {
-            continue;
-        }
-        first_user.get_or_insert(at);
-        let is_system = SYSTEM_LIBRARIES.iter().any(|name| module.name.starts_with(name));
-        if is_system || recording.location(at).is_global_lock() {
-            continue;
-        }
-        let is_own = |frame: &&Frame| !RUNTIMES.iter().any(|name| frame.name().starts_with(name));
-        if let Some(frame) = recording.frames(at).iter().find(is_own) {
-            return match (frame.source_line(), &frame.symbol) {
-                (Some(line), _) => format!("{} {line}", frame.name()),
-                (None, Some(name)) => name.to_string(),
-                (None, None) => {
-                    format!("{}[{:x}]", frame.module.name, recording.location(at).offset)
-                }
-            };
-        }
-    }
-    recording.function(first_user.unwrap_or(stack[0])).name().to_owned()
 }

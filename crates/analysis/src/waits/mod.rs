@@ -1,14 +1,19 @@
 //! Time off the CPU, and the views that set it beside time on it.
 
+mod site;
+
 mod causes;
 mod reason;
 mod threads;
 mod view;
 
-pub use causes::{preemptor, site, site_location, state, waker, waker_stack};
+mod longest;
+
+pub use causes::{preemptor, state, waker, waker_stack};
+pub use longest::{DescribedWait, LongWait, Longest};
 pub use reason::reason;
+pub use site::{own_frames, site, site_location};
 pub(crate) use threads::{Life, lives};
-pub(crate) use view::not_sampled;
 
 pub use crate::profile::{Accounts, Lengths, ThreadTotals, WaitClass};
 pub use crate::sample::Kind;

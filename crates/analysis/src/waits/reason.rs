@@ -117,7 +117,7 @@ pub fn reason(recording: &Recording, profile: &Profile, row: &Row) -> &'static s
     if row.wait.has(wait_flag::LOST | wait_flag::REST) {
         return crate::UNKNOWN;
     }
-    let stack = profile.stack(row.stack);
+    let stack = super::site::own_stack(recording, profile.stack(row.stack));
     if stack.iter().any(|&at| recording.location(at).is_global_lock()) {
         return "GIL";
     }

@@ -2,8 +2,6 @@
 
 use std::cmp::Reverse;
 
-use std::sync::{Arc, OnceLock};
-
 use perfdata::Event;
 use perfdata::attr::{field, flag};
 use perfdata::sample::ABSENT;
@@ -12,17 +10,15 @@ use super::threads::{self, Life};
 use super::{Kind, WaitClass};
 use crate::selection::{Selection, View};
 use crate::split_event::cpu_events;
-use crate::{
-    BpfFunction, CodeKind, Error, Module, Notice, NoticeCode, Profile, Recording, Row, StackId,
-};
-
-/// The frame for running time that no CPU sample fell into.
-const NOT_SAMPLED: &str = "[not sampled]";
+use crate::{Error, Marker, Notice, NoticeCode, Profile, Recording, Row};
 
 impl View {
-    /// Turns the periods of CPU samples into nanoseconds, and fills [`super::Accounts::threads`]. Call it
-    /// once, after the last sample.
-    pub fn apply(self, recording: &Recording, profile: &mut Profile) -> Result<Selection, Error> {
+    /// Turns the periods of CPU samples into nanoseconds, and fills [`super::Accounts::threads`].
+    pub(crate) fn divide_time(
+        self,
+        recording: &Recording,
+        profile: &mut Profile,
+    ) -> Result<Selection, Error> {
         let all = recording.events();
         let waits: Vec<usize> =
             (0..all.len()).filter(|&index| Kind::is_wait(&all[index])).collect();
@@ -103,7 +99,7 @@ impl View {
             recording.about.add_notice(Notice::note(NoticeCode::RunningTimeNotSampled, text));
         }
         let Some(&event) = events.first() else { return };
-        let stack = not_sampled(recording, profile);
+        let stack = profile.intern(&[recording.ids.marker(Marker::NotSampled)]);
         let has_cgroups = recording.events()[event].attr.samples(field::CGROUP);
         let is_unsampled = |life: &&Life| life.seen.cpu_period == 0 && life.totals.running > 0;
         let by_cpu = !profile.filter.cpus.is_empty();
@@ -113,6 +109,7 @@ impl View {
             if filter.has_thread(recording.thread(thread))
                 && filter.dsos.is_empty()
                 && filter.symbols.is_empty()
+                && filter.parent.as_ref().is_none_or(|parent| !parent.excludes_others)
             {
                 let (event, wait) = (event as u16, WaitClass::default());
                 let cgroup = if has_cgroups { totals.cgroup } else { 0 };
@@ -147,19 +144,6 @@ fn rescale<'a>(rows: impl Iterator<Item = &'a mut Row>, scale: impl Fn(crate::Th
         *sum = sum.saturating_add(row.period);
         row.period = scaled(*sum) - before;
     }
-}
-
-pub(crate) fn not_sampled(recording: &Recording, profile: &mut Profile) -> StackId {
-    let module = Arc::new(Module {
-        kind: CodeKind::Kernel,
-        name: NOT_SAMPLED.into(),
-        path: NOT_SAMPLED.into(),
-        image: None,
-        source_functions: None,
-        function: Some(BpfFunction { address: 0, len: 1, program: OnceLock::new() }),
-    });
-    let location = recording.ids.intern(&module, 0, false);
-    profile.intern(&[location])
 }
 
 /// Without switch timestamps, only the samples themselves can tell.

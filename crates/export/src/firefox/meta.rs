@@ -45,7 +45,8 @@ impl Weights {
 pub fn meta(selected: &Selected, weights: &Weights, notices: &[Notice]) -> Value {
     let Selected { recording, selection, .. } = *selected;
     let (start, end) = recording.about.span();
-    let interval = selection.events.first().and_then(|&event| about::interval(recording, event));
+    let interval =
+        selection.events.first().and_then(|&event| recording.events()[event].attr.interval());
     let categories = Category::ALL
         .map(|it| json!({"name": it.name(), "color": colour(it), "subcategories": ["Other"]}));
     let entries: Vec<_> = (notices.iter())
@@ -70,6 +71,15 @@ pub fn meta(selected: &Selected, weights: &Weights, notices: &[Notice]) -> Value
         "extra": [{"label": "Warnings and notes", "entries": entries}],
         "markerSchema": [
             {"name": "Wait", "display": display, "fields": []},
+            {
+                "name": "Span",
+                "display": display,
+                "tableLabel": "span {marker.data.id}",
+                "fields": [
+                    {"key": "id", "label": "Id", "format": "integer", "searchable": true},
+                    field("records_lost", "Records lost"),
+                ],
+            },
             {
                 "name": "Notice",
                 "display": display[..2],

@@ -28,7 +28,7 @@ struct Document {
     threads: Vec<tables::Thread>,
 }
 
-/// The selection's samples make the call tree. Waits are markers with any selection.
+/// The selection's samples make the call tree. Waits and spans are markers with any selection.
 pub fn write(selected: &Selected, timeline: Timeline, out: &mut impl Write) -> io::Result<()> {
     let (recording, weights) = (selected.recording, Weights::new(selected));
     let (start, end) = recording.about.span();
@@ -41,6 +41,14 @@ pub fn write(selected: &Selected, timeline: Timeline, out: &mut impl Write) -> i
             process_names.insert(thread.pid, &thread.comm);
         }
         let mut tables = track::tables(selected, &track, &weights);
+        for (id, span) in &track.spans {
+            let schedule = &recording.about.schedule;
+            let data = MarkerData::Span { id: *id, records_lost: schedule.has_loss(span) };
+            let [from, to] =
+                [span.start, span.end()].map(|it| milliseconds(it.saturating_sub(start)));
+            let name = printable(schedule.name_of(span).unwrap_or(analysis::UNKNOWN));
+            tables.add_marker(&name, Category::User, (from, to), data);
+        }
         let container = about::container(recording, track.cgroup);
         if let Some(path) = recording.cgroup(track.cgroup) {
             let (container_id, pod_uid) = (container.id.clone(), container.pod_uid.clone());

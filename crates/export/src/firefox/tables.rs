@@ -60,6 +60,7 @@ struct Markers {
 pub enum MarkerData {
     Wait { cause: Cause },
     Notice { text: String },
+    Span { id: usize, records_lost: bool },
     Container { cgroup: String, container_id: Option<String>, pod_uid: Option<String> },
 }
 

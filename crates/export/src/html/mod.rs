@@ -83,6 +83,7 @@ impl<'a> Page<'a> {
             Some(View::Cpu) => "CPU".into(),
             Some(View::OffCpu) => "Off-CPU".into(),
             Some(View::Wall) => "Wall".into(),
+            Some(View::CriticalPath) => "Critical path".into(),
             None => printable(&selection.name),
         };
         // What a period is worth in a thread that was not followed. `None` is the others' mean.

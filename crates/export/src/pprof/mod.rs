@@ -59,10 +59,10 @@ fn build(selected: &Selected, span: Option<(u64, u64)>) -> message::Profile {
     let is_wait = |&event: &usize| waits::Kind::is_wait(&recording.events()[event]);
     let period = match selection.events.iter().find(|event| !is_wait(event)) {
         Some(&event) if selection.has_waits(recording) => {
-            about::interval(recording, event).unwrap_or(WAIT_INTERVAL)
+            recording.events()[event].attr.interval().unwrap_or(WAIT_INTERVAL)
         }
         Some(&event) => {
-            mean_cost(&builder.message).or(about::interval(recording, event)).unwrap_or(1)
+            mean_cost(&builder.message).or(recording.events()[event].attr.interval()).unwrap_or(1)
         }
         None => WAIT_INTERVAL,
     };

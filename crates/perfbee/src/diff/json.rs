@@ -24,6 +24,7 @@ pub fn write(
         Basis::Share => "share",
         Basis::Total => "total",
         Basis::Second => "second",
+        Basis::Span => "span",
         Basis::Typical => "typical",
     };
     let total = Entry { what: (), costs: diff.totals.clone(), change: diff.total() };

@@ -26,6 +26,7 @@ pub fn write(
         Basis::Share => "each recording's total, so a growth makes the other rows shrink",
         Basis::Total => "the old total",
         Basis::Second => "the old total, second for second",
+        Basis::Span => "the old total, span for span",
         Basis::Typical => "the old total, for an estimate of the same work",
     };
     writeln!(out, "# Costs are shares of {whole}.")?;

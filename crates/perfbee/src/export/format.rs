@@ -3,9 +3,10 @@
 use std::io;
 use std::path::Path;
 
-use analysis::Selected;
 use analysis::function::FramePolicy;
+use analysis::path::Lanes;
 use analysis::timeline::Timeline;
+use analysis::{Profile, Selected};
 use anyhow::{Context, Result};
 use clap::builder::PossibleValue;
 
@@ -36,6 +37,8 @@ pub enum Writer {
     Timeline(fn(&Selected, Timeline, &mut Out) -> io::Result<()>),
     /// Exact counts by source file.
     Coverage,
+    /// Each thread's states and spans, whatever the view.
+    Lanes(fn(&Lanes, &Profile, &mut Out) -> io::Result<()>),
     /// Every view and every event.
     Page,
 }
@@ -84,6 +87,14 @@ pub const FORMATS: &[Format] = &[
         help: "The coverage of `record --bpf-count`, for genhtml (.info, .lcov)",
         endings: &[".info", ".lcov"],
         ..text(Writer::Coverage)
+    },
+    Format {
+        name: "perfetto",
+        help: "A timeline for ui.perfetto.dev: states, wake-ups and spans (.pftrace)",
+        endings: &[".pftrace", ".perfetto-trace", ".perfetto"],
+        default_output: "perf.pftrace",
+        is_binary: true,
+        ..text(Writer::Lanes(export::perfetto::write))
     },
 ];
 

@@ -8,6 +8,7 @@ pub mod selection;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use analysis::path::Lanes;
 use analysis::slices::Slicer;
 use analysis::timeline::Timeline;
 use analysis::{Profile, Selected};
@@ -83,10 +84,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if matches!(writer, Writer::Tree(_)) {
         replay.merge_unmapped();
     }
+    if matches!(writer, Writer::Lanes(_)) {
+        profile.keep_moments();
+    }
+    if matches!(writer, Writer::Page) {
+        replay.keep_schedule();
+    }
     input::run(&mut replay, |replay| match writer {
         Writer::Timeline(_) => timeline.add_step(&mut profile, replay),
         Writer::Page => replay.step(|recording, it| slicer.add(&mut profile, recording, it)),
-        Writer::Tree(_) | Writer::Stacks(_) | Writer::Coverage => profile.add_step(replay),
+        Writer::Tree(_) | Writer::Stacks(_) | Writer::Coverage | Writer::Lanes(_) => profile.add_step(replay),
     })?;
     let recording = &replay.recording();
     input::require_match(&mut profile.filter, recording)?;
@@ -107,6 +114,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Writer::Coverage => {
             let files = analysis::coverage::gather(recording, &profile)?;
             destination.write(|out| export::lcov::write(&files, out))
+        }
+        Writer::Lanes(write) => {
+            let lanes = Lanes::new(recording, &profile)?;
+            destination.write(|out| write(&lanes, &profile, out))
         }
         Writer::Timeline(write) => {
             let selection = &args.choice.apply(recording, &mut profile)?;

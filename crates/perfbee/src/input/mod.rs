@@ -1,5 +1,6 @@
 //! The flags that every command that reads a recording shares.
 
+mod filter;
 mod progress;
 mod stdin;
 pub mod view;
@@ -7,15 +8,13 @@ pub mod view;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use analysis::{
-    Filter, NameList, Notice, NoticeCode, Options, Profile, Recording, Replay, TimeRanges,
-};
+use analysis::{Filter, Notice, NoticeCode, Options, Profile, Recording, Replay};
 use anyhow::{Result, bail};
+pub use filter::FilterArgs;
 pub use progress::Progress;
 use symbols::SearchOptions;
 
 use crate::output;
-use crate::values::{List, list, text};
 
 /// Which recording to read, and how.
 #[derive(clap::Args, Clone, Default)]
@@ -34,32 +33,6 @@ pub struct Args {
     pub filter: FilterArgs,
     #[command(flatten)]
     pub symbols: SymbolArgs,
-}
-
-#[derive(clap::Args, Clone, Default)]
-#[command(next_help_heading = "Filters")]
-pub struct FilterArgs {
-    /// Only threads with these names
-    #[arg(long, value_name = "LIST", value_parser = list::names)]
-    comms: Vec<List<String>>,
-    /// Only these processes
-    #[arg(long, value_name = "LIST", value_parser = list::ids)]
-    pid: Vec<List<u32>>,
-    /// Only these threads
-    #[arg(long, value_name = "LIST", value_parser = list::ids)]
-    tid: Vec<List<u32>>,
-    /// Only samples on these CPUs, such as 0,2-3
-    #[arg(short = 'C', long, value_name = "LIST", value_parser = list::cpus)]
-    cpu: Option<String>,
-    /// Only samples in these binaries
-    #[arg(long, value_name = "LIST", value_parser = list::names)]
-    dsos: Vec<List<String>>,
-    /// Only samples in these functions
-    #[arg(long, value_name = "LIST", value_parser = list::names)]
-    symbols: Vec<List<String>>,
-    /// Only this time: START,STOP in seconds, or 10%-25%
-    #[arg(long, value_name = "SPAN")]
-    time: Option<String>,
 }
 
 #[derive(clap::Args, Clone, Default)]
@@ -92,39 +65,12 @@ impl SymbolArgs {
     pub fn options(&self) -> Options {
         let Self { symfs, kallsyms, vmlinux, bpf_object, no_demangle, .. } = self.clone();
         let search = SearchOptions { symfs, kallsyms, vmlinux, no_demangle };
-        Options { search, bpf_objects: bpf_object, shows_interpreter: self.show_interpreter }
-    }
-}
-
-impl FilterArgs {
-    pub fn filter(&self, recording: &Recording) -> Result<Filter> {
-        let cpus =
-            self.cpu.as_deref().map(capture::sys::cpus::parse).transpose()?.unwrap_or_default();
-        let has_cpu = |event: &analysis::Event| event.attr.samples(perfdata::attr::field::CPU);
-        if !cpus.is_empty() && !recording.events().iter().any(has_cpu) {
-            bail!("--cpu needs samples that name their CPU; record with --sample-cpu or -a");
+        Options {
+            search,
+            bpf_objects: bpf_object,
+            shows_interpreter: self.show_interpreter,
+            needs_callers: false,
         }
-        if recording.has_waits() && self.time.as_ref().is_some_and(|time| time.contains('%')) {
-            bail!(
-                "--time with % would miss waits that began before the first sample; give seconds, as `script` shows them"
-            );
-        }
-        let span = recording.about.header.features.sample_time;
-        let names = |lists: &[List<String>]| NameList::new(lists.concat());
-        let ids = |lists: &[List<u32>]| {
-            NameList::new(lists.iter().flatten().map(u32::to_string).collect())
-        };
-        let times = self.time.as_ref().map(|time| TimeRanges::parse(text::trim(time), span));
-        Ok(Filter {
-            comms: names(&self.comms),
-            pids: ids(&self.pid),
-            tids: ids(&self.tid),
-            cpus,
-            dsos: names(&self.dsos),
-            symbols: names(&self.symbols),
-            times: times.transpose()?.unwrap_or_default(),
-            ..Filter::default()
-        })
     }
 }
 
@@ -144,9 +90,24 @@ pub fn open(path: &Path, filter: &FilterArgs, symbols: &SymbolArgs) -> Result<(R
             "standard input is a terminal; pipe `perfbee record -o -` into it, or name a file with -i"
         );
     }
-    let replay = Replay::open(path, &symbols.options())?;
-    let filter = filter.filter(&replay.recording())?;
-    Ok((replay, filter))
+    let options = Options { needs_callers: filter.parent.is_some(), ..symbols.options() };
+    let mut replay = Replay::open(path, &options)?;
+    if !filter.needs_survey(&replay.recording()) {
+        let filter = filter.filter(&replay.recording(), None)?;
+        return Ok((replay, filter));
+    }
+    if replay.progress().1.is_none() {
+        bail!(
+            "--min-span, --span-id, and --time with % of waits read a recording twice; save the \
+             pipe to a file, and name that with -i"
+        );
+    }
+    replay.keep_schedule();
+    replay.set_leaves_only(true);
+    run(&mut replay, |replay| replay.step(|_, _| ()))?;
+    let filter = filter.filter(&replay.recording(), Some(replay.recording().about))?;
+    drop(replay);
+    Ok((Replay::open(path, &options)?, filter))
 }
 
 /// Adds all of a replay to `profile`.

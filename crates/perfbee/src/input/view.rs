@@ -29,6 +29,8 @@ enum Choice {
     OffCpu,
     /// All three
     Wall,
+    /// Whose time each span was, or the command: its own thread's, or its wakers'
+    CriticalPath,
     /// Each event by itself, as it was recorded: one for each kind of core on a hybrid CPU
     Events,
 }
@@ -40,6 +42,9 @@ impl Args {
             output::note("--min-wait chooses among waits, and --view cpu has none");
         }
         profile.waits.min_wait = self.min_wait.map_or(0, |wait| wait.as_nanos() as u64);
+        if matches!(self.view, Some(Choice::CriticalPath)) || profile.filter.spans.is_given() {
+            profile.keep_moments();
+        }
     }
 
     pub fn is_given(&self) -> bool {
@@ -52,6 +57,7 @@ impl Args {
             Some(Choice::Cpu) => Some(View::Cpu),
             Some(Choice::OffCpu) => Some(View::OffCpu),
             Some(Choice::Wall) => Some(View::Wall),
+            Some(Choice::CriticalPath) => Some(View::CriticalPath),
             Some(Choice::Events) => None,
             None if self.min_wait.is_some() => Some(View::OffCpu),
             None => View::default_for(recording),

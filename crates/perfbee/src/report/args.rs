@@ -1,6 +1,7 @@
 //! The flags of `report`.
 
 use analysis::table::Key;
+use analysis::{Filter, Parent};
 use anyhow::{Result, bail};
 
 use crate::input;
@@ -13,11 +14,15 @@ Example:
   perfbee report --view off-cpu --no-children -g none --sort comm,reason,site
   perfbee report --sort prog --json";
 
+const PARENT_HELP: &str =
+    "Add a column with the innermost caller that matches this regular expression";
+
 /// Show where a recording's samples fell
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
 #[command(mut_arg("comms", |arg| arg.short('c')), mut_arg("dsos", |arg| arg.short('d')))]
 #[command(mut_arg("symbols", |arg| arg.short('S')), mut_arg("vmlinux", |arg| arg.short('k')))]
+#[command(mut_arg("parent", |arg| arg.short('p').help(PARENT_HELP)))]
 pub struct Args {
     /// Print text, even on a terminal
     #[arg(long)]
@@ -30,6 +35,9 @@ pub struct Args {
     pub(super) json: bool,
     #[arg(short, long, value_name = "KEYS", help = sort_help(), value_parser = list::joined)]
     pub(super) sort: Vec<String>,
+    /// Leave out the samples that have no --parent
+    #[arg(short = 'x', long)]
+    exclude_other: bool,
     /// Add a column with the number of samples
     #[arg(short = 'n', long)]
     pub(super) show_nr_samples: bool,
@@ -90,7 +98,7 @@ pub struct Args {
     #[arg(long)]
     pub(super) header_only: bool,
     /// Count the records of each kind
-    #[arg(long, conflicts_with_all = ["comms", "pid", "tid", "cpu", "dsos", "symbols", "time"])]
+    #[arg(long, conflicts_with_all = ["comms", "pid", "tid", "cpu", "dsos", "symbols", "time", "min_span", "span_id", "parent"])]
     pub(super) stats: bool,
     /// Print only the rows
     #[arg(short, long)]
@@ -144,6 +152,22 @@ impl Args {
         if keys.is_empty() {
             bail!("--sort needs a key; choose from {}", key_names());
         }
+        if self.input.filter.parent.is_some() && !keys.contains(&Key::Parent) {
+            keys.push(Key::Parent);
+        }
         Ok(keys)
+    }
+
+    /// As in perf, a report keeps the samples without a parent unless -x is given.
+    pub(super) fn choose_parent(&self, keys: &[Key], filter: &mut Filter) -> Result<()> {
+        match &mut filter.parent {
+            Some(parent) => parent.excludes_others = self.exclude_other,
+            None if keys.contains(&Key::Parent) => {
+                filter.parent = Some(Parent::new(None, self.exclude_other)?);
+            }
+            None if self.exclude_other => bail!("-x needs a parent to keep; add -p PATTERN"),
+            None => {}
+        }
+        Ok(())
     }
 }

@@ -33,6 +33,7 @@ fn shapes_the_table(args: &Args) -> bool {
         || args.no_inline
         || args.full_source_path
         || !args.sort.is_empty()
+        || args.input.filter.parent.is_some()
         || args.percent_limit.is_some()
         || args.max_stack.is_some()
         || args.percentage == Percentage::Relative

@@ -18,7 +18,7 @@ pub struct Layout {
 impl Layout {
     pub fn new(args: Args, mut keys: Vec<Key>, graph: Option<Style>, of: &Recording) -> Self {
         let has_default_keys = args.sort.last().is_none_or(|list| list.starts_with('+'));
-        let mixes_states = matches!(args.view.view(of), Some(View::Wall | View::OffCpu));
+        let mixes_states = args.view.view(of).is_some_and(|view| view != View::Cpu);
         if has_default_keys && mixes_states && !keys.contains(&Key::State) {
             keys.insert(1, Key::State);
         }

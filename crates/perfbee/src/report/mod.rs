@@ -37,7 +37,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         bail!("--tui cannot be used with --stdio, --json, -t, -q, -g, -G, --header or --stats");
     }
     let browses = browser::is_wanted(args.tui, browse::wants_text(&args), args.input.path())?;
-    let (mut replay, filter) = args.input.open()?;
+    let (mut replay, mut filter) = args.input.open()?;
+    args.choose_parent(&keys, &mut filter)?;
     let mut out = BufWriter::with_capacity(64 << 10, output::stdout()?);
     let mut profile = Profile::new(filter);
     let written = if args.header_only {

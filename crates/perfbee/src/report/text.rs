@@ -43,7 +43,7 @@ pub fn write(
     }
     for table in tables {
         if let Some(view) = table.selection.view.filter(|_| !args.quiet) {
-            if view == View::Wall && !threads.is_empty() {
+            if matches!(view, View::Wall | View::CriticalPath) && !threads.is_empty() {
                 writeln!(out, "#")?;
                 write_loose(out, args, |out| threads::write(out, recording, threads))?;
             }

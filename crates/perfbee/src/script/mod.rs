@@ -10,11 +10,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use analysis::{Filter, Notice, NoticeCode, Recording, Samples};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use fields::Choice;
 
 use crate::input;
-use crate::values::list;
+use crate::values::{list, quantity};
 
 const EXAMPLE: &str = "\
 Example:
@@ -39,6 +39,9 @@ pub struct Args {
     /// Print at most this many frames of each stack
     #[arg(long, value_name = "N")]
     max_stack: Option<usize>,
+    /// Only waits at least this long: ms, or 50us, 2s
+    #[arg(long, value_name = "TIME", value_parser = quantity::wait)]
+    min_wait: Option<Duration>,
     /// Print times with nanoseconds
     #[arg(long)]
     ns: bool,
@@ -71,6 +74,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let choice = Choice::parse(&args.fields)?;
     let (mut replay, mut filter) = args.input.open()?;
     choice.check(replay.recording().events())?;
+    if args.min_wait.is_some() && !replay.recording().has_waits() {
+        bail!("--min-wait needs waits; record with --off-cpu");
+    }
     replay.set_leaves_only(args.hide_call_graph);
     replay.merge_unmapped();
 
@@ -115,7 +121,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     input::refuse_if_damaged(&recording)?;
     workers.iter().for_each(|worker| filter.add_met(&worker.filter));
     filter.report_unmatched(&recording);
-    if !has_printed && !filter.is_empty() {
+    if !has_printed && (!filter.is_empty() || args.min_wait.is_some()) {
         recording
             .about
             .add_notice(Notice::note(NoticeCode::NoRows, "no sample passes the filters"));
@@ -133,6 +139,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 struct Worker {
     printer: Printer,
     filter: Filter,
+    min_wait: Option<u64>,
     /// The next part is likely to take as much room.
     last_len: usize,
 }
@@ -148,13 +155,18 @@ impl Worker {
             true => Printer::Json(json::Printer::new(args)),
             false => Printer::Text(Box::new(text::Printer::new(args, choice.clone()))),
         };
-        Self { printer, filter: filter.clone(), last_len: 0 }
+        let min_wait = args.min_wait.map(|wait| wait.as_nanos() as u64);
+        Self { printer, filter: filter.clone(), min_wait, last_len: 0 }
     }
 
     fn print(&mut self, recording: &Recording, samples: Samples<'_>) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.last_len + self.last_len / 4);
         samples.for_each(|sample| {
-            if self.filter.covers(sample) && self.filter.matches(recording, sample) {
+            if self.min_wait.is_none_or(|least| sample.wait.is_some_and(|it| it.length >= least))
+                && self.filter.covers(sample)
+                && self.filter.is_in_spans(recording, sample)
+                && self.filter.matches(recording, sample, || recording.locations_of(sample))
+            {
                 match &mut self.printer {
                     Printer::Text(printer) => printer.print(recording, sample, &mut out),
                     Printer::Json(printer) => printer.print(recording, sample, &mut out),

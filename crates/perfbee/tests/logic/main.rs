@@ -15,6 +15,7 @@ mod python;
 mod replay;
 mod report;
 mod script;
+mod spans;
 mod stacks;
 mod stdin;
 mod symbols;

@@ -158,6 +158,14 @@ impl FromIterator<Pause> for Pauses {
 }
 
 impl Waker {
+    /// The followed thread that it is.
+    pub fn thread(self) -> Option<u32> {
+        match self {
+            Self::Thread(tid) | Self::Exit(tid) | Self::Fork(tid) => Some(tid),
+            _ => None,
+        }
+    }
+
     fn encode(self) -> (u8, u32) {
         match self {
             Self::Unknown => (0, 0),

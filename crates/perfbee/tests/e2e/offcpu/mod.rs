@@ -1,6 +1,7 @@
 //! `record --off-cpu`, and the reports of it. The workload is `crates/workloads/c/waits.c`.
 
 mod causes;
+mod paths;
 mod perf;
 mod scale;
 mod spans;

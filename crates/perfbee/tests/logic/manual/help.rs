@@ -37,6 +37,13 @@ fn every_flag_is_in_its_reference_page() {
     for command in commands(&scratch) {
         let page = format!("docs/commands/{command}.md");
         let text = fs::read_to_string(checkout().join(&page)).unwrap_or_default();
+        // A command that reads recordings shares its choice of samples with `report`.
+        let shared = fs::read_to_string(checkout().join("docs/commands/report.md")).unwrap();
+        let shared = shared.split("\n## ").filter(|it| {
+            ["Choosing", "Finding", "Coming"].iter().any(|start| it.starts_with(start))
+        });
+        let text =
+            if text.contains("(report.md#") { text + &String::from_iter(shared) } else { text };
         let text = text.replace("[no-]", "") + &text.replace("[no-]", "no-");
         let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
         for line in scratch.ok(&[&command, "-h"]).stdout.lines() {

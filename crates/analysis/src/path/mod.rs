@@ -1,0 +1,23 @@
+//! Whose time a span is: the critical path through a timeline, and what makes spans slow.
+
+mod threads;
+mod walk;
+
+mod chains;
+mod lanes;
+
+mod charge;
+
+mod excess;
+
+mod latency;
+
+pub use charge::Paths;
+pub use excess::{Excess, Step};
+pub use lanes::{Lanes, Spell};
+pub use latency::{Bucket, Latency, SlowSpan};
+pub use perfdata::extension::{Pause, Span, Waker};
+pub use threads::{Followed, Threads};
+pub use walk::State;
+
+pub use crate::about::{Life, Schedule};

@@ -1,0 +1,20 @@
+//! Turns a profile into one view of time.
+
+use crate::path::Paths;
+use crate::selection::View;
+use crate::{Error, Profile, Recording, Selection};
+
+impl View {
+    /// Turns the periods of the rows into nanoseconds, and fills the table of threads. Call it once,
+    /// after the last sample. For spans, the profile must have been told to [`Profile::keep_moments`].
+    pub fn apply(self, recording: &Recording, profile: &mut Profile) -> Result<Selection, Error> {
+        let is_of_spans = profile.filter.spans.is_given() || recording.about.schedule.is_partial();
+        if self != Self::CriticalPath && !is_of_spans {
+            return self.divide_time(recording, profile);
+        }
+        let paths = Paths::new(recording, profile)?;
+        let spans = paths.chosen_spans(profile)?;
+        paths.report_losses(&spans);
+        Ok(paths.select(profile, self, &spans))
+    }
+}
