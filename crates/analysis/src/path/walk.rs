@@ -2,9 +2,12 @@
 //!
 //! A thread's time is its own unless it is blocked. Then it is its waker's, until the wait's start.
 //!
-//! One case looks further. A parent that waits for several children is woken by each as it ends,
-//! yet only the last holds it up. So that child takes the parent's earlier waits too, back to where
-//! the parent started it. Without this, the path of a parallel build would hop among its jobs.
+//! In two cases a waker stands in for those of earlier waits, back to where the waiter set it to work:
+//!
+//! - A parent that waits for several children is woken by each as it ends, yet only the last holds
+//!   it up. Without this, the path of a parallel build would hop among its jobs.
+//! - A wait that times out and begins again is one wait. PostgreSQL looks for a deadlock after a
+//!   second, and Python asks for its lock anew every 5 ms.
 
 use std::ops::Range;
 
@@ -48,16 +51,25 @@ struct Link {
     since: u64,
     chain: u32,
     /// It stands in for the waker of the link before it.
-    is_awaited_child: bool,
+    stands_in: bool,
 }
 
-/// A child whose last act ended a wait of its parent.
-struct AwaitedChild {
+/// A waker that takes earlier waits of the thread that it woke, too.
+struct Awaited {
     life: usize,
+    /// The wait that it ended.
     pause: usize,
-    /// For a thread, the place of that wait. Memory that they share may tell it to stop, so only
-    /// waits at the same place are surely for it.
-    place: Option<StackId>,
+    takes: Takes,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Takes {
+    /// A child process takes any wait that a thread ended.
+    AnyWait,
+    /// A child thread may be told to stop through memory, so only waits at one place are surely for it.
+    WaitsAt(StackId),
+    /// Those that a timer ended at this place, with no other sleep since.
+    TimeoutsAt(StackId),
 }
 
 pub(super) struct Walker<'a> {
@@ -68,20 +80,20 @@ pub(super) struct Walker<'a> {
     links: Vec<Link>,
     /// By life: its index in `links`.
     depths: Vec<Option<u32>>,
-    /// By the life of the parent.
-    children: FxHashMap<usize, Vec<AwaitedChild>>,
+    /// By the life of the waiter.
+    awaited: FxHashMap<usize, Vec<Awaited>>,
 }
 
 impl<'a> Walker<'a> {
     pub fn new(recording: &'a Recording<'a>, threads: &'a Threads, follows_wakers: bool) -> Self {
         let (schedule, depths) = (&recording.about.schedule, vec![None; threads.all.len()]);
-        let (links, children) = Default::default();
-        Self { recording, schedule, threads, follows_wakers, links, depths, children }
+        let (links, awaited) = Default::default();
+        Self { recording, schedule, threads, follows_wakers, links, depths, awaited }
     }
 
     pub fn walk(&mut self, life: usize, span: Range<u64>, chain: u32, visitor: &mut impl Visitor) {
-        self.children = FxHashMap::default();
-        self.push(Link { life, since: span.start, chain, is_awaited_child: false });
+        self.awaited = FxHashMap::default();
+        self.push(Link { life, since: span.start, chain, stands_in: false });
         let mut now = span.end;
         while let Some(Link { life, since, chain, .. }) = self.links.last().copied() {
             if now <= since {
@@ -99,16 +111,16 @@ impl<'a> Walker<'a> {
             };
             let start = start.max(since);
             if let State::Blocked(pause) = state
-                && let Some((waker, is_awaited_child)) = self.waker(life, pause, span.start)
+                && let Some((waker, stands_in)) = self.waker(life, pause, span.start)
             {
                 let depth = self.depths[waker];
                 match depth {
                     None => {
                         let chain = visitor.wait(chain, life, last);
-                        self.push(Link { life: waker, since: start, chain, is_awaited_child });
+                        self.push(Link { life: waker, since: start, chain, stands_in });
                         continue;
                     }
-                    Some(depth) if self.release_child(depth as usize) => continue,
+                    Some(depth) if self.release(depth as usize) => continue,
                     // Threads cannot wake each other in a ring, unless records are missing.
                     Some(_) => {}
                 }
@@ -127,41 +139,63 @@ impl<'a> Walker<'a> {
         self.links.drain(len..).for_each(|link| self.depths[link.life] = None);
     }
 
-    /// The path has led back to the link at `depth`. If it left there for an awaited child, this is
-    /// where the parent started that child's work.
-    fn release_child(&mut self, depth: usize) -> bool {
-        let Some(child) = self.links.get(depth + 1).filter(|it| it.is_awaited_child).copied()
-        else {
+    /// The path has led back to the link at `depth`. If it left there for a stand-in, this is where
+    /// the waiter started that one's work.
+    fn release(&mut self, depth: usize) -> bool {
+        let Some(next) = self.links.get(depth + 1).filter(|it| it.stands_in).copied() else {
             return false;
         };
-        let children = self.children.entry(self.links[depth].life).or_default();
-        children.retain(|it| it.life != child.life);
+        self.awaited.entry(self.links[depth].life).or_default().retain(|it| it.life != next.life);
         self.truncate(depth + 1);
         true
     }
 
     /// The thread that a sleep's time goes to, and whether that is in place of its real waker.
     fn waker(&mut self, life: usize, index: usize, span_start: u64) -> Option<(usize, bool)> {
-        let pause = self.schedule.lives[life].pauses.get(index).filter(|_| self.follows_wakers)?;
-        let waker = match pause.waker {
-            Waker::Fork(tid) => return Some((self.schedule.life_at(tid, pause.woken)?, false)),
-            Waker::Thread(tid) | Waker::Exit(tid) => self.schedule.life_at(tid, pause.woken)?,
-            _ => return None,
-        };
-        let place = || self.threads.row_of(life, index).map(|row| row.stack);
-        let awaited = self.children.get(&life).map_or(&[][..], Vec::as_slice);
-        let is_for = |it: &&AwaitedChild| it.place.is_none() || it.place == place();
-        if let Some(child) = awaited.iter().find(is_for) {
-            return Some((child.life, child.pause != index));
+        let (schedule, threads) = (self.schedule, self.threads);
+        let pauses = &schedule.lives[life].pauses;
+        let pause = pauses.get(index).filter(|_| self.follows_wakers)?;
+        let waker = pause.waker.thread().and_then(|tid| schedule.life_at(tid, pause.woken));
+        if matches!(pause.waker, Waker::Fork(_)) {
+            return Some((waker?, false));
         }
-        if self.is_child(waker, life, span_start) {
-            let pid = |life: usize| self.recording.thread(self.threads.all[life].thread).pid;
-            let is_process = matches!(pause.waker, Waker::Exit(_)) && pid(waker) != pid(life);
-            let place = place().filter(|_| !is_process);
-            if is_process || place.is_some() && self.is_last_act(waker, pause) {
-                let child = AwaitedChild { life: waker, pause: index, place };
-                self.children.entry(life).or_default().push(child);
+        let place = || threads.row_of(life, index).map(|row| row.stack);
+        if let Some(awaited) = self.awaited.get_mut(&life) {
+            awaited.retain(|it| match it.takes {
+                Takes::TimeoutsAt(at) => {
+                    it.pause == index || pause.waker == Waker::Timer && place() == Some(at)
+                }
+                Takes::AnyWait | Takes::WaitsAt(_) => true,
+            });
+            let takes = |it: &&Awaited| match it.takes {
+                Takes::AnyWait => waker.is_some(),
+                Takes::WaitsAt(at) => waker.is_some() && place() == Some(at),
+                Takes::TimeoutsAt(_) => true,
+            };
+            if let Some(first) = awaited.iter().find(takes) {
+                return Some((first.life, first.pause != index));
             }
+        }
+        let waker = waker?;
+        let pid = |life: usize| self.recording.thread(threads.all[life].thread).pid;
+        let is_child = self.is_child(waker, life, span_start);
+        let sleep_before = || pauses[..index].iter().rfind(|it| it.waker != Waker::Preempted);
+        let takes = if is_child && matches!(pause.waker, Waker::Exit(_)) && pid(waker) != pid(life)
+        {
+            Some(Takes::AnyWait)
+        } else if is_child && self.is_last_act(waker, pause) {
+            place().map(Takes::WaitsAt)
+        } else if sleep_before().is_some_and(|it| it.waker == Waker::Timer) {
+            place().map(Takes::TimeoutsAt)
+        } else {
+            None
+        };
+        if let Some(takes) = takes {
+            self.awaited.entry(life).or_default().push(Awaited {
+                life: waker,
+                pause: index,
+                takes,
+            });
         }
         Some((waker, false))
     }

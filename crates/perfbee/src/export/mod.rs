@@ -93,7 +93,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     input::run(&mut replay, |replay| match writer {
         Writer::Timeline(_) => timeline.add_step(&mut profile, replay),
         Writer::Page => replay.step(|recording, it| slicer.add(&mut profile, recording, it)),
-        Writer::Tree(_) | Writer::Stacks(_) | Writer::Coverage | Writer::Lanes(_) => profile.add_step(replay),
+        Writer::Tree(_) | Writer::Stacks(_) | Writer::Coverage | Writer::Lanes(_) => {
+            profile.add_step(replay)
+        }
     })?;
     let recording = &replay.recording();
     input::require_match(&mut profile.filter, recording)?;

@@ -50,6 +50,7 @@ fn the_path_of_a_build_is_the_chain_of_jobs_that_sets_its_length() {
     host_only!();
     // However slow the machine is, `first` lasts until the others are done.
     const MAKEFILE: &str = "\
+.PHONY: first second
 all: second burn1 burn2 burn3
 first: ; @./first -c 'until [ -e done ]; do sleep .05; done; sleep .3'
 second: first ; @./second -c 'sleep .3; :'

@@ -55,6 +55,24 @@ fn a_waker_gets_only_the_wait_and_other_causes_stay_with_the_waiter() {
     assert_eq!(path(&file, &[]), expected.map(|it| format!("[span serve];[thread front];{it}")));
 }
 
+#[test]
+fn a_wait_that_times_out_and_begins_again_is_its_wakers() {
+    let mut file = timeline(&["serve"], 0);
+    file.thread(2, 2, "holder").runs(100 * MS, &["hold"]).at(0).thread(1, 1, "front");
+    file.sleeps(5 * MS, Waker::Timer, &["lock"]).sleeps(7 * MS, Waker::Timer, &["nap"]);
+    for waker in [Waker::Timer, Waker::Timer, Waker::Thread(2)] {
+        file.runs(MS, &["check"]).sleeps(10 * MS, waker, &["lock"]);
+    }
+    file.span_since(0, 0);
+    let expected = [
+        "check 3",
+        "lock;[thread holder];hold 30",
+        "lock;[timer];[blocked] 5",
+        "nap;[timer];[blocked] 7",
+    ];
+    assert_eq!(path(&file, &[]), expected.map(|it| format!("[span serve];[thread front];{it}")));
+}
+
 /// `make` starts `long`, and beside it three short jobs that each wake it. Then it starts `last`.
 #[test]
 fn a_parent_waits_for_the_child_that_ends_last() {
