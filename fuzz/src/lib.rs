@@ -5,6 +5,7 @@
 
 mod recordings;
 mod symbol_files;
+mod verifier;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 pub use recordings::{btf, extension, recording, tracepoint};
 pub use symbol_files::{demangle, elf, jit, kallsyms};
 use symbols::SearchOptions;
+pub use verifier::verifier_log;
 
 thread_local! {
     /// Stands for the recorded machine, so that an input's paths lead to none of this one's files.
@@ -38,7 +40,7 @@ mod tests {
 
     type Target = fn(&[u8]);
 
-    const TARGETS: [(&str, Target); 9] = [
+    const TARGETS: [(&str, Target); 10] = [
         ("recording", recording),
         ("extension", extension),
         ("btf", btf),
@@ -48,6 +50,7 @@ mod tests {
         ("go_table", elf),
         ("kallsyms", kallsyms),
         ("demangle", demangle),
+        ("verifier_log", verifier_log),
     ];
 
     fn files_in(folder: &str) -> Vec<PathBuf> {

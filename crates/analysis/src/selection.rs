@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use perfdata::exact::Exact;
+
 use crate::sample::Kind;
 use crate::{Profile, Recording, Row, Total, split_event};
 
@@ -98,6 +100,11 @@ impl Selection {
 
     pub fn rows<'a>(&self, profile: &'a Profile) -> impl Iterator<Item = &'a Row> + Clone {
         profile.rows.iter().filter(|row| self.has(row))
+    }
+
+    /// Whether its costs were counted. Then the number of its samples means nothing.
+    pub fn is_exact(&self, recording: &Recording) -> bool {
+        self.events.iter().any(|&event| Exact::of(&recording.events()[event]).is_some())
     }
 
     pub fn has_waits(&self, recording: &Recording) -> bool {

@@ -12,7 +12,6 @@ mod values;
 
 mod destination;
 mod input;
-#[allow(dead_code, reason = "its commands follow")]
 mod object_flags;
 mod perf_flags;
 
@@ -35,6 +34,7 @@ mod diff;
 mod serve;
 mod stat;
 mod top;
+mod verify;
 
 // This shares its gate with `diff`.
 mod bench;
@@ -62,6 +62,7 @@ enum Command {
     Latency(Box<latency::Args>),
     Stat(Box<stat::Args>),
     Top(Box<top::Args>),
+    Verify(Box<verify::Args>),
     Diff(Box<diff::Args>),
     Bench(Box<bench::Args>),
     Export(Box<export::Args>),
@@ -84,6 +85,7 @@ fn main() -> ExitCode {
         Command::Latency(args) => latency::run(*args),
         Command::Stat(args) => stat::run(*args),
         Command::Top(args) => top::run(*args),
+        Command::Verify(args) => verify::run(*args),
         Command::Diff(args) => diff::run(*args),
         Command::Bench(args) => bench::run(*args),
         Command::Export(args) => export::run(*args),

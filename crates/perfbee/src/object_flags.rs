@@ -26,10 +26,6 @@ fn setting(setting: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Args {
-    pub fn is_empty(&self) -> bool {
-        self.programs.is_empty() && self.settings.is_empty()
-    }
-
     pub fn programs(&self) -> Vec<String> {
         self.programs.concat()
     }

@@ -18,6 +18,7 @@ use crate::sample::context;
 use crate::{Attr, Event, Extension, Features, RecordBuf, Sample, SampleId, Words, Writer, text};
 
 const FIRST_ADDRESS: u64 = 0xffff_a000_0000_0000;
+const ROUND_BYTES: usize = 1 << 20;
 const EVENT_ID: u64 = 1;
 /// Counts have no time, but a program must be loaded before its samples.
 const LOAD_TIME: u64 = 1;
@@ -52,7 +53,9 @@ pub struct ExactRecording {
     loaders: Vec<(u32, String)>,
     btf_ids: FxHashMap<Vec<u8>, u32>,
     extensions: Vec<Extension>,
-    samples: RecordBuf,
+    /// For each, where its stack ends in `frames`, and its count.
+    samples: Vec<(usize, u64)>,
+    frames: Vec<(u32, u32)>,
 }
 
 impl ExactRecording {
@@ -68,7 +71,8 @@ impl ExactRecording {
         };
         let event = Event { name: exact.name().into(), attr, ids: vec![EVENT_ID] };
         Self {
-            samples: RecordBuf::new(&event),
+            samples: Vec::new(),
+            frames: Vec::new(),
             event,
             programs: Vec::new(),
             loaders: Vec::new(),
@@ -95,24 +99,28 @@ impl ExactRecording {
     /// `stack` has the id of a program and the index of an instruction: first the one that is
     /// counted, and then each call that led there.
     pub fn add(&mut self, stack: &[(u32, u32)], weight: u64) {
-        let mut chain = context::KERNEL.to_le_bytes().to_vec();
-        let mut sample = Sample { id: EVENT_ID, time: SAMPLE_TIME, ..Sample::default() };
-        for (depth, &(id, index)) in stack.iter().enumerate() {
-            let at = (id as usize).wrapping_sub(1);
-            let Some(program) = self.programs.get(at) else { return };
-            // A call chain holds the addresses that calls return to.
-            let address =
-                program.address_of(index) + if depth == 0 { 0 } else { SLOT_BYTES.into() };
-            if depth == 0 {
-                (sample.ip, sample.period) = (address, weight);
-                (sample.pid, sample.tid) = (self.loaders[at].0, self.loaders[at].0);
-            }
-            chain.extend(address.to_le_bytes());
+        let is_known = |&(id, _): &(u32, u32)| (1..=self.programs.len()).contains(&(id as usize));
+        if weight > 0 && !stack.is_empty() && stack.iter().all(is_known) {
+            self.frames.extend(stack);
+            self.samples.push((self.frames.len(), weight));
         }
-        if sample.period > 0 {
-            let sample = Sample { callchain: Words::new(&chain), ..sample };
-            self.samples.sample(&self.event.attr, misc::KERNEL, &sample);
+    }
+
+    /// Encodes the sample with this index.
+    fn sample(&self, index: usize, records: &mut RecordBuf) {
+        let start = index.checked_sub(1).map_or(0, |before| self.samples[before].0);
+        let (end, period) = self.samples[index];
+        let (stack, mut chain) = (&self.frames[start..end], Vec::with_capacity(64));
+        let address = |(id, at): (u32, u32)| self.programs[id as usize - 1].address_of(at);
+        let (ip, pid) = (address(stack[0]), self.loaders[stack[0].0 as usize - 1].0);
+        // A call chain holds the addresses that calls return to.
+        let callers = stack[1..].iter().map(|&call| address(call) + u64::from(SLOT_BYTES));
+        for word in [context::KERNEL, ip].into_iter().chain(callers) {
+            chain.extend(word.to_le_bytes());
         }
+        let (id, time, callchain) = (EVENT_ID, SAMPLE_TIME, Words::new(&chain));
+        let sample = Sample { id, ip, pid, tid: pid, time, period, callchain, ..Sample::default() };
+        records.sample(&self.event.attr, misc::KERNEL, &sample);
     }
 
     pub fn extension(&mut self, extension: Extension) {
@@ -137,7 +145,7 @@ impl ExactRecording {
 
     pub fn records(&self) -> RecordBuf {
         let mut records = self.before_samples();
-        records.append(self.samples.as_bytes());
+        (0..self.samples.len()).for_each(|index| self.sample(index, &mut records));
         records
     }
 
@@ -176,8 +184,16 @@ impl ExactRecording {
         features: &Features,
     ) -> io::Result<u64> {
         let mut writer = start(vec![self.event()], features)?;
-        writer.write(self.before_samples().as_bytes())?;
-        writer.write(self.samples.as_bytes())?;
+        let mut records = self.before_samples();
+        for index in 0..self.samples.len() {
+            self.sample(index, &mut records);
+            if records.as_bytes().len() > ROUND_BYTES {
+                writer.write(records.as_bytes())?;
+                writer.finish_round()?;
+                records.clear();
+            }
+        }
+        writer.write(records.as_bytes())?;
         writer.finish(features)
     }
 }

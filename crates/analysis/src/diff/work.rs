@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use perfdata::attr::flag;
-use perfdata::exact::Exact;
 
 use super::Cost;
 use super::noise::mean;
@@ -83,8 +82,7 @@ impl Run {
 
     /// Whether its costs were counted, and not sampled.
     pub fn is_exact(&self) -> bool {
-        let events = self.recording().events();
-        self.selection.events.iter().any(|&event| Exact::of(&events[event]).is_some())
+        self.selection.is_exact(&self.recording())
     }
 
     /// Whether it has `-p`, `-a` or the like. Only a command is followed from its `exec` on.

@@ -239,7 +239,16 @@ fn srcline(&FrameAt { recording, at, frame, full_paths }: &FrameAt<'_>) -> Cell 
         ("line", json!(frame.line)),
         ("source", json!(frame.text.as_deref().map(str::trim))),
     ];
-    Cell::plain_with("srcline", &source_line(frame, recording.location(at), full_paths), fields)
+    let location = recording.location(at);
+    // With exact counts, a BPF program without lines has the numbers that the verifier gives.
+    let program = location.module.program().filter(|_| frame.line.is_none());
+    let index =
+        program.and_then(|id| recording.names.bpf.program(id)?.index_at(location.instruction()));
+    let text = match index {
+        Some(index) => format!("{}:instruction {index}", programs::name_at(recording, at)),
+        None => source_line(frame, location, full_paths),
+    };
+    Cell::plain_with("srcline", &text, fields)
 }
 
 /// `file.c:12`, or the nearest thing to it that is known.

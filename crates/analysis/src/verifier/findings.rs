@@ -71,7 +71,7 @@ impl Findings<'_> {
 
     /// The instructions walked on each line, the most first.
     pub fn lines(&self, most: usize) -> Vec<(Place, u64)> {
-        self.by_place(&self.walk.walked, most)
+        self.by_place(self.walk.walked(), most)
     }
 
     /// The paths that were walked from each line's branches, beyond the first. The most come first.

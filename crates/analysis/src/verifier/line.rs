@@ -9,7 +9,7 @@
 //!
 //! Precision tracking and other passes list instructions too, and those do not count. A verifier
 //! that joins states, and does not follow each path, starts every block with `from`. What it calls
-//! `pruned` or `joined` does not count.
+//! `pruned`, `joined` or `widened` does not count.
 
 use std::io::{self, BufRead, Read};
 
@@ -108,7 +108,7 @@ fn from(mut text: &[u8]) -> Option<Line> {
     let to = number(&mut text)?;
     let origin = Origin { at, is_speculative: text.starts_with(b" (speculative") };
     Some(match text {
-        b": pruned" | b": joined" => Line::Other,
+        b": pruned" | b": joined" | b": widened" => Line::Other,
         _ if text.ends_with(b": safe") => Line::Pruned { at: to, from: Some(origin) },
         _ => Line::From(origin),
     })

@@ -21,9 +21,12 @@ pub struct Loop {
 
 /// The costliest first.
 pub fn loops(program: &Submitted, walk: &Walk) -> Vec<Loop> {
-    let graph = Graph { code: &program.instructions, walked: &walk.walked };
+    if walk.walked().is_empty() {
+        return Vec::new();
+    }
+    let graph = Graph { code: &program.instructions, walked: walk.walked() };
     let mut heads: Vec<_> = graph.back_edges(&program.function_starts()).into_iter().collect();
-    heads.sort_by_key(|(head, _)| std::cmp::Reverse(walk.walked[*head]));
+    heads.sort_by_key(|(head, _)| std::cmp::Reverse(walk.walked()[*head]));
     heads.truncate(MOST_LOOPS);
 
     // No function calls itself, so no instruction is twice in a stack.
@@ -39,12 +42,12 @@ pub fn loops(program: &Submitted, walk: &Walk) -> Vec<Loop> {
         let exits = members.clone().filter(|&at| graph.next(at).any(|next| !inside[next]));
         loops.push(Loop {
             tests: latches.into_iter().chain(exits).map(|at| at as u32).collect(),
-            turns: walk.walked[head],
+            turns: walk.walked()[head],
             walked: members.map(|at| with_callees[at]).sum(),
         });
     }
     for (at, call) in graph.code.iter().enumerate() {
-        if call.calls_kernel() && with_callees[at] > walk.walked[at] {
+        if call.calls_kernel() && with_callees[at] > walk.walked()[at] {
             let (turns, walked) = (walk.resumed[at].max(1), with_callees[at]);
             loops.push(Loop { tests: vec![at as u32], turns, walked });
         }

@@ -3,7 +3,9 @@
 mod line;
 mod stacks;
 
+mod counts;
 mod summary;
+
 mod walker;
 
 mod walk;
@@ -12,6 +14,9 @@ mod loops;
 mod rejection;
 
 mod findings;
+
+#[cfg(test)]
+mod tests;
 
 pub use findings::{Findings, LoopCost, Place};
 pub use rejection::Rejection;

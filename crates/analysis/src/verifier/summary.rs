@@ -55,9 +55,10 @@ impl Summary {
         (read.is_ok() && is_whole).then_some(summary)
     }
 
-    /// The bytes of stack in the deepest chain of calls. `walked` has a count for each instruction.
+    /// The bytes of stack in the deepest chain of calls. `walked` has a count for each instruction,
+    /// or is empty.
     pub fn stack_depth(&self, program: &Submitted, walked: &[u64]) -> u32 {
-        let was_walked = |at: usize| walked.get(at).is_some_and(|&count| count > 0);
+        let was_walked = |at: usize| walked.get(at).is_none_or(|&count| count > 0);
         let mut starts = program.function_starts();
         if starts.len() != self.stack_depths.len() {
             // The kernel has removed the functions that are never called.

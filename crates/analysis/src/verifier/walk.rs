@@ -4,9 +4,10 @@ use std::io::{self, BufRead};
 
 use perfdata::bpf_code::Submitted;
 
+use super::counts::{Counts, Step};
 use super::line::{self, Line};
 use super::stacks::Stacks;
-use super::walker::{Step, Walker};
+use super::walker::Walker;
 
 /// Of the lines after the last instruction.
 const MOST_LAST_BYTES: usize = 1 << 20;
@@ -14,9 +15,7 @@ const MOST_LAST_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct Walk {
     stacks: Stacks,
-    counts: Vec<(Step, u64)>,
-    /// For each instruction, how often it was walked.
-    pub walked: Vec<u64>,
+    counts: Counts,
     /// For each instruction, the queued paths that were taken up from it.
     pub resumed: Vec<u64>,
     path: Vec<Step>,
@@ -68,12 +67,8 @@ impl Walk {
         })?;
 
         let Walker { stacks, counts, resumed, path, is_pruned, .. } = walker;
-        let mut counts: Vec<_> = counts.into_iter().filter(|(_, count)| *count > 0).collect();
-        counts.sort_unstable();
-        let mut walked = vec![0; resumed.len()];
-        counts.iter().for_each(|(step, count)| walked[step.at as usize] += count);
         let is_whole = previous == Line::End;
-        Ok(Self { stacks, counts, walked, resumed, path, is_whole, is_pruned, last_words })
+        Ok(Self { stacks, counts, resumed, path, is_whole, is_pruned, last_words })
     }
 
     /// Frees the last path, which is of use only if it leads to a fault.
@@ -81,13 +76,18 @@ impl Walk {
         (self.path, self.last_words) = (Vec::new(), Vec::new());
     }
 
+    /// For each instruction, how often it was walked.
+    pub fn walked(&self) -> &[u64] {
+        &self.counts.all
+    }
+
     pub fn total(&self) -> u64 {
-        self.walked.iter().sum()
+        self.walked().iter().sum()
     }
 
     /// Each instruction with the calls that led there, and how often it was walked under those.
     pub fn stacks(&self) -> impl Iterator<Item = (impl Iterator<Item = u32>, u64)> {
-        self.counts.iter().map(|&(step, count)| (self.stack(step), count))
+        self.counts.steps().map(|(step, count)| (self.stack(step), count))
     }
 
     /// The instructions of the last path, from its start.

@@ -5,8 +5,8 @@
 //! of that path nor, on old kernels, its branch. So we keep the same queue.
 
 use perfdata::bpf_code::{CALL, EXIT, GOTO_REGISTER, Instruction, MAY_GOTO};
-use rustc_hash::FxHashMap;
 
+use super::counts::{Counts, Step};
 use super::line::Origin;
 use super::stacks::{Stack, Stacks};
 
@@ -14,12 +14,6 @@ use super::stacks::{Stack, Stacks};
 const MOST_STEPS: usize = 2_000_000;
 /// How far down the queue a path is looked for that cannot be found by its branch.
 const REACH: usize = 64;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Step {
-    pub at: u32,
-    pub stack: Stack,
-}
 
 /// A step that may have queued a path. The log does not always say whether it has.
 #[derive(Clone, Copy)]
@@ -35,7 +29,7 @@ pub(super) struct Walker<'a> {
     /// For each instruction, the start of its function.
     function: Vec<u32>,
     pub stacks: Stacks,
-    pub counts: FxHashMap<Step, u64>,
+    pub counts: Counts,
     /// For each instruction, the queued paths that were taken up from it.
     pub resumed: Vec<u64>,
     /// From the start of the program to the latest step.
@@ -57,7 +51,7 @@ impl<'a> Walker<'a> {
             code,
             function: (0..code.len() as u32).map(start).collect(),
             stacks: Stacks::default(),
-            counts: FxHashMap::default(),
+            counts: Counts::new(code.len()),
             resumed: vec![0; code.len()],
             path: Vec::new(),
             queue: Vec::new(),
@@ -79,7 +73,7 @@ impl<'a> Walker<'a> {
         if self.path.len() >= MOST_STEPS {
             self.restart();
         }
-        *self.counts.entry(step).or_default() += 1;
+        self.counts.add(step);
         self.latest[at as usize] = (self.path.len() as u32, step.stack);
         self.path.push(step);
         self.is_pruned = is_pruned;
@@ -104,7 +98,7 @@ impl<'a> Walker<'a> {
     pub fn give_up(&mut self, at: Option<u32>, from: Option<Origin>) {
         match (at, self.path.last()) {
             (Some(at), _) => self.step(at, from, false),
-            (None, Some(last)) => *self.counts.entry(*last).or_default() += 1,
+            (None, Some(last)) => self.counts.add(*last),
             (None, None) => {}
         }
         self.is_pruned = false;
@@ -236,9 +230,9 @@ impl<'a> Walker<'a> {
         let right = self.path[real].stack;
         self.path.drain(real + 1..=taken);
         for step in self.path[real + 1..].iter_mut().filter(|step| step.stack == wrong) {
-            self.counts.entry(*step).and_modify(|count| *count = count.saturating_sub(1));
+            self.counts.remove(*step);
             step.stack = right;
-            *self.counts.entry(*step).or_default() += 1;
+            self.counts.add(*step);
         }
         later.into_iter().rev().for_each(|position| self.queue_fork(position - (taken - real)));
         self.resumed_from = None;

@@ -129,7 +129,12 @@ impl Request<'_> {
             .and_then(|loader| Load::read(loader, address, size as u32));
         // Or else its id may be another task's by now.
         match self.listener.is_some_and(|it| filter::still_waits(it, self.notification.id)) {
-            true => load,
+            true => load.map_err(|error| match error.kind() {
+                kind @ io::ErrorKind::PermissionDenied => {
+                    io::Error::new(kind, "reading its loader needs CAP_SYS_PTRACE; run as root")
+                }
+                _ => error,
+            }),
             false => Err(io::ErrorKind::NotFound.into()),
         }
     }

@@ -52,7 +52,10 @@ pub fn draw(frame: &mut Frame<'_>, browser: &mut Browser) {
 
 fn title(browser: &Browser, room: usize) -> Line<'static> {
     let selection = &browser.snapshot.selections[browser.focus.selection];
-    let samples = format!("{} samples of {}", selection.total.samples, selection.name);
+    let samples = match browser.snapshot.is_exact {
+        true => format!("{} {}", selection.total.period, selection.name),
+        false => format!("{} samples of {}", selection.total.samples, selection.name),
+    };
     let state = match (browser.halt, browser.snapshot.seconds) {
         (Some(Halt::Paused), _) => format!("PAUSED  {samples}"),
         (Some(Halt::Held), _) => format!("HELD until this runs again  {samples}"),

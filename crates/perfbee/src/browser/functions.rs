@@ -43,7 +43,7 @@ pub fn all(scope: &mut Scope<'_>, by_total: bool) -> Sheet {
         shares.extend(has_callers.then(|| scope.share(total)));
         let heat = scope.percent(if by_total { total } else { own });
         let mut line = Line { heat, ..line(scope, &function, hottest, shares) };
-        line.detail += &format!(": {} samples of its own", own.samples);
+        line.detail += &format!(": {} of its own", scope.amount(own));
         sheet.lines.push(line);
     }
     sheet
@@ -76,7 +76,7 @@ pub fn processes(scope: &mut Scope<'_>) -> Sheet {
         sheet.lines.push(Line {
             heat: scope.percent(total),
             key: pid.to_string(),
-            detail: format!("{name}, process {shown}: {} samples", total.samples),
+            detail: format!("{name}, process {shown}: {}", scope.amount(total)),
             zoom: Some(Zoom::Process { pid, name: format!("{name}[{shown}]") }),
             ..Line::new([scope.share(total), shown.to_string(), name.to_owned()])
         });

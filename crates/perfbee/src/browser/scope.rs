@@ -17,6 +17,7 @@ pub struct Snapshot {
     /// How long the interval was. `None` for a file.
     pub seconds: Option<f64>,
     pub policy: FramePolicy,
+    pub is_exact: bool,
 }
 
 /// Which of a snapshot's samples to look at.
@@ -57,7 +58,8 @@ impl Snapshot {
         // In a live view the kernel's figures and the samples are of slightly different intervals.
         let timed = programs.iter_mut().flatten().filter_map(|summary| summary.kernel.as_mut());
         timed.for_each(|kernel| kernel.disagrees &= seconds.is_none());
-        Self { profile, selections, programs, seconds, policy: FramePolicy::default() }
+        let is_exact = selections.iter().any(|it| it.is_exact(recording));
+        Self { profile, selections, programs, seconds, policy: FramePolicy::default(), is_exact }
     }
 
     pub fn has_samples(&self) -> bool {
@@ -99,6 +101,14 @@ impl Snapshot {
 }
 
 impl Scope<'_> {
+    /// Such as "12 samples".
+    pub fn amount(&self, part: Total) -> String {
+        match self.selection.is_exact(self.recording) {
+            true => format!("{} instructions", part.period),
+            false => format!("{} samples", part.samples),
+        }
+    }
+
     pub fn selected(&self) -> Selected<'_> {
         let Self { recording, profile, ref selection, policy, .. } = *self;
         Selected { recording, profile, selection, policy }

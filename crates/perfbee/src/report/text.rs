@@ -49,6 +49,9 @@ pub fn write(
             }
             let (time, samples) = (duration(table.total.period), table.total.samples);
             writeln!(out, "#\n# View '{}': {time} in {samples} samples\n#", view.name())?;
+        } else if !args.quiet && table.selection.is_exact(recording) {
+            let (name, count) = (&table.selection.name, table.total.period);
+            writeln!(out, "#\n# Event '{name}'\n# Event count (exact): {count}\n#")?;
         } else if !args.quiet {
             let (samples, name) =
                 (with_unit(table.total.samples), printable(&table.selection.name));

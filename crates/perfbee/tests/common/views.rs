@@ -55,7 +55,7 @@ pub fn agreed_periods(
         let through = stacks.iter().filter(|(stack, _)| stack.iter().any(|frame| frame == name));
         assert_eq!(through.map(|(_, cost)| cost).sum::<u64>(), periods[1], "folded: {name}");
 
-        let rows = screen.lines().take_while(|line| !line.contains(" samples of its own"));
+        let rows = screen.lines().take_while(|line| !line.contains(" of its own"));
         let rows = rows.filter(|line| {
             line.replace("[bpf] ", "[bpf]").split_whitespace().any(|word| word == name)
         });

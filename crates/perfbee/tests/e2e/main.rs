@@ -27,3 +27,4 @@ mod stat;
 mod symbols;
 mod terminal;
 mod values;
+mod verify;
