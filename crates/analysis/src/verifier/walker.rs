@@ -153,7 +153,8 @@ impl<'a> Walker<'a> {
     /// A callback returns to its call, which may call it again.
     fn returns_to(&self, stack: Stack, at: u32) -> Option<Stack> {
         let (caller, call) = self.stacks.leave(stack)?;
-        (at == call || at == call + 1).then_some(caller)
+        let is_callback = !self.code[call as usize].calls_own_function();
+        (at == call + 1 || at == call && is_callback).then_some(caller)
     }
 
     fn stack_after_return(&mut self, last: Step, at: u32) -> Stack {
