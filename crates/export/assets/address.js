@@ -2,6 +2,7 @@
 
 export const BLANK = {
   view: "", // its name
+  span: "", // its id, in the view of the critical path
   thread: "", // PID, or PID/TID
   time: "", // the first and the last slice, as FIRST-LAST
   inverted: "",

@@ -44,6 +44,7 @@ export async function loadProfile(base64) {
   profile.tree = readTree(reader);
   for (const part of profile.parts) Object.assign(part, readPart(reader, profile), { waits: readWaits(reader) });
   for (const pool of profile.pools) pool.slices = readPool(reader);
+  for (const lane of profile.timeline?.lanes ?? []) Object.assign(lane, readLane(reader));
   return profile;
 }
 
@@ -95,4 +96,9 @@ function readPool(reader) {
   const size = reader.number(), slice = reader.steps(Uint16Array, size);
   const time = reader.column(Float64Array, size).map(signed => (signed % 2 ? (1 - signed) / 2 : signed / 2));
   return { slice, time, period: reader.column(Float64Array, size) };
+}
+
+function readLane(reader) {
+  const turns = reader.number();
+  return { isBlend: reader.column(Uint8Array, turns), unknown: reader.column(Float64Array, turns), times: [0, 1, 2].map(() => reader.column(Float64Array, turns)) };
 }

@@ -5,11 +5,15 @@ import { Costs } from "./costs.js";
 import { amount, byId, make, percent, showTip } from "./elements.js";
 import { Graph } from "./graph.js";
 import { listThreads, setTheme, showHeader, wantedThreads } from "./header.js";
+import { Lanes } from "./lanes.js";
 import { weigh } from "./rows.js";
 import { Search, exactly } from "./search.js";
 import { SourcePanel, findSource, whyNoSource } from "./source.js";
+import { listSpans, markSpan } from "./spans.js";
 import { Strip } from "./strip.js";
 import { showTables } from "./tables.js";
+
+const CRITICAL_PATH = "critical-path";
 
 export class Page {
   state = {};
@@ -28,6 +32,11 @@ export class Page {
     });
     this.strip = new Strip(profile, (range, replace) => this.go({ time: range?.join("-") ?? "" }, replace));
     this.panel = new SourcePanel();
+    if (profile.timeline) {
+      const onSpan = span => this.chooseSpan(span);
+      listSpans(profile, onSpan);
+      this.lanes = new Lanes(profile, { onSpan, onThread: thread => this.go({ thread }) });
+    }
     this.listen();
     this.show(readAddress());
   }
@@ -42,6 +51,7 @@ export class Page {
     // One word is one step for Back.
     byId("search").oninput = () => this.go({ search: byId("search").value }, Boolean(this.state.search && byId("search").value));
     byId("reset").onclick = () => this.go({ zoom: "" });
+    byId("all-spans").onclick = () => this.go({ span: "" });
     byId("close").onclick = () => this.closeSource();
     byId("invert").onclick = () => this.go({ inverted: this.state.inverted ? "" : "1", zoom: "" });
     byId("theme").onclick = () => setTheme(document.documentElement.dataset.theme !== "dark");
@@ -59,7 +69,7 @@ export class Page {
         "/": () => byId("search").select(),
         i: () => byId("invert").click(),
         t: () => byId("theme").click(),
-        v: () => this.switchTo(views[(views.indexOf(this.view) + 1) % views.length]),
+        v: () => this.switchTo(views[(views.findIndex(({ name }) => name === this.view.name) + 1) % views.length]),
       },
     }[key];
     if (!action) return;
@@ -68,7 +78,7 @@ export class Page {
   }
 
   back(target) {
-    const order = { search: ["search"], threads: [], strip: ["time"] }[target.id] ?? ["source", "zoom", "search", "time"];
+    const order = { search: ["search"], threads: [], strip: ["time"] }[target.id] ?? ["source", "zoom", "search", "span", "time"];
     const key = order.find(key => this.state[key]);
     if (key === "source") return this.closeSource();
     if (key) this.go({ [key]: "" });
@@ -76,7 +86,20 @@ export class Page {
   }
 
   switchTo(view) {
-    this.go({ view: view === this.firstView ? "" : view.name });
+    this.go({ view: view === this.firstView ? "" : view.name, span: "" });
+  }
+
+  chooseSpan({ id }) {
+    this.go({ view: CRITICAL_PATH, span: `${id}`, thread: "", zoom: "" });
+    // The lanes and the top of the graph, if they are not in sight.
+    if (byId("graph").getBoundingClientRect().top > innerHeight * 2 / 3) byId("timeline").scrollIntoView();
+  }
+
+  // The path of one span is a view too, with the listings of all.
+  findView({ view: name, span: id }) {
+    const { views, timeline } = this.profile, view = views.find(view => view.name === name) ?? this.firstView;
+    const span = view.name === CRITICAL_PATH && timeline.latencies.flatMap(({ slowest }) => slowest).find(span => `${span.id}` === id);
+    return span ? span.view ??= { ...view, span, parts: [span.part], unfiltered: span.unfiltered, all: view } : view;
   }
 
   // The panel opens for a frame that has source. Once open, it also says why one has none.
@@ -119,10 +142,10 @@ export class Page {
   show(state) {
     const { profile, state: before } = this, changed = (...keys) => keys.some(key => state[key] !== before[key]);
     this.state = state;
-    const view = this.view = profile.views.find(({ name }) => name === state.view) ?? this.firstView;
-    const range = this.range = parseRange(state.time, profile.slices.count);
+    const view = this.view = this.findView(state);
+    const range = view.hasTimes ? parseRange(state.time, profile.slices.count) : null;
     const thread = this.showControls(), wanted = wantedThreads(profile, thread);
-    const recounts = changed("view", "thread", "time");
+    const recounts = changed("view", "span", "thread", "time");
 
     if (recounts) this.costs = thread || range ? new Costs(profile, weigh(profile, view, wanted, range)) : this.whole(view);
     if (recounts || changed("inverted")) this.root = state.inverted ? this.costs.inverted() : this.costs.topDown();
@@ -131,6 +154,7 @@ export class Page {
     const zoomed = this.root.find(parsePath(state.zoom));
     const scope = [
       zoomed.parent && `in the zoomed ${profile.functions[zoomed.func].name}`,
+      view.span && `span ${view.span.id}`,
       thread && byId("threads").selectedOptions[0].text.trim(),
       range && this.strip.words(range),
     ].filter(Boolean).join(", ");
@@ -139,10 +163,11 @@ export class Page {
 
     this.graph.show(this.root, zoomed, this.search?.matches);
     this.strip.show(range);
+    if (recounts) this.lanes?.show(view.span ?? (view.name === CRITICAL_PATH && profile.timeline.command), range, thread);
     this.showTotals();
     this.describe(null);
     if (recounts || changed("inverted", "zoom")) {
-      const totals = { total: this.costs.total, viewTotal: this.whole(view).total };
+      const totals = { total: this.costs.total, viewTotal: this.whole(view.all ?? view).total };
       showTables({ view, range, costs: this.costs.within(zoomed), ...totals, scope, onChoose: code => this.chooseInTable(code) });
     }
     if (!source) this.panel.hide();
@@ -153,7 +178,9 @@ export class Page {
   // Returns the choice of threads, which is "" if the address has one that is not listed.
   showControls() {
     const { state, profile: { views } } = this;
-    views.forEach((view, index) => byId("views").children[index].ariaPressed = view === this.view);
+    views.forEach((view, index) => byId("views").children[index].ariaPressed = view.name === this.view.name);
+    markSpan(this.view.span);
+    byId("all-spans").hidden = !this.view.span;
     byId("invert").ariaPressed = Boolean(state.inverted);
     byId("reset").disabled = !state.zoom;
     if (byId("search").value !== state.search) byId("search").value = state.search;
@@ -165,7 +192,7 @@ export class Page {
     const { costs, view, search } = this;
     // Rounding each row moves the sum a little.
     const filtered = costs.total < 0.9999 * view.unfiltered ? `, filtered from ${amount(view.unfiltered, view)}` : "";
-    byId("total").textContent = `${amount(costs.total, view)} ${view.measure}${filtered}`;
+    byId("total").textContent = `${amount(costs.total, view)} ${view.measure}${view.span ? ` of span ${view.span.id}` : ""}${filtered}`;
     byId("matched").textContent = search ? `${percent(search.cost(costs), costs.total)} matched` : "";
     byId("match-place").textContent = search?.pattern ? "as a pattern" : "";
   }

@@ -15,7 +15,6 @@ export class Strip {
   constructor(profile, onSelect) {
     const canvas = byId("strip");
     Object.assign(this, { profile, canvas, onSelect, slices: profile.slices, range: null, drag: null });
-    byId("activity").hidden = this.slices.count < 2;
     canvas.onpointerdown = event => {
       if (event.button !== 0) return;
       this.drag = { from: this.sliceAt(event), to: this.sliceAt(event) };
@@ -37,6 +36,7 @@ export class Strip {
     const ofFunction = functions.map(({ kind }) => layer(kind)), covered = search?.covered(), other = layer("process");
     const layerOf = covered ? node => (covered[node] ? 0 : other) : node => ofFunction[tree.func[node]];
     this.view = view;
+    byId("activity").hidden = this.slices.count < 2 || !view.hasTimes;
     this.layers = activity(this.profile, view, wanted, LAYERS.length, layerOf);
   }
 

@@ -3,7 +3,7 @@
 // Each takes what is on screen: the `view`, the `range`, the `costs` inside the zoomed frame, the
 // `total` that shares are of, the `scope` in words, and `onChoose(source)` for a click on a name.
 
-import { amount, duration, fileName, make, whole } from "./elements.js";
+import { amount, duration, fileName, make, percent, whole } from "./elements.js";
 import { Lengths } from "./rows.js";
 import { nameCell, numberColumn, shareColumn, showTable, textColumn } from "./table.js";
 
@@ -52,7 +52,10 @@ function showLines({ view, costs, total, scope, onChoose }, sumBy) {
     textColumn("Function", at => make("code", { title: lines[at].name }, lines[at].name), "faint cut"),
     textColumn("Source", at => source(lines[at]), "cut wide"),
   ];
-  showTable("hot-lines", { scope, columns, items: ranked(both) });
+  // Otherwise a few lines of libc would pass for the hottest of a stripped program.
+  const known = own.reduce((sum, cost) => sum + cost, 0), inHelpers = helpers.reduce((sum, cost) => sum + cost, 0);
+  const covered = known + inHelpers < 0.9 * costs.total && `only ${percent(known + inHelpers, costs.total)} of the cost has a line`;
+  showTable("hot-lines", { scope: [scope, covered].filter(Boolean).join("; "), columns, items: ranked(both) });
 }
 
 function showMaps({ view, costs, total, scope }, sumBy) {

@@ -9,6 +9,7 @@ mod lanes;
 mod charge;
 
 mod excess;
+mod sketch;
 
 mod latency;
 
@@ -17,6 +18,7 @@ pub use excess::{Excess, Step};
 pub use lanes::{Lanes, Spell};
 pub use latency::{Bucket, Latency, SlowSpan};
 pub use perfdata::extension::{Pause, Span, Waker};
+pub use sketch::{Route, Sketch, Turn};
 pub use threads::{Followed, Threads};
 pub use walk::State;
 

@@ -57,6 +57,12 @@ impl Lengths {
         })
     }
 
+    /// For each bucket: a length in it, which for the last is the longest, and its number of waits.
+    pub fn groups(&self) -> impl Iterator<Item = (u64, f64)> {
+        let length = |low| if low == Self::bucket(self.max) { self.max } else { low };
+        self.buckets.iter().map(move |(&low, &count)| (length(low), count))
+    }
+
     /// Of all the waits together.
     pub fn time(&self) -> u64 {
         self.time

@@ -12,7 +12,7 @@ macro_rules! modules {
 /// Each imports only from those before it.
 const MODULES: &[&str] = &modules![
     "data", "elements", "address", "rows", "costs", "search", "graph", "strip", "table", "tables",
-    "source", "header", "page", "main"
+    "lanes", "spans", "source", "header", "page", "main"
 ];
 
 pub fn page(data: &str) -> String {

@@ -1,4 +1,5 @@
-//! The rows of the page. Each event is a part, which all views that show it share.
+//! The rows of the page. Each event is a part, which all views that show it share. A view of spans
+//! has one of its own.
 
 use analysis::slices::{SliceCost, Slices, WaitGroup};
 use analysis::tree::{Leaf, Tree};
@@ -10,13 +11,16 @@ use super::pack::Columns;
 /// A count of waits is stored in so many parts of one.
 const COUNT_SCALE: f64 = 65_536.0;
 
-/// Its lists run in step.
 #[derive(Default)]
 pub struct Part {
+    pub event: Option<usize>,
     pub leaves: Vec<Leaf>,
+    /// One for each leaf.
     pub sites: Vec<u32>,
-    /// Where the profile that was sliced has each. Empty for rows from elsewhere.
+    /// Where the profile that was sliced has each leaf, if it does.
     pub sliced_rows: Vec<u32>,
+    /// Otherwise, the waits of the leaves.
+    pub waits: Vec<WaitGroup>,
 }
 
 /// By label: the sites of the stacks that end in it. A row names its site by its place among
@@ -41,14 +45,18 @@ impl Part {
         keys.sort_unstable();
         let rows: Vec<_> = keys.chunk_by(|a, b| a.0 == b.0).collect();
         let (mut untimed, mut merged) = (vec![0_u64; rows.len()], Vec::new());
+        let mut of_leaves = vec![0; keys.len()];
         for (alike, row) in rows.iter().zip(0_u32..) {
             for &(_, at) in *alike {
+                of_leaves[at] = row;
                 untimed[row as usize] = untimed[row as usize].saturating_add(self.leaves[at].cost);
                 if let Some(&sliced) = self.sliced_rows.get(at) {
                     *slot(&mut merged, sliced as usize) = Some(row);
                 }
             }
         }
+        // A page can have dozens of parts that were not sliced.
+        let slices = if merged.is_empty() { &Slices::default() } else { slices };
         let row_of = |sliced: u32| merged.get(sliced as usize).copied().flatten();
 
         let costs =
@@ -78,7 +86,8 @@ impl Part {
         out.column(costs.iter().map(|it| it.period));
         let waits =
             slices.waits.iter().filter_map(|it| Some(WaitGroup { row: row_of(it.row)?, ..*it }));
-        write_waits(waits.collect(), out);
+        let own = self.waits.iter().map(|it| WaitGroup { row: of_leaves[it.row as usize], ..*it });
+        write_waits(waits.chain(own).collect(), out);
     }
 }
 

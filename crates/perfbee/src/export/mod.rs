@@ -84,7 +84,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if matches!(writer, Writer::Tree(_)) {
         replay.merge_unmapped();
     }
-    if matches!(writer, Writer::Lanes(_)) {
+    if matches!(writer, Writer::Lanes(_) | Writer::Page) {
         profile.keep_moments();
     }
     if matches!(writer, Writer::Page) {

@@ -23,7 +23,7 @@ pub fn add_views(
     let first_event =
         first_view.is_none().then(|| choice.event_selection(recording, profile)).transpose()?;
     let mut events = choice.sampled_events(recording, profile);
-    for view in [View::Cpu, View::OffCpu, View::Wall] {
+    for view in [View::Cpu, View::OffCpu, View::Wall, View::CriticalPath] {
         let is_first = first_view == Some(view);
         if !is_first && !recording.has_waits() {
             continue;

@@ -4,6 +4,7 @@ mod address;
 mod figures;
 mod graph;
 mod source;
+mod timeline;
 
 use serde_json::Value;
 use synthetic::{Binary, MILLISECOND, Program, Synthetic, XDP};
