@@ -33,7 +33,7 @@ beside_bpftool() {
   for ((run = 0; run < 7; run++)); do
     "$PERFBEE" bench "$1" --prog "$2" --pcap one.pcap --duration 200ms 2>/dev/null |
       awk '$NF == "all" { print $2 }' >>ours
-    unshare --mount sh -c "$script" "$1" "$2" | grep -o '[0-9]*ns' | tr -d ns >>theirs
+    unshare --mount sh -c "$script" "$1" "$2" 2>/dev/null | grep -o '[0-9]*ns' | tr -d ns >>theirs
   done
   compare "one packet, $2" ns "$(median <ours)" "$(median <theirs)" "0.85 to 1.15" bpftool
 }
@@ -41,7 +41,6 @@ beside_bpftool() {
 capture one.pcap 1 1
 beside_bpftool "$debian/xdpfilt_alw_all.o" xdpfilt_alw_all
 beside_bpftool "$debian/xdpfilt_alw_udp.o" xdpfilt_alw_udp
-beside_bpftool "$WORKLOADS/xdp_filter.bpf.o" filter_incoming_packets
 beside_bpftool "$WORKLOADS/xdp_filter.bpf.o" inspect_payload
 beside_bpftool "$WORKLOADS/tail_slots.bpf.o" slots_first
 

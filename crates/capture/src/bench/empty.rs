@@ -9,6 +9,7 @@ use super::dispatcher::Seat;
 use super::hook::{self, Hook, LARGEST_FRAME, Ran};
 use super::link_layer::ETHERNET_HEADER;
 use crate::sys::bpf;
+use crate::sys::programs::Runs;
 
 const RETURN_ZERO: [u64; 2] = [0xb7, 0x95];
 /// `return xdp->data_end - xdp->data`.
@@ -30,6 +31,15 @@ impl Empty {
 
     pub fn run(&self, packet: &[u8], repeat: u32) -> io::Result<Ran> {
         hook::run(self.program.as_fd(), packet, repeat, None)
+    }
+
+    /// The mean time of a repeat, and that in the kernel's run-time statistics if they are on.
+    pub fn in_loop(&self, packet: &[u8], repeat: u32) -> io::Result<(u32, Option<f64>)> {
+        let runs = || bpf::program_info(self.program.as_fd()).map(|info| Runs::of(&info));
+        let (before, mean, after) = (runs()?, self.run(packet, repeat)?.nanoseconds, runs()?);
+        let count = after.count.saturating_sub(before.count);
+        let counted = after.nanoseconds.saturating_sub(before.nanoseconds) as f64 / count as f64;
+        Ok((mean, (count > 0).then_some(counted)))
     }
 
     /// The longest frame that a test run takes. It splits a long one even for an XDP program that

@@ -67,8 +67,10 @@ impl Overhead {
         let clock = empty_time(probe.empty, frame)?;
         // The kernel rounds down, and reads the clock once for the whole loop.
         let per_repeat = |mean: u32| f64::from(mean) + 0.5 - clock / TURN as f64;
-        let call = per_repeat(probe.empty.run(frame, TURN as u32)?.nanoseconds).max(0.5);
-        self.calls.push(call);
+        let (mean, counted) = probe.empty.in_loop(frame, TURN as u32)?;
+        let call = per_repeat(mean).max(0.5);
+        // Statistics read the clock twice for each run, and count one of the readings.
+        self.calls.push(counted.map_or(call, |counted| (2.0 * counted - call).max(0.5).min(call)));
         let found = alone_and_in_loop(probe, frame, output);
         let alone = found.map(|(alone, _)| alone - clock + call);
         self.alone.extend(alone);

@@ -1,6 +1,8 @@
 //! The packets of a capture that can be run, as frames, a batch at a time.
 
+use std::cell::Cell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
 
 use pcap_parser::Linktype;
 use perfdata::extension::{Notice, NoticeCode};
@@ -30,19 +32,31 @@ pub struct Census {
     pub other_link: u64,
 }
 
-#[derive(Default, Clone)]
-pub struct Batch {
-    /// The index of its first frame among all that are run.
+#[derive(Default)]
+struct Frames {
+    /// The index of the first among all that are run.
     first: usize,
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
 
-impl Batch {
+pub struct Batch<'a> {
+    all: &'a Frames,
+    part: Range<usize>,
+}
+
+impl Frames {
+    fn whole(&self) -> Batch<'_> {
+        Batch { all: self, part: 0..self.ends.len() }
+    }
+}
+
+impl Batch<'_> {
     /// Each with its index.
     pub fn frames(&self) -> impl Iterator<Item = (usize, &[u8])> {
-        let starts = [0].into_iter().chain(self.ends.iter().copied());
-        (self.first..).zip(starts.zip(&self.ends).map(|(start, &end)| &self.bytes[start..end]))
+        let Frames { first, bytes, ends } = self.all;
+        let start = |at: usize| at.checked_sub(1).map_or(0, |before| ends[before]);
+        self.part.clone().map(move |at| (first + at, &bytes[start(at)..ends[at]]))
     }
 }
 
@@ -55,7 +69,8 @@ pub struct Packets {
     pub notices: Vec<Notice>,
     /// For each frame, its packet's number in the file, from 1, and its length.
     pub numbers: Vec<(u32, u32)>,
-    kept: Option<Vec<Batch>>,
+    kept: Option<Frames>,
+    passes: Cell<usize>,
     sample: Vec<Vec<u8>>,
 }
 
@@ -70,14 +85,17 @@ struct Reading {
 
 impl Packets {
     pub fn new(file: CaptureFile, hook: Hook, limit: usize) -> Result<Self, Cause> {
-        let (census, notices, numbers, kept, sample) = Default::default();
-        let mut packets = Self { file, hook, limit, census, notices, numbers, kept, sample };
-        let (mut kept, mut bytes, mut sample) = (Some(Vec::new()), 0, Vec::new());
-        let reading = packets.read(None, |batch| {
-            bytes += batch.bytes.len();
-            kept.take_if(|_| bytes > KEPT_BYTES);
-            kept.iter_mut().for_each(|kept| kept.push(batch.clone()));
+        let (census, notices, numbers, kept, passes, sample) = Default::default();
+        let mut packets =
+            Self { file, hook, limit, census, notices, numbers, kept, passes, sample };
+        let (mut kept, mut sample) = (Some(Frames::default()), Vec::new());
+        let reading = packets.read(None, 0, |batch| {
+            kept.take_if(|kept| kept.bytes.len() > KEPT_BYTES);
             for (index, frame) in batch.frames() {
+                if let Some(kept) = &mut kept {
+                    kept.bytes.extend_from_slice(frame);
+                    kept.ends.push(kept.bytes.len());
+                }
                 // Each frame has the same chance to stay.
                 match scramble(index) % (index + 1) {
                     _ if index < SAMPLED => sample.push(frame.to_vec()),
@@ -125,12 +143,18 @@ impl Packets {
 
     pub fn each_batch(
         &self,
-        mut visit: impl FnMut(&Batch) -> Result<(), Cause>,
+        mut visit: impl FnMut(&Batch<'_>) -> Result<(), Cause>,
     ) -> Result<(), Cause> {
-        if let Some(kept) = &self.kept {
-            return kept.iter().try_for_each(visit);
+        // A batch's first frame finds the caches colder, so that is another in each pass.
+        let shift = if self.count() > TURN { scramble(self.passes.get()) % TURN } else { 0 };
+        self.passes.update(|passes| passes + 1);
+        if let Some(all) = &self.kept {
+            let starts = (0..self.count() + shift).step_by(TURN);
+            let part =
+                |start: usize| start.saturating_sub(shift)..self.count().min(start + TURN - shift);
+            return starts.map(part).try_for_each(|part| visit(&Batch { all, part }));
         }
-        match self.read(Some(self.census.run), &mut visit)?.census.run == self.census.run {
+        match self.read(Some(self.census.run), shift, &mut visit)?.census.run == self.census.run {
             true => Ok(()),
             false => Err(Cause::without_fix(format!("{} changed meanwhile", self.file.name))),
         }
@@ -140,9 +164,10 @@ impl Packets {
     fn read(
         &self,
         again: Option<u64>,
-        mut visit: impl FnMut(&Batch) -> Result<(), Cause>,
+        shift: usize,
+        mut visit: impl FnMut(&Batch<'_>) -> Result<(), Cause>,
     ) -> Result<Reading, Cause> {
-        let (mut reading, mut batch) = (Reading::default(), Batch::default());
+        let (mut reading, mut batch) = (Reading::default(), Frames::default());
         reading.is_torn = self.file.read(|packet| {
             reading.census.read += 1;
             if reading.census.read > MOST_PACKETS {
@@ -155,16 +180,16 @@ impl Packets {
             if let (Some(length), None) = (length, again) {
                 reading.numbers.push((reading.census.read as u32, length as u32));
             }
-            if batch.ends.len() == TURN {
-                visit(&batch)?;
-                batch.first += TURN;
+            if length.is_some() && (batch.first + batch.ends.len() + shift).is_multiple_of(TURN) {
+                visit(&batch.whole())?;
+                batch.first += batch.ends.len();
                 batch.bytes.clear();
                 batch.ends.clear();
             }
             Ok(again != Some(reading.census.run))
         })?;
         if !batch.ends.is_empty() {
-            visit(&batch)?;
+            visit(&batch.whole())?;
         }
         Ok(reading)
     }
@@ -174,7 +199,7 @@ impl Packets {
         &self,
         packet: &Captured<'_>,
         reading: &mut Reading,
-        batch: &mut Batch,
+        batch: &mut Frames,
     ) -> Option<usize> {
         let census = &mut reading.census;
         let (header, payload) = match as_ethernet(packet.link, packet.data) {

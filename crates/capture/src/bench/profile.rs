@@ -29,7 +29,7 @@ impl Bench {
     pub fn profile(&mut self, side: usize, duration: Duration, file: &File) -> Result<(), Cause> {
         let mut instance = self.instance(side)?;
         let code = CodeRanges::default();
-        note_code(&instance, &code);
+        note_code(&instance, &code)?;
         let times = &self.sides[side].tally.rounds;
         let pass =
             times.iter().sum::<f64>() / times.len() as f64 * self.packets.count() as f64 / 1e9;
@@ -66,7 +66,7 @@ impl Bench {
                         undo.apply(&instance.object);
                     } else {
                         instance = self.instance(side)?;
-                        note_code(&instance, &code);
+                        note_code(&instance, &code)?;
                     }
                 }
             };
@@ -92,9 +92,24 @@ fn start(
     Recorder::start(options, target, vec![Box::new(source)], Output::File(file.try_clone()?))
 }
 
-fn note_code(instance: &Instance, code: &CodeRanges) {
-    let programs = instance.object.programs().iter();
-    code.add(programs.flat_map(|program| functions(program.fd.as_fd()).unwrap_or_default()));
+fn note_code(instance: &Instance, code: &CodeRanges) -> Result<(), Cause> {
+    for program in instance.object.programs() {
+        let functions = functions(program.fd.as_fd())?;
+        if !bpf::may_open_by_id() {
+            return Err(Cause::new(
+                "sampling a program's lines needs CAP_SYS_ADMIN",
+                "run as root",
+            ));
+        } else if functions.is_empty() {
+            let fix = "set kernel.kptr_restrict=1 and net.core.bpf_jit_enable=1";
+            return Err(Cause::new(
+                "the kernel hides the program's code, or did not compile it",
+                fix,
+            ));
+        }
+        code.add(functions.into_iter());
+    }
+    Ok(())
 }
 
 fn functions(program: BorrowedFd<'_>) -> io::Result<Vec<Range<u64>>> {

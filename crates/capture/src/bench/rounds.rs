@@ -82,14 +82,21 @@ impl Bench {
         if self.sides.iter().any(|side| side.undo.is_none()) {
             return self.take_turns(instances, &mut rounds, false).map(|()| Some(rounds));
         }
+        let strays: Vec<_> = self.sides.iter().map(|side| side.tally.strays).collect();
         // This warms the new loads up.
         self.take_turns(instances, &mut new_rounds(), true)?;
         let start = Instant::now();
         while rounds[0].times.is_empty() || start.elapsed() < time {
             self.take_turns(instances, &mut rounds, true)?;
         }
-        for (side, instance) in self.sides.iter_mut().zip(instances) {
-            side.undo.take_if(|undo| !undo.has_worked(&instance.object));
+        for ((side, instance), strays) in self.sides.iter_mut().zip(instances).zip(strays) {
+            // An LRU map's order of eviction cannot be read, and shows only in the verdicts.
+            let has_lru = instance.object.maps().any(|map| map.1.evicts());
+            let has_strayed = has_lru && side.tally.strays > strays;
+            if side.undo.take_if(|undo| has_strayed || !undo.has_worked(&instance.object)).is_some()
+            {
+                side.tally.strays = strays;
+            }
         }
         Ok(self.sides.iter().all(|side| side.undo.is_some()).then_some(rounds))
     }
@@ -154,7 +161,7 @@ impl Bench {
             if side.tally.strays > 0 {
                 let text = format!(
                     "{name} in {path} gave {} runs another verdict than in the first pass, so \
-                     chance, the clock or an LRU map decides some; the verdicts are the first pass's",
+                     chance or the clock decides some; the verdicts are the first pass's",
                     side.tally.strays
                 );
                 self.notices.push(Notice::warning(NoticeCode::BenchUnsteady, text));

@@ -27,6 +27,8 @@ pub struct SlowPacket {
     pub length: u32,
     pub verdict: String,
     pub nanoseconds: f64,
+    /// The first of a pass finds the caches cold.
+    pub is_first: bool,
 }
 
 /// The kernel's figures for whole passes on one load.
@@ -45,6 +47,8 @@ pub struct Tally {
     /// Nanoseconds a packet, in each round.
     pub rounds: Vec<f64>,
     pub passes: u64,
+    /// The part of a packet's time that is the call of the program, and on none of its lines.
+    pub call: f64,
     /// Runs whose verdict was not that of the first pass.
     pub(super) strays: u64,
     packets: Vec<Packet>,
@@ -109,6 +113,7 @@ impl Tally {
             let net = |time: f64| (time - clock).max(call / 2.0);
             let factor = round.overhead.warm_factor(net(mean));
             self.rounds.push(net(mean) * factor);
+            self.call += (call - self.call) / self.rounds.len() as f64;
 
             let passes = (round.times.len() / count) as f64;
             let mut sums = vec![0.0; self.verdicts.len()];
@@ -150,11 +155,12 @@ impl Tally {
         };
         let mut slowest = Vec::<SlowPacket>::new();
         for (packet, &(number, length)) in self.packets.iter().zip(numbers) {
-            let nanoseconds = time(packet);
+            let (nanoseconds, is_first) = (time(packet), slowest.is_empty());
             let place = slowest.partition_point(|it| it.nanoseconds >= nanoseconds);
             if place < count {
                 let verdict = self.verdicts[usize::from(packet.verdict)].name.clone();
-                slowest.insert(place, SlowPacket { number, length, verdict, nanoseconds });
+                slowest
+                    .insert(place, SlowPacket { number, length, verdict, nanoseconds, is_first });
                 slowest.truncate(count);
             }
         }

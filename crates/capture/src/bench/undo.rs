@@ -72,7 +72,7 @@ impl Undo {
     /// Disturbs the caches as [`Undo::apply`] does, and changes nothing.
     pub fn imitate(&self, object: &LoadedObject) {
         for Step { map, key, .. } in &self.steps {
-            let _ = Map::of(object, *map).map(|map| map.get(key));
+            let _ = Map::of(object, *map).and_then(|map| map.set(key, map.get(key).as_deref()));
         }
     }
 

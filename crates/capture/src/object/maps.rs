@@ -48,6 +48,10 @@ impl DeclaredMap {
         libbpf_rs::MapType::from(self.kind).is_percpu()
     }
 
+    pub fn evicts(&self) -> bool {
+        matches!(self.kind, raw::BPF_MAP_TYPE_LRU_HASH | raw::BPF_MAP_TYPE_LRU_PERCPU_HASH)
+    }
+
     /// Whether it has keys with plain bytes for values.
     pub fn holds_data(&self) -> bool {
         self.is_array()

@@ -12,9 +12,8 @@ impl CodeRanges {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(ranges);
     }
 
-    /// Where the kernel hides addresses there are no ranges, and everything passes.
     pub fn admits(&self, mut frames: impl Iterator<Item = u64>) -> bool {
         let ranges = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        ranges.is_empty() || frames.any(|frame| ranges.iter().any(|range| range.contains(&frame)))
+        frames.any(|frame| ranges.iter().any(|range| range.contains(&frame)))
     }
 }

@@ -28,6 +28,7 @@ pub struct Side {
     pub rounds: usize,
     /// Nanoseconds a packet.
     pub time: Estimate,
+    call: f64,
     /// The most frequent first.
     pub verdicts: Vec<Verdict>,
     pub slowest: Vec<SlowPacket>,
@@ -89,6 +90,7 @@ impl Outcome {
                 passes: tally.passes,
                 rounds: tally.rounds.len(),
                 time: Estimate::of_times(&tally.rounds),
+                call: tally.call,
                 verdicts,
                 slowest: bench.slowest(index, SLOWEST),
                 lines: ProgramLines::default(),
@@ -144,7 +146,8 @@ impl Side {
     /// Nanoseconds a packet, and their variance.
     pub fn line_time(&self, line: &LineCost) -> (f64, f64) {
         let (share, variance) = self.lines.share(line);
-        (share * self.time.value, variance * self.time.value.powi(2))
+        let own = (self.time.value - self.call).max(0.0);
+        (share * own, variance * own * own)
     }
 }
 

@@ -49,7 +49,12 @@ fn row(out: &mut dyn Write, packets: u64, time: &Estimate, name: &str) -> io::Re
 fn details(side: &Side, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "\n#  Packet         ns  Bytes  Verdict of the slowest packets")?;
     for it in &side.slowest {
-        writeln!(out, "{:9} {:10.1} {:6}  {}", it.number, it.nanoseconds, it.length, it.verdict)?;
+        let cold = if it.is_first { " (the first of a pass, with cold caches)" } else { "" };
+        writeln!(
+            out,
+            "{:9} {:10.1} {:6}  {}{cold}",
+            it.number, it.nanoseconds, it.length, it.verdict
+        )?;
     }
     for (index, line) in side.lines.hottest().into_iter().take(LINES).enumerate() {
         if index == 0 {

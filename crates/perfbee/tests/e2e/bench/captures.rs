@@ -91,6 +91,14 @@ fn packets_that_cannot_run_as_they_were_are_counted() {
 }
 
 #[test]
+fn a_capture_too_large_to_keep_is_read_again_in_order() {
+    let long = |number: u32| [udp((number % 200) as u8), vec![0; 3000]].concat();
+    let result = bench(&with_frames((0..11_111).map(long)), "track_flows", &[]);
+    assert_eq!(result["verdicts"], json!({"XDP_PASS": 10_911, "XDP_TX": 200}));
+    assert_eq!(warnings(&result), [""; 0]);
+}
+
+#[test]
 fn a_socket_filter_sees_the_ethernet_header() {
     let scratch = with_frames([53, 53, 80].map(udp));
     assert_eq!(bench(&scratch, "keep_dns", &[])["verdicts"], json!({"ACCEPT": 2, "DROP": 1}));
