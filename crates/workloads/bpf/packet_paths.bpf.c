@@ -45,6 +45,7 @@ struct rule {
 };
 
 MAP(flows, BPF_MAP_TYPE_HASH, u8, u64);
+MAP(recent_flows, BPF_MAP_TYPE_LRU_HASH, u16, u64);
 MAP(seen_by_port, BPF_MAP_TYPE_PERCPU_ARRAY, u32, u32);
 MAP(rules_by_destination_port, BPF_MAP_TYPE_HASH, u16, struct rule);
 
@@ -129,6 +130,15 @@ int track_flows(struct xdp_md *ctx)
 	return XDP_TX;
 }
 
+SEC("xdp")
+int track_recent(struct xdp_md *ctx)
+{
+	u16 port = *(u16 *)(PACKET(ctx) + PORT - 1);
+	u64 value = 0;
+
+	return bpf_map_update_elem(&recent_flows, &port, &value, BPF_NOEXIST) ? XDP_PASS : XDP_TX;
+}
+
 // Passes the first packet of each port, up to `allowed` in all.
 SEC("xdp_of_an_older_loader")
 int ration(struct xdp_md *ctx)
@@ -189,6 +199,13 @@ SEC("tc")
 int shoot_dns(struct __sk_buff *skb)
 {
 	return is_udp_to_53(skb) ? TC_ACT_SHOT : TC_ACT_OK;
+}
+
+// The second device of a namespace is the first after loopback.
+SEC("tc")
+int mirror(struct __sk_buff *skb)
+{
+	return bpf_clone_redirect(skb, 2, 0) ? TC_ACT_SHOT : TC_ACT_OK;
 }
 
 SEC("socket")

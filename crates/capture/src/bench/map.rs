@@ -35,16 +35,16 @@ impl<'a> Map<'a> {
     /// Without a value, it removes the entry, or zeroes that of an array.
     pub fn set(&self, key: &[u8], value: Option<&[u8]>) -> io::Result<()> {
         let (fd, key_at) = (self.fd.as_raw_fd(), self.fits(key, value)?);
-        // SAFETY: the key and the value have the map's sizes.
         let result = match value {
             None if self.declared.is_array() => {
                 return self.set(key, Some(&vec![0; self.value_bytes]));
             }
+            // SAFETY: the key has the map's size.
             None => match unsafe { raw::bpf_map_delete_elem(fd, key_at) } {
                 result if result == -libc::ENOENT => 0,
                 result => result,
             },
-            // SAFETY: as above.
+            // SAFETY: the key and the value have the map's sizes.
             Some(value) => unsafe {
                 raw::bpf_map_update_elem(fd, key_at, value.as_ptr().cast(), 0)
             },

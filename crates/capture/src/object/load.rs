@@ -57,6 +57,9 @@ pub struct LoadedObject {
     maps: Vec<(DeclaredMap, RawFd)>,
 }
 
+/// A program of a handle, ready to be loaded.
+type Relocated = (*mut raw::bpf_program, Code);
+
 impl ObjectFile {
     /// Loads one program and no other, so its tail-call tables stay empty.
     pub fn load_alone(&self, program: &str, log: Log<'_>) -> Result<Attempt, Cause> {
@@ -105,7 +108,7 @@ impl ObjectFile {
         &self,
         bytes: &[u8],
         chosen: &[&Declared],
-    ) -> Result<(Handle, Vec<(*mut raw::bpf_program, Code)>), Cause> {
+    ) -> Result<(Handle, Vec<Relocated>), Cause> {
         limits::raise_limits();
         let handle = self.instance(bytes)?;
         let programs: Vec<_> = handle.programs().zip(self.programs()).collect();
@@ -224,8 +227,8 @@ fn load(handle: &Handle) -> (io::Result<()>, Option<String>) {
 
 fn descriptor(program: *mut raw::bpf_program) -> io::Result<OwnedFd> {
     // SAFETY: the program's object is open, and so is its descriptor.
-    unsafe { BorrowedFd::borrow_raw(bpf::checked(raw::bpf_program__fd(program))?) }
-        .try_clone_to_owned()
+    let fd = unsafe { BorrowedFd::borrow_raw(bpf::checked(raw::bpf_program__fd(program))?) };
+    fd.try_clone_to_owned()
 }
 
 fn license(bytes: &[u8]) -> CString {

@@ -66,12 +66,10 @@ impl DeclaredMap {
 
     /// The size of a value as system calls read and write it.
     pub fn bytes_for_all_cpus(&self) -> usize {
+        // libbpf could have made no per-CPU map if this failed.
+        let cpus = || libbpf_rs::num_possible_cpus().unwrap_or(1);
         match self.is_per_cpu() {
-            // SAFETY: it takes nothing. libbpf could have made no such map if it failed.
-            true => {
-                self.value_size.next_multiple_of(8)
-                    * unsafe { raw::libbpf_num_possible_cpus() }.max(1) as usize
-            }
+            true => self.value_size.next_multiple_of(8) * cpus(),
             false => self.value_size,
         }
     }

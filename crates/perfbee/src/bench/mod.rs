@@ -107,15 +107,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let differences = bench.measure(args.duration, is_clear)?;
     let mut outcome = Outcome::new(&bench, &args.pcap, differences);
-    let recordings = Recordings::take(&mut bench, args.duration);
+    let wants_samples = !args.duration.is_zero() || destination.is_some();
+    let recordings = wants_samples.then(|| Recordings::take(&mut bench, args.duration));
     drop(bench);
     match (recordings, &destination) {
-        (Ok(recordings), _) => {
+        (None, _) => {}
+        (Some(Ok(recordings)), _) => {
             recordings.add_lines(&mut outcome)?;
             destination.iter().try_for_each(|destination| recordings.save(destination))?;
         }
-        (Err(error), None) => outcome.lacks_lines(error),
-        (Err(error), Some(_)) => return Err(error),
+        (Some(Err(error)), None) => outcome.lacks_lines(error),
+        (Some(Err(error)), Some(_)) => return Err(error),
     }
     if let Some(limit) = args.fail_above {
         outcome.judge(limit);

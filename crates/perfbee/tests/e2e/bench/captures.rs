@@ -106,6 +106,19 @@ fn a_socket_filter_sees_the_ethernet_header() {
 }
 
 #[test]
+fn a_program_that_sends_reaches_no_device() {
+    host_only!();
+    let (scratch, object) = (with_frames([udp(1)]), workload(PATHS));
+    let script = "ip link add one type veth peer name other && ip link set one up && \
+        ip link set other up && exec \"$@\"";
+    let mut command = scratch.command("unshare");
+    command.args(["--net", "sh", "-c", script, "sh"]).arg(crate::support::perfbee_path());
+    let result = succeed(command.args(arguments(&object, &["--prog", "mirror"]))).json();
+    assert_eq!(result["verdicts"], json!({"TC_ACT_SHOT": 1}));
+    assert_eq!(warnings(&result), ["bench-unlike-live"]);
+}
+
+#[test]
 fn what_cannot_be_run_gets_one_line() {
     let scratch = with_frames([udp(1)]);
     fs::write(scratch.path("text"), "no capture, and no object").unwrap();

@@ -25,6 +25,13 @@ fn a_ring_buffer_never_fills_and_chance_is_told() {
 }
 
 #[test]
+fn a_table_that_overflows_starts_empty_in_each_pass() {
+    let flow = |port: u16| [&udp(0)[..36], &port.to_be_bytes(), &udp(0)[38..]].concat();
+    let result = bench(&with_frames((0..1100).map(flow)), "track_recent", &[]);
+    assert_eq!((&result["verdicts"], warnings(&result)), (&json!({"XDP_TX": 1100}), vec![]));
+}
+
+#[test]
 fn a_setting_must_fit_its_variable() {
     let scratch = with_frames([udp(1)]);
     for (setting, expected) in [

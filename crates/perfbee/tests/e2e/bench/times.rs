@@ -69,8 +69,9 @@ fn an_edit_is_found_by_line_and_by_packet_and_fails_the_gate() {
 #[test]
 fn a_declared_tail_call_is_followed() {
     let object = workload("tail_slots.bpf.o");
-    let flags = ["--prog", "slots_constant", "--duration", "100ms"];
-    let result = with_frames([udp(1)]).ok(&arguments(&object, &flags)).json();
-    let hottest = result["lines"][0]["text"].as_str().unwrap_or_default();
-    assert_eq!((hottest, warnings(&result)), ("STAGE(slots_first)", vec![]), "{result}");
+    // The caller returns 0, and its target the lowest bit of the length.
+    let scratch = with_frames([udp(1), [udp(1), vec![0]].concat()]);
+    let result = scratch.ok(&arguments(&object, &["--prog", "slots_constant"])).json();
+    let verdicts = json!({"TC_ACT_OK": 1, "TC_ACT_RECLASSIFY": 1});
+    assert_eq!((&result["verdicts"], warnings(&result)), (&verdicts, vec![]));
 }
