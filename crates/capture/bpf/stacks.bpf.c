@@ -3,7 +3,7 @@
 //
 // An event that has a program drops every sample taken within a kprobe or tracepoint program, or
 // within a system call on a map. So these hooks run beside the sample, in the same interrupt.
-enum hook { HOOK_TIMER, HOOK_PMU, HOOK_TRACEPOINT, HOOK_EVENT, HOOKS };
+enum hook { HOOK_TIMER, HOOK_PMU, HOOK_TRACEPOINT, HOOK_EVENT, HOOK_PROBE, HOOKS };
 #define STACK_DRAFTS HOOKS
 #include "user_stack.h"
 
@@ -210,6 +210,23 @@ int perfbee_trace(void *ctx)
 {
 	if (may_be_sampled())
 		send_user_stack(ctx, HOOK_TRACEPOINT);
+	return 0;
+}
+
+// These run just before the program of a probe event, which makes the sample.
+SEC("uprobe")
+int perfbee_uprobe(void *ctx)
+{
+	if (may_be_sampled())
+		send_user_stack(ctx, HOOK_PROBE);
+	return 0;
+}
+
+SEC("kprobe")
+int perfbee_kprobe(void *ctx)
+{
+	if (may_be_sampled())
+		send_user_stack(ctx, HOOK_PROBE);
 	return 0;
 }
 

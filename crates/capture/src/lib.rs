@@ -13,6 +13,7 @@ pub mod target;
 pub mod verifier_log;
 
 pub mod interpreter;
+mod probe_event;
 pub mod source;
 
 pub mod bpf;

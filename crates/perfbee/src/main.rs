@@ -11,6 +11,7 @@ mod program_facts;
 mod values;
 
 mod destination;
+mod events;
 mod input;
 mod object_flags;
 mod perf_flags;
@@ -24,6 +25,7 @@ mod annotate;
 mod doctor;
 mod export;
 mod latency;
+mod list;
 mod manual;
 mod record;
 mod report;
@@ -67,6 +69,7 @@ enum Command {
     Bench(Box<bench::Args>),
     Export(Box<export::Args>),
     Serve(Box<serve::Args>),
+    List(Box<list::Args>),
     Doctor(Box<doctor::Args>),
     #[command(hide = true)]
     Manual(Box<manual::Args>),
@@ -90,6 +93,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(*args),
         Command::Export(args) => export::run(*args),
         Command::Serve(args) => serve::run(*args),
+        Command::List(args) => list::run(*args),
         Command::Doctor(args) => doctor::run(*args),
         Command::Manual(args) => manual::run(*args),
     };

@@ -42,9 +42,12 @@ pub fn refuse(error: &clap::Error) -> ExitCode {
     let similar = similar.map(|word| format!(" (did you mean {word}?)")).unwrap_or_default();
     let causes = || std::iter::successors(error.source(), |&cause| cause.source());
     let message = match (error.kind(), about(ContextKind::InvalidArg)) {
-        (ErrorKind::InvalidSubcommand, _) => {
-            format!("there is no command `{command}`{similar}; `perfbee --help` lists them")
-        }
+        (ErrorKind::InvalidSubcommand, _) => match in_place_of(&command) {
+            Some(advice) => format!("there is no command `{command}`; {advice}"),
+            None => {
+                format!("there is no command `{command}`{similar}; `perfbee --help` lists them")
+            }
+        },
         (ErrorKind::UnknownArgument, _) if command.starts_with('-') => {
             format!("{command} is not supported before a command; see `perfbee --help`")
         }
@@ -71,4 +74,34 @@ pub fn refuse(error: &clap::Error) -> ExitCode {
     output::error(message);
     let is_unreadable = causes().any(|cause| cause.is::<std::io::Error>());
     if is_unreadable { ExitCode::FAILURE } else { ExitCode::from(USAGE_ERROR) }
+}
+
+/// What does the job of a command that only perf has.
+fn in_place_of(command: &str) -> Option<&'static str> {
+    Some(match command {
+        "sched" => "use `perfbee record --timeline`, then `perfbee latency`",
+        "timechart" => "use `perfbee record --timeline`, then `perfbee export --format firefox`",
+        "lock" => "use `perfbee record -g --off-cpu --wakers`, then `perfbee report`",
+        "probe" => {
+            "probes need no set-up: give `perfbee record` or `perfbee stat` \
+             -e uprobe:PATH:FUNCTION, -e usdt:PATH:NAME or -e kprobe:FUNCTION"
+        }
+        "trace" => {
+            "`perfbee stat -e 'syscalls:sys_enter_*'` counts system calls, and `perfbee record \
+             --span syscall:NAME`, then `perfbee latency`, times one"
+        }
+        "ftrace" => "`perfbee record -g -e kprobe:FUNCTION` shows who calls a kernel function",
+        "kmem" => "use `perfbee record -g -e kmem:kmalloc`, then `perfbee report`",
+        "kwork" => "use `perfbee record -a -e 'irq:*,workqueue:*'`, then `perfbee script`",
+        "kvm" => "no guest is profiled; `perfbee stat -a -e 'kvm:*'` counts the host's side",
+        "evlist" | "buildid-list" => "use `perfbee report --header-only`",
+        "data" => "use `perfbee export`, or `perfbee script --json`",
+        "inject" => "jitdumps and build ids need no such step: use `perfbee report`",
+        "daemon" => "use `perfbee record --overwrite`, or `perfbee serve`",
+        "check" | "test" => "`perfbee doctor` tries each feature on this machine",
+        "version" => "use `perfbee --version`",
+        "mem" | "c2c" => "perfbee does not sample memory accesses, so use perf for that",
+        "config" | "iostat" | "kallsyms" => "nothing in perfbee does that job, so use perf",
+        _ => return None,
+    })
 }

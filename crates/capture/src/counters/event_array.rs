@@ -76,6 +76,10 @@ pub fn check(specs: &[Spec]) -> Result<(), Error> {
             let detail = "before Linux 6.6, BPF cannot count it on one kind of core alone";
             return Err(Error::event(spec, Cause::new(detail, "use the PMU's own name for it")));
         }
+        if spec.probe.is_some() || spec.filter.is_some() {
+            let detail = "probes and filters need counters of their own";
+            return Err(Error::event(spec, Cause::new(detail, "leave out -b and --bpf-counters")));
+        }
         if spec.joins_group {
             let cause = Cause::new("BPF reads each event by itself", "leave out the braces");
             return Err(Error::event(spec, cause));

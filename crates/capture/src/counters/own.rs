@@ -13,6 +13,7 @@ use super::hotplug::{self, Hotplug};
 use super::reading::{Aggregator, Idle};
 use super::{Counters, Error, Notices, Place, Reading, Request, Split, counting};
 use crate::event::{self, Cores, Share, Spec};
+use crate::probe_event::ProbeEvent;
 use crate::sys::cgroup::Hierarchy;
 use crate::sys::perf_event::is_unsupported;
 use crate::sys::{Cause, Count, PerfEvent, Watch, limits, procfs};
@@ -21,6 +22,8 @@ use crate::target::{self, InDoubt, Scope, Unopened};
 pub struct Own {
     request: Request,
     counters: Vec<Counter>,
+    /// For each event.
+    probes: Vec<Option<ProbeEvent>>,
     /// The name and the open folder of each cgroup.
     cgroups: Vec<(String, File)>,
     hotplug: Option<Hotplug>,
@@ -32,13 +35,20 @@ struct Counter {
     place: Place,
     /// None if the machine lacks the event, and several for a thread on a hybrid CPU.
     open: Vec<PerfEvent>,
+    /// Where its probe counts for it.
+    slot: u32,
     leads: bool,
     last: Count,
 }
 
 impl Own {
     pub fn open(request: &Request) -> Result<Self, Error> {
+        let on_cpus =
+            matches!(request.scope, Scope::Machine { .. }) && request.split != Split::ByThread;
+        let probe =
+            |spec| ProbeEvent::attach(spec, !on_cpus, 0).map_err(|it| Error::event(spec, it));
         let mut own = Self {
+            probes: request.specs.iter().map(probe).collect::<Result<_, _>>()?,
             request: request.clone(),
             counters: Vec::new(),
             cgroups: Vec::new(),
@@ -173,12 +183,12 @@ impl Own {
                 self.restrict_to_user(event);
                 opened = self.open_one(event, watch, leader);
             }
-            let open = match opened {
+            let (open, slot) = match opened {
                 Ok(open) => open,
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(()),
                 Err(error) if is_unsupported(&error) => {
                     self.check_is_lacking(event, watch, leader)?;
-                    Vec::new()
+                    (Vec::new(), 0)
                 }
                 Err(error) => return Err(Error::opening(&self.request.specs[event], &error, tid)),
             };
@@ -187,7 +197,7 @@ impl Own {
                 leader = Some(self.counters.len());
             }
             let (place, last) = (place.clone(), Count::default());
-            self.counters.push(Counter { event, place, open, leads, last });
+            self.counters.push(Counter { event, place, open, slot, leads, last });
         }
         Ok(())
     }
@@ -197,7 +207,7 @@ impl Own {
         event: usize,
         watch: Watch,
         leader: Option<usize>,
-    ) -> io::Result<Vec<PerfEvent>> {
+    ) -> io::Result<(Vec<PerfEvent>, u32)> {
         let mut attr = counting(&self.request.specs[event]);
         let is_command = matches!(self.request.scope, Scope::Command { .. });
         attr.set(flag::DISABLED, leader.is_none());
@@ -206,18 +216,23 @@ impl Own {
         let inherit = self.request.inherit && !matches!(self.request.scope, Scope::Machine { .. });
         attr.set(flag::INHERIT, inherit);
         let leader = |share: usize| self.counters[leader?].open.get(share);
-        match watch {
+        if let Some(probe) = &self.probes[event] {
+            return probe.open(&attr, watch, leader(0)).map(|gate| (vec![gate.event], gate.slot));
+        }
+        let open = match watch {
             Watch::Thread { tid, .. } => {
                 let shares = Cores::of_machine().on_thread(attr, self.group_of(event));
                 let open = |(index, Share { attr, cpu })| {
                     PerfEvent::open(&attr, Watch::Thread { tid, cpu }, leader(index))
                 };
-                shares.into_iter().enumerate().map(open).collect()
+                shares.into_iter().enumerate().map(open).collect::<io::Result<_>>()?
             }
             Watch::Cpu(cpu) | Watch::Cgroup { cpu, .. } => {
-                Ok(vec![PerfEvent::open(&event::for_cpu(attr, cpu), watch, leader(0))?])
+                vec![PerfEvent::open(&event::for_cpu(attr, cpu), watch, leader(0))?]
             }
-        }
+        };
+        open.iter().try_for_each(|it| self.request.specs[event].set_filter(it))?;
+        Ok((open, 0))
     }
 
     fn group_of(&self, event: usize) -> &[Spec] {
@@ -304,9 +319,14 @@ impl Counters for Own {
 
     fn take(&mut self) -> Result<Vec<Reading>, Error> {
         let mut aggregator = Aggregator::default();
-        for Counter { event, place, open, last, .. } in &mut self.counters {
+        for Counter { event, place, open, slot, last, .. } in &mut self.counters {
             let shares = open.iter().map(PerfEvent::read).collect::<io::Result<Vec<_>>>()?;
-            let now = shares.into_iter().reduce(Count::with_share);
+            let mut now = shares.into_iter().reduce(Count::with_share);
+            if let (Some(now), Some(probe)) = (&mut now, &self.probes[*event]) {
+                now.value = probe.count(*slot)?;
+                // A task's gate stays open while its group waits for the hardware.
+                now.running = if self.hotplug.is_none() { now.enabled } else { now.running };
+            }
             if now.is_some_and(|now| now.enabled < last.enabled) {
                 let name = &self.request.specs[*event].name;
                 self.notices

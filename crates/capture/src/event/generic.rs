@@ -42,6 +42,23 @@ pub fn find(name: &str) -> Option<(u32, u64)> {
         .or_else(|| Some((kind::RAW, raw(name)?)))
 }
 
+/// The usual name of each hardware, software and cache event, with its type and config.
+pub fn all() -> impl Iterator<Item = (String, u32, u64)> {
+    let hardware = (0..HARDWARE_EVENTS).map(|config| (kind::HARDWARE, config));
+    let software = (0..SOFTWARE_EVENTS).map(|config| (kind::SOFTWARE, config));
+    let named = hardware.chain(software).map(|(kind, config)| {
+        (Attr { kind, config, ..Attr::default() }.default_name().to_string(), kind, config)
+    });
+    let caches = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
+    let uses = ["loads", "load-misses", "stores", "store-misses", "prefetches", "prefetch-misses"];
+    let caches = caches.into_iter().flat_map(move |cache| uses.map(|it| format!("{cache}-{it}")));
+    named.chain(caches.filter_map(|name| find(&name).map(|(kind, config)| (name, kind, config))))
+}
+
+pub fn alias_of(name: &str) -> Option<&'static str> {
+    ALIASES.iter().find(|alias| alias.1 == name).map(|alias| alias.0)
+}
+
 /// `rNNN`, in hexadecimal.
 pub fn raw(name: &str) -> Option<u64> {
     let digits = name.strip_prefix('r')?;

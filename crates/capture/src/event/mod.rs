@@ -1,27 +1,30 @@
 //! Event names, and opening the events they stand for.
 
+pub mod catalog;
 mod cores;
 mod generic;
 #[cfg(test)]
 mod machines;
 mod parse;
 mod pmu;
+mod probe;
 mod tracefs;
 
-use crate::sys::explain;
+use crate::sys::{PerfEvent, explain};
 use perfdata::Attr;
 use perfdata::attr::flag;
 use perfdata::tracing::Tracepoint;
 
 pub use cores::{Cores, Share, for_cpu};
-pub use parse::{parse, parse_lists};
+pub use parse::{parse, parse_each, parse_lists};
+pub use probe::{FileSites, Probe, Probed, Sites, is_probe};
 pub use tracefs::tracing_data;
+
+pub use crate::sys::uprobe::Place;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(
-        "unknown event `{0}`; try cycles, cpu-clock, page-faults, SYSTEM:TRACEPOINT or PMU/EVENT/"
-    )]
+    #[error("unknown event `{0}`")]
     Unknown(String),
     #[error("bad event `{event}`: {problem}")]
     Bad { event: String, problem: String },
@@ -56,6 +59,34 @@ pub struct Spec {
     /// Its PMU counts a package or a device, never a task.
     pub uncore: bool,
     pub tracepoint: Option<Tracepoint>,
+    /// What a tracepoint's fields must be, in the kernel's grammar.
+    pub filter: Option<String>,
+    /// With this, `attr` is only that of the probe's gate.
+    pub probe: Option<Probe>,
+    /// With this, `attr` counts nothing.
+    pub time: Option<Time>,
+}
+
+/// The times that `stat` works out itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Time {
+    Duration,
+    User,
+    System,
+}
+
+impl Time {
+    const NAMES: [(&str, Self); 3] = [
+        ("duration_time", Self::Duration),
+        ("user_time", Self::User),
+        ("system_time", Self::System),
+    ];
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Level {
+    User,
+    Kernel,
 }
 
 impl Spec {
@@ -76,7 +107,31 @@ impl Spec {
             core_pmu: None,
             uncore: false,
             tracepoint: None,
+            filter: None,
+            probe: None,
+            time: None,
         }
+    }
+
+    /// As in perf, this overrides the modifiers, and leaves the name alone.
+    pub fn keep_to(&mut self, level: Level) {
+        if self.time.is_none() {
+            self.attr.set(flag::EXCLUDE_KERNEL, level == Level::User);
+            self.attr.set(flag::EXCLUDE_USER, level == Level::Kernel);
+            self.levels_chosen = true;
+        }
+    }
+
+    /// Takes each descriptor of the event, before it is enabled.
+    pub(crate) fn set_filter(&self, event: &PerfEvent) -> std::io::Result<()> {
+        let Some(filter) = &self.filter else { return Ok(()) };
+        event.set_filter(filter).map_err(|_| {
+            let format = self.tracepoint.as_ref().map_or("", |it| &it.format);
+            let fields = tracefs::fields(format).join(", ");
+            let text =
+                format!("the kernel rejects the filter `{filter:.200}`; the fields are {fields}");
+            std::io::Error::other(text)
+        })
     }
 
     /// Makes it count user code only, and says so in its name: all that a user without
@@ -119,7 +174,7 @@ fn bad(event: &str, problem: impl Into<String>) -> Error {
 }
 
 /// Whether `name` fits a pattern in which `*` is any text and `?` any one byte.
-fn glob(pattern: &str, name: &str) -> bool {
+pub fn glob(pattern: &str, name: &str) -> bool {
     let (pattern, name) = (pattern.as_bytes(), name.as_bytes());
     let (mut p, mut n, mut retry) = (0, 0, None);
     while n < name.len() {

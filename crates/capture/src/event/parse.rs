@@ -3,12 +3,12 @@
 use std::cell::OnceCell;
 use std::path::Path;
 
-use perfdata::attr::flag;
+use perfdata::attr::{flag, kind, software};
 
 use super::cores::{self, Cores, Kernel, regroup};
 use super::pmu::{self, Pmu};
 use super::tracefs::Tracefs;
-use super::{Error, Spec, bad, generic};
+use super::{Error, Spec, Time, bad, generic, probe};
 
 const MODIFIERS: &str = "ukhIGHpPDe";
 
@@ -19,9 +19,17 @@ pub fn parse(list: &str) -> Result<Vec<Spec>, Error> {
 
 /// The events of several `-e` flags, with their positions counted through all of them.
 pub fn parse_lists<'a>(lists: impl IntoIterator<Item = &'a str>) -> Result<Vec<Spec>, Error> {
+    let specs = parse_each(lists)?.concat();
+    match specs.iter().find(|spec| spec.probe.is_some() || spec.time.is_some()) {
+        Some(spec) => Err(bad(&spec.name, "this command does not take it, but `stat` does")),
+        None => Ok(specs),
+    }
+}
+
+/// The same list by list, and with probes and times, which the caller must see to.
+pub fn parse_each<'a>(lists: impl IntoIterator<Item = &'a str>) -> Result<Vec<Vec<Spec>>, Error> {
     let mut parser = Parser::new(Path::new(pmu::SYSFS), Cores::of_machine(), &cores::ask_kernel);
-    let lists = lists.into_iter().map(|list| parser.list(list));
-    Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
+    lists.into_iter().map(|list| parser.list(list)).collect()
 }
 
 pub(super) struct Parser<'a> {
@@ -68,6 +76,11 @@ impl<'a> Parser<'a> {
     }
 
     fn event(&mut self, text: &str, group_modifiers: &str) -> Result<Vec<Spec>, Error> {
+        if probe::is_probe(text) {
+            let mut spec = Spec { position: self.next_position, ..probe::parse(text)? };
+            self.next_position += 1;
+            return modify(&mut spec, group_modifiers).map(|()| vec![spec]);
+        }
         let (head, terms, modifiers) = match text.split_once('/') {
             Some((head, rest)) => {
                 let (terms, modifiers) =
@@ -115,6 +128,10 @@ impl<'a> Parser<'a> {
             self.tracefs.insert(tracefs).events(system, name)
         } else if let Some((kind, config)) = generic::find(head) {
             vec![Spec::new(head, kind, config)]
+        } else if let Some(&(_, time)) = Time::NAMES.iter().find(|time| time.0 == head) {
+            let mut spec = Spec::new(head, kind::SOFTWARE, software::DUMMY);
+            spec.attr.set(flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV, true);
+            vec![Spec { time: Some(time), unit: "ns".into(), ..spec }]
         } else {
             return self.on_pmus(head, terms);
         };
@@ -152,8 +169,19 @@ impl<'a> Parser<'a> {
 /// Splits at the commas that are outside braces and slashes.
 fn split_list(list: &str) -> Result<Vec<&str>, Error> {
     let (mut items, mut start, mut in_group, mut in_terms) = (Vec::new(), 0, false, false);
+    let mut probe_end = 0;
     for (at, byte) in list.bytes().enumerate() {
+        let may_start =
+            || list[..at].trim_end().bytes().last().is_none_or(|it| b",{".contains(&it));
+        if at >= probe_end
+            && !in_terms
+            && list.get(at..).is_some_and(probe::is_probe)
+            && may_start()
+        {
+            probe_end = at + probe::length(&list[at..]);
+        }
         match byte {
+            _ if at < probe_end => {}
             b'/' => in_terms = !in_terms,
             b'{' if in_group => return Err(bad(list, "groups cannot be nested")),
             b'{' | b'}' => in_group = byte == b'{',
@@ -278,9 +306,24 @@ mod tests {
     }
 
     #[test]
+    fn a_probe_keeps_its_slashes_colons_and_commas() {
+        let names = [
+            "uprobe:./a:n::f<a, b>(int, c)",
+            "cs",
+            "usdt:/b/c:d",
+            "uprobe:e:operator<",
+            "kprobe:f",
+        ];
+        let list = format!("{},{{{},{}}}, {},{}", names[0], names[1], names[2], names[3], names[4]);
+        let specs = parse_with(&[], &list).unwrap();
+        assert_eq!(specs.iter().map(|spec| &*spec.name).collect::<Vec<_>>(), names);
+        assert!(specs[2].joins_group && specs[2].probe.is_some());
+    }
+
+    #[test]
     fn mistakes_are_refused() {
         let lists = "cs, nothing cs:z cs:pppp {cs {cs}u {{cs}} power/energy power/open/ \
-            power/event=0x1000/ power/nothing/ cs/period=x/";
+            power/event=0x1000/ power/nothing/ cs/period=x/ uprobe:a uprobe:a::b usdt::b kprobe:";
         for list in lists.split(' ').chain([""]) {
             assert!(parse_with(&POWER, list).is_err(), "{list}");
         }

@@ -49,6 +49,14 @@ impl Pmu {
         self.read("events", name).is_some()
     }
 
+    /// A file with a suffix only describes an event.
+    pub fn event_names(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.dir.join("events")).into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        let suffixes = [".scale", ".unit", ".per-pkg", ".snapshot"];
+        names.filter(|name| !suffixes.iter().any(|suffix| name.ends_with(suffix))).collect()
+    }
+
     /// The event `NAME/terms/`.
     pub fn event(&self, terms: &str) -> Result<Spec, Error> {
         let mut spec = Spec::new(&format!("{}/{terms}/", self.name), self.kind, 0);
@@ -95,7 +103,7 @@ impl Pmu {
         Ok(())
     }
 
-    fn read(&self, folder: &str, file: &str) -> Option<String> {
+    pub fn read(&self, folder: &str, file: &str) -> Option<String> {
         let text = fs::read_to_string(self.dir.join(folder).join(file)).ok()?;
         Some(text.trim().to_owned())
     }

@@ -76,6 +76,14 @@ impl Tracefs {
     }
 }
 
+/// The names that a filter may use, but for those that tell nothing of the hit.
+pub fn fields(format: &str) -> Vec<&str> {
+    let declared =
+        format.lines().filter_map(|it| it.trim().strip_prefix("field:")?.split(';').next());
+    let names = declared.filter_map(|it| it.rsplit([' ', '*']).next()?.split('[').next());
+    names.filter(|name| *name == "common_pid" || !name.starts_with("common_")).collect()
+}
+
 /// What a recording of these events must hold about tracepoints. `None` if they include none.
 pub fn tracing_data(specs: &[Spec]) -> Result<Option<TracingData>, Error> {
     let mut tracepoints: Vec<Tracepoint> = Vec::new();

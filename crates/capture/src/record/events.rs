@@ -14,6 +14,7 @@ use super::siblings::{self, Siblings};
 use super::stacks::Copier;
 use super::{Error, copying, rings};
 use crate::event::{self, Cores};
+use crate::probe_event::ProbeEvent;
 use crate::source::{CallGraph, Options};
 use crate::sys::explain::{file_limit, has_pmu, perf_open_failure};
 use crate::sys::hotplug::Heartbeat;
@@ -44,6 +45,8 @@ pub struct Events {
     /// With `-t`, which events are there only for the mappings of the other threads.
     pub siblings: Option<Siblings>,
     descriptors: Vec<Descriptor>,
+    /// For each event.
+    probes: Vec<Option<ProbeEvent>>,
     /// For each event, the cgroups that it is opened on. With none, it sees every task.
     cgroups: Vec<Vec<File>>,
     heartbeats: FxHashMap<u32, Heartbeat>,
@@ -91,6 +94,13 @@ impl Events {
             // A task's events outlast hotplug, so they are ready on the CPUs that may return.
             _ => (cpus::present().unwrap_or_else(|_| online.clone()), &[][..]),
         };
+        // Before the programs that copy stacks, which must run first.
+        let probe = |spec: &event::Spec| {
+            let follows_tasks = !matches!(scope, Scope::Machine { .. });
+            ProbeEvent::attach(spec, follows_tasks, spec.attr.sample_period)
+                .map_err(|cause| Error::Open { event: spec.name.clone(), cause })
+        };
+        let probes = plan.specs.iter().map(probe).collect::<Result<_, _>>()?;
         let copier = plan.unwinds.then(|| copying::start(&mut plan, options, scope, online.len()));
         let holds_stacks = plan.specs.iter().any(|spec| spec.attr.samples(field::STACK_USER));
         let task = (!matches!(scope, Scope::Machine { .. })).then(std::process::id);
@@ -110,6 +120,7 @@ impl Events {
             attached: Vec::new(),
             siblings: None,
             descriptors: Vec::new(),
+            probes,
             cgroups: open_cgroups(cgroups, &plan)?,
             heartbeats: FxHashMap::default(),
             unready: offline.filter(|&cpu| plan.lacks_cpu(cpu)).collect(),
@@ -306,12 +317,24 @@ impl Events {
         };
         let leader = leader.map(|leader| &self.descriptors[leader].event);
         let event = loop {
-            match PerfEvent::open(&self.plan.specs[index].attr, watch, leader) {
+            let attr = &self.plan.specs[index].attr;
+            let opened = match &self.probes[index] {
+                Some(probe) => probe.open(attr, watch, leader).map(|gate| gate.event),
+                None => PerfEvent::open(attr, watch, leader),
+            };
+            match opened {
                 Err(error) if !self.settled[index] && self.plan.weaken(index, &error, tid) => {}
                 opened => break opened?,
             }
         };
         self.settled[index] = true;
+        self.plan.specs[index].set_filter(&event)?;
+        if let Some(probe) = self.probes[index].as_ref().filter(|_| tid.is_some())
+            && let Some(output) = probe.open_output(&self.plan.specs[index].attr, cpu)?
+        {
+            output.set_output(&self.rings[ring].owner)?;
+            self.index_of.insert(output.id()?, index);
+        }
         self.copier.iter().try_for_each(|copier| copier.hooks.opened(index, &event))?;
         event.set_output(&self.rings[ring].owner)?;
         self.index_of.insert(event.id()?, index);

@@ -56,13 +56,20 @@ impl Plan {
         }
         let mut notices = Vec::new();
         for spec in &mut specs {
-            set_rate(&mut spec.attr, options.rate, &mut notices);
+            let takes_rate = spec.probe.is_none() || matches!(options.rate, Rate::Period(_));
+            let rate = if takes_rate { options.rate } else { Rate::Period(1) };
+            set_rate(&mut spec.attr, rate, &mut notices);
             set_fields(&mut spec.attr, options);
+            options.level.into_iter().for_each(|level| spec.keep_to(level));
+            if spec.probe.is_some() {
+                // Its program keeps the period, and cannot write it into a sample.
+                spec.attr.sample_type &= !field::PERIOD;
+            }
         }
         notices.dedup();
 
         // A task may map its code before it reaches the CPUs or cgroups that are sampled.
-        let tracks_apart = whole_machine || specs[0].cpus.is_some();
+        let tracks_apart = whole_machine || specs[0].cpus.is_some() || specs[0].probe.is_some();
         let tracking = if tracks_apart { specs.len() } else { 0 };
         if tracks_apart {
             specs.extend(event::parse("dummy:u")?);

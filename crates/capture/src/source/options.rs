@@ -34,6 +34,8 @@ pub enum Rate {
 pub struct Options {
     /// With none, cycles are sampled, or else cpu-clock.
     pub events: Vec<Spec>,
+    /// The only code that the default event sees.
+    pub level: Option<crate::event::Level>,
     pub rate: Rate,
     pub call_graph: CallGraph,
     pub clockid: i32,
@@ -60,6 +62,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             events: Vec::new(),
+            level: None,
             rate: Rate::Default,
             call_graph: CallGraph::None,
             clockid: libc::CLOCK_MONOTONIC,

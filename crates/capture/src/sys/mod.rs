@@ -24,6 +24,7 @@ pub(crate) mod ringbuf;
 
 pub(crate) mod explain;
 
+pub mod kprobe;
 pub mod load;
 pub mod programs;
 pub(crate) mod uprobe;

@@ -92,6 +92,13 @@ impl PerfEvent {
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) })
     }
 
+    /// Keeps only the hits of a tracepoint that pass, here and in the events that inherit it.
+    pub fn set_filter(&self, filter: &str) -> io::Result<()> {
+        let filter = std::ffi::CString::new(filter)?;
+        // SAFETY: the descriptor is a perf event, and the kernel only reads the string.
+        check(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), filter.as_ptr().cast_mut()) })
+    }
+
     /// Has a BPF program run for each of its samples, and for those of the events that inherit it.
     pub fn set_program(&self, program: BorrowedFd<'_>) -> io::Result<()> {
         // SAFETY: the descriptor is a perf event, and the argument is no pointer.

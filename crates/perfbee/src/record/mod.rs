@@ -168,7 +168,7 @@ impl Args {
             cache: default_cache().filter(|_| !self.no_buildid_cache),
             min_span: self.off_cpu.min_span.unwrap_or_default(),
             live: self.overwrite.is_some(),
-            ..self.sampling.options()?
+            ..self.sampling.options(self.target.scope()?.as_ref())?
         })
     }
 

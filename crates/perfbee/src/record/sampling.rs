@@ -1,8 +1,10 @@
 //! The flags that say how to sample, shared by every command that samples.
 
 use capture::record::{CallGraph, Options, Rate};
+use capture::target::Scope;
 
 use crate::values::{list, quantity, text};
+use crate::{events, output};
 
 const DEFAULT_STACK_BYTES: u32 = 8192;
 /// The kernel's limit: a whole record must fit in 64 KiB.
@@ -12,6 +14,9 @@ const LARGEST_RING_BYTES: usize = 1 << 30;
 #[derive(clap::Args, Default, Clone)]
 #[group(id = "sampling")]
 pub struct Args {
+    #[command(flatten)]
+    event_flags: events::Flags,
+
     /// Events to sample, such as cycles:u,sched:sched_switch [default: cycles, else cpu-clock]
     #[arg(short, long, value_name = "EVENT,...", value_parser = list::events)]
     pub event: Vec<String>,
@@ -39,11 +44,20 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn options(&self) -> anyhow::Result<Options> {
-        let events = capture::event::parse_lists(self.event.iter().map(String::as_str))?;
+    pub fn options(&self, scope: Option<&Scope>) -> anyhow::Result<Options> {
+        let mut events = events::parse(self.event.iter().map(String::as_str), &self.event_flags)?;
+        while let Some(index) = events.iter().position(|spec| spec.time.is_some()) {
+            let time = events.remove(index);
+            let text = format!("{} cannot be sampled; `perfbee stat` counts it", time.name);
+            anyhow::ensure!(!events.is_empty(), text);
+            output::warn(text);
+            events.iter_mut().skip(index).take(1).for_each(|it| it.joins_group &= time.joins_group);
+        }
+        events::place_probes(&mut events, scope)?;
         let plain = if self.stacks { CallGraph::Whole } else { CallGraph::None };
         Ok(Options {
             events,
+            level: self.event_flags.level(),
             rate: self.freq.or(self.count.map(Rate::Period)).unwrap_or_default(),
             call_graph: self.call_graph.unwrap_or(plain),
             ring_bytes: self.mmap_pages,

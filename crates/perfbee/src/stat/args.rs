@@ -18,6 +18,9 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
+    #[command(flatten)]
+    pub event_flags: crate::events::Flags,
+
     /// The events to count, such as cycles,sched:sched_switch
     #[arg(short, long, value_name = "EVENT,...", value_parser = list::events)]
     pub event: Vec<String>,

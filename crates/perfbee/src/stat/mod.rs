@@ -8,6 +8,7 @@ mod plan;
 mod rows;
 
 mod fields;
+mod times;
 
 mod text;
 
@@ -85,6 +86,7 @@ impl Session<'_> {
     fn measure(&mut self, counters: &mut dyn Counters, target: &mut Target) -> anyhow::Result<Run> {
         let interval = self.args.interval_print;
         counters.start()?;
+        let mut times = times::Times::start(counters, target.scope())?;
         let started = Instant::now();
         target.start()?;
         let deadline = self.args.timeout.map(|timeout| started + timeout);
@@ -97,7 +99,8 @@ impl Session<'_> {
             });
             let has_ended = self.wait(counters, target, next.into_iter().chain(deadline).min())?;
             let now = Instant::now();
-            let run = Run { readings: counters.take()?, elapsed: now - since };
+            let mut run = Run { readings: counters.take()?, elapsed: now - since };
+            times.fill(&mut run, counters.events());
             self.saw_anything |= !run.readings.is_empty();
             (since, intervals) = (now, intervals + 1);
             if interval.is_some() {

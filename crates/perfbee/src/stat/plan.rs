@@ -65,7 +65,11 @@ impl Plan {
             args.event.iter().map(|e| &**e).collect()
         };
         let lists = chosen.into_iter().chain(DETAIL.into_iter().take(args.detailed.into()));
-        let specs = event::parse_lists(lists)?;
+        let mut specs = crate::events::parse(lists, &args.event_flags)?;
+        crate::events::place_probes(&mut specs, scope.as_ref())?;
+        if let Some(time) = specs.iter().find(|spec| spec.time.is_some() && programs.is_some()) {
+            bail!("-b cannot count {}; a program's time is `bpf-time`", time.name);
+        }
 
         let mut spellings = Vec::new();
         let (cgroups, patterns) = match &args.for_each_cgroup {

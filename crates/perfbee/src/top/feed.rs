@@ -35,7 +35,8 @@ pub struct Feed {
 
 impl Feed {
     pub fn start(args: &Args, stdout: Stdout, tabs: &[Tab], wants_stats: bool) -> Result<Self> {
-        let mut options = Options { round: ROUND, live: true, ..args.sampling.options()? };
+        let options = args.sampling.options(args.target.scope()?.as_ref())?;
+        let mut options = Options { round: ROUND, live: true, ..options };
         // Only stacks tell which program a helper is working for.
         if options.call_graph == CallGraph::None {
             options.call_graph = CallGraph::Whole;

@@ -41,9 +41,9 @@ pub fn words(list: &str) -> Result<List<String>> {
     not_empty(names(list)?.iter().flat_map(|name| split_words(name)).collect())
 }
 
-/// As [`words`], but a pinned path or an event with terms stays whole.
+/// As [`words`], but a pinned path, a probe or an event with terms stays whole.
 pub fn words_or_paths(list: &str) -> Result<List<String>> {
-    let split = |name: &String| match name.contains(['/', '{']) {
+    let split = |name: &String| match name.contains(['/', '{']) || capture::event::is_probe(name) {
         true => vec![name.clone()],
         false => split_words(name),
     };

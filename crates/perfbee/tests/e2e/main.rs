@@ -13,6 +13,7 @@ mod bpf;
 mod count;
 mod destinations;
 mod diff;
+mod events;
 mod export;
 mod guides;
 mod machines;

@@ -3,6 +3,7 @@
 //! Whatever is returned is an offset in the file, as the kernel takes it.
 
 mod code;
+mod entries;
 mod escapes;
 mod exits;
 mod markers;
@@ -13,6 +14,7 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
+pub use entries::Entries;
 pub use exits::Calls;
 pub use markers::Marker;
 pub use names::suggest;
@@ -25,6 +27,8 @@ use crate::dso::Dso;
 use crate::elf::Elf;
 use crate::search::Search;
 use crate::symbol_table::SymbolTable;
+
+const MOST_FUNCTIONS: usize = 500;
 
 /// The cause and the way out, in words that follow the binary's name.
 #[derive(Debug, thiserror::Error)]
@@ -100,6 +104,19 @@ impl ProbedBinary {
     pub fn calls(&self, name: &str) -> Result<Calls, Refusal> {
         let found = exits::find(&self.code(), &self.named(name)?);
         found.map_err(|cause| Refusal(format!("has a `{name}` that cannot be probed: {cause}")))
+    }
+
+    /// The probes that see each call of a function once.
+    pub fn entries(&self, name: &str) -> Result<Entries, Refusal> {
+        let functions = self.named(name)?;
+        if functions.len() > MOST_FUNCTIONS {
+            let count = functions.len();
+            return Err(Refusal(format!("has {count} functions `{name}`; give a fuller name")));
+        }
+        let is_own = !names::find(name, self.functions(false)).is_empty();
+        let is_part = |raw: &[u8]| raw.windows(6).any(|it| it == b".part.");
+        let parts = names::find(name, self.functions(!is_own).filter(|(raw, _)| is_part(raw)));
+        Ok(entries::find(&self.code(), &functions, &parts))
     }
 
     pub fn markers(&self) -> Vec<Marker> {

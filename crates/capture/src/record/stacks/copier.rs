@@ -169,7 +169,7 @@ impl Copier {
 fn side(hook: Hook) -> Side {
     match hook {
         Hook::Pmu if cfg!(target_arch = "x86_64") => Side::SoonAfter,
-        Hook::Timer | Hook::Pmu | Hook::Tracepoint | Hook::Syscall => Side::Before,
+        Hook::Timer | Hook::Pmu | Hook::Tracepoint | Hook::Syscall | Hook::Probe => Side::Before,
         Hook::Event if *STAMPS_FIRST => Side::After,
         Hook::Event => Side::Before,
     }

@@ -12,10 +12,10 @@ use perfdata::attr::{flag, kind, software};
 
 use super::skeleton::types::{piece_header, piece_kind};
 use super::skeleton::{StacksSkel, StacksSkelBuilder};
-use crate::event::Spec;
+use crate::event::{Sites, Spec};
 use crate::interpreter::Interpreters;
 use crate::source::user_stack::{LAST, PieceHeader};
-use crate::sys::{Cause, PerfEvent, Watch, load};
+use crate::sys::{Cause, PerfEvent, Watch, kprobe, load, uprobe};
 
 const _: () = assert!(size_of::<piece_header>() == size_of::<PieceHeader>());
 const _: () = assert!(piece_kind::PIECE_LAST.0 == LAST);
@@ -27,6 +27,7 @@ pub enum Hook {
     Pmu,
     Tracepoint,
     Syscall,
+    Probe,
     /// On the event itself.
     Event,
 }
@@ -36,6 +37,7 @@ impl Hook {
     fn of(spec: &Spec) -> Option<Self> {
         let is_syscall = spec.tracepoint.as_ref().is_some_and(|it| it.system == "syscalls");
         match spec.attr.kind {
+            _ if spec.probe.is_some() => Some(Self::Probe),
             _ if spec.attr.is_clock() => Some(Self::Timer),
             kind::SOFTWARE if spec.attr.config == software::BPF_OUTPUT => None,
             kind::SOFTWARE | kind::BREAKPOINT => Some(Self::Event),
@@ -57,8 +59,8 @@ pub struct Hooks {
     /// The hook for counters was tried, and does not run here.
     pub misses_counters: bool,
     links: Vec<Link>,
-    /// Each holds a program on its system call, for every event of that call.
-    syscalls: Vec<PerfEvent>,
+    /// Each holds a program on its system call or kernel function, for every event there.
+    holders: Vec<PerfEvent>,
 }
 
 impl Hooks {
@@ -81,6 +83,10 @@ impl Hooks {
         open.progs.perfbee_trace.set_autoload(is_wanted(Hook::Tracepoint));
         open.progs.perfbee_syscall.set_autoload(is_wanted(Hook::Syscall));
         open.progs.perfbee_event.set_autoload(is_wanted(Hook::Event));
+        let sites = || specs.iter().filter_map(|spec| Some(&*spec.probe.as_ref()?.sites));
+        open.progs.perfbee_kprobe.set_autoload(sites().any(|it| matches!(it, Sites::Kernel(_))));
+        open.progs.perfbee_uprobe.set_autoload(sites().any(|it| matches!(it, Sites::Files(_))));
+        uprobe::prepare(&mut open.progs.perfbee_uprobe);
         let interpreters = Interpreters::new()?;
         interpreters.lend_maps(open.open_object_mut())?;
         let skeleton = open.load()?;
@@ -99,7 +105,7 @@ impl Hooks {
             interpreters,
             misses_counters: false,
             links,
-            syscalls: Vec::new(),
+            holders: Vec::new(),
         };
         for (spec, hook) in specs.iter_mut().zip(wanted) {
             let hook = hook.filter(|&hook| hooks.attach_one(spec, hook, token).is_some());
@@ -108,10 +114,10 @@ impl Hooks {
         Ok(hooks)
     }
 
-    /// A kprobe or a uprobe passes for a tracepoint, but has none to attach to.
+    /// A probe that tracefs holds passes for a tracepoint, but has none to attach to.
     fn attach_one(&mut self, spec: &mut Spec, hook: Hook, token: u64) -> Option<()> {
         let programs = &self.skeleton.progs;
-        if matches!(hook, Hook::Timer | Hook::Tracepoint | Hook::Syscall) {
+        if matches!(hook, Hook::Timer | Hook::Tracepoint | Hook::Syscall | Hook::Probe) {
             spec.attr.config2 = token;
         }
         match hook {
@@ -125,7 +131,20 @@ impl Hooks {
                 let holder =
                     PerfEvent::open(&attr, Watch::Thread { tid: 0, cpu: None }, None).ok()?;
                 holder.set_program(programs.perfbee_syscall.as_fd()).ok()?;
-                self.syscalls.push(holder);
+                self.holders.push(holder);
+            }
+            Hook::Probe => {
+                let sites = &*spec.probe.as_ref()?.sites;
+                if let Sites::Kernel(functions) = sites {
+                    self.holders
+                        .extend(kprobe::attach(programs.perfbee_kprobe.as_fd(), functions).ok()?);
+                }
+                for it in sites.in_files() {
+                    self.links.extend(
+                        uprobe::attach(&programs.perfbee_uprobe, &it.file, &it.entries, None)
+                            .ok()?,
+                    );
+                }
             }
             Hook::Timer | Hook::Pmu | Hook::Event => {}
         }

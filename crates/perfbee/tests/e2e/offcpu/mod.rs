@@ -6,7 +6,7 @@ mod perf;
 mod scale;
 mod spans;
 mod stacks;
-mod targets;
+pub mod targets;
 mod timeline;
 mod totals;
 mod whole;
