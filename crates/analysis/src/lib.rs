@@ -57,6 +57,8 @@ pub mod diff;
 mod notices;
 pub mod table;
 
+mod shown;
+
 #[cfg(test)]
 mod shape_tests;
 
@@ -80,6 +82,7 @@ pub use replay::{Options, Replay, Samples};
 pub use sample::{GapCause, Sample, StackEntry, StackGap, Wait};
 pub use selected::Selected;
 pub use selection::Selection;
+pub use shown::{Shown, is_for_header};
 
 /// What stands for a name that the recording does not give.
 pub const UNKNOWN: &str = "[unknown]";

@@ -1,4 +1,4 @@
-//! Everything that every view must tell.
+//! Every notice of a recording. [`crate::Shown`] chooses those that a view tells.
 
 use crate::{Notice, Recording, programs};
 

@@ -14,7 +14,7 @@ pub fn write(selected: &Selected, out: &mut impl Write) -> io::Result<()> {
     let costs = tree.own_costs(ends.into_iter().map(|(node, row)| (node, row.total())));
 
     // The format has no comments, but every reader takes a stack that costs nothing.
-    for notice in analysis::notices(selected.recording) {
+    for notice in analysis::Shown::of_stacks(selected).notices(selected.recording) {
         writeln!(out, "[{}] 0", escape(&about::notice_line(&notice).replace(';', ",")))?;
     }
     let names: Vec<_> = tree.labels().iter().map(|label| escape(&label.name)).collect();

@@ -38,7 +38,7 @@ pub fn write(selected: &Selected, out: &mut impl Write) -> io::Result<()> {
         title: about::title(recording),
         subtitle: facts.join(" · "),
         legend: categories.map(|it| (colour(it).into(), it.name())).collect(),
-        notices: analysis::notices(recording),
+        notices: analysis::Shown::of_stacks(selected).notices(recording),
     };
     let widths: Vec<_> = costs.iter().map(|cost| cost.period as f64).collect();
     draw(&tree, &widths, &heading, out, |node| {

@@ -20,6 +20,11 @@ pub fn note(message: impl Display) {
     say("note: ", &message.to_string());
 }
 
+/// What a command has done.
+pub fn status(message: impl Display) {
+    say("", &message.to_string());
+}
+
 /// Why a command cannot go on.
 pub fn error(message: impl Display) {
     say("", &message.to_string());

@@ -23,6 +23,12 @@ impl Notice {
         Self { warning: false, code, text: text.into(), subject: NoticeSubject::Recording }
     }
 
+    /// Most BPF programs that a recorder misses are libbpf's probes, which never run. A view that
+    /// meets a sample in one has a warning of its own, so only JSON has this note.
+    pub fn is_only_for_json(&self) -> bool {
+        self.code == NoticeCode::BpfMissed && !self.warning
+    }
+
     pub fn about(self, subject: NoticeSubject) -> Self {
         Self { subject, ..self }
     }

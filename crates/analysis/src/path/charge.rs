@@ -204,7 +204,17 @@ impl<'a> Ledger<'a> {
     fn blank(&self, life: usize, event: u16, period: u64) -> Row {
         let (followed, wait) = (&self.paths.threads.all[life], WaitClass::default());
         let (thread, cgroup) = (followed.thread, followed.cgroup);
-        Row { event, thread, cpu: ABSENT, cgroup, stack: StackId::NONE, wait, samples: 0, period }
+        Row {
+            event,
+            thread,
+            cpu: ABSENT,
+            cgroup,
+            time: None,
+            stack: StackId::NONE,
+            wait,
+            samples: 0,
+            period,
+        }
     }
 
     fn run(&mut self, Piece { life, time, chain, .. }: Piece, length: u64) {

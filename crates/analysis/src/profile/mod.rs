@@ -7,6 +7,7 @@ mod stacks;
 
 mod moments;
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +34,8 @@ pub struct Profile {
     pub totals: Vec<Total>,
     pub filter: Filter,
     pub keeps_cpus: bool,
+    /// Keeps stretches of so many nanoseconds apart.
+    pub time_quantum: Option<NonZeroU64>,
     pub waits: Accounts,
     /// How many spans its rows are the time of, if they were made from spans.
     pub charged_spans: usize,
@@ -167,7 +170,11 @@ impl Profile {
     fn bare_row(&self, sample: &Sample<'_>, wait: WaitClass, period: u64) -> Row {
         let cpu = if self.keeps_cpus { sample.cpu } else { ABSENT };
         let (event, thread, cgroup) = (sample.event as u16, sample.thread, sample.cgroup);
-        Row { event, thread, cpu, cgroup, stack: StackId::NONE, wait, samples: 1, period }
+        let start = |quantum: NonZeroU64| {
+            NonZeroU64::MIN.saturating_add(sample.time - sample.time % quantum)
+        };
+        let time = self.time_quantum.map(start);
+        Row { event, thread, cpu, cgroup, time, stack: StackId::NONE, wait, samples: 1, period }
     }
 
     /// Leaves the stacks and the moments, to make other rows from.

@@ -1,6 +1,7 @@
 //! Samples that were summed.
 
 use std::iter::Sum;
+use std::num::NonZeroU64;
 use std::ops::AddAssign;
 
 use std::hash::BuildHasher;
@@ -21,6 +22,8 @@ pub struct Row {
     pub cpu: u32,
     /// 0 if it was not recorded.
     pub cgroup: u64,
+    /// One more than the start of its stretch of time, if the profile keeps those apart.
+    pub time: Option<NonZeroU64>,
     pub stack: StackId,
     pub wait: WaitClass,
     pub samples: u64,
@@ -28,7 +31,7 @@ pub struct Row {
 }
 
 /// All of a row but its sums.
-pub(super) type RowKey = (u16, ThreadId, u32, u64, StackId, WaitClass);
+pub(super) type RowKey = (u16, ThreadId, u32, u64, Option<NonZeroU64>, StackId, WaitClass);
 
 impl Row {
     #[inline]
@@ -46,7 +49,7 @@ impl Row {
     }
 
     pub(super) fn key(&self) -> RowKey {
-        (self.event, self.thread, self.cpu, self.cgroup, self.stack, self.wait)
+        (self.event, self.thread, self.cpu, self.cgroup, self.time, self.stack, self.wait)
     }
 }
 

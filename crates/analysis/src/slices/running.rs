@@ -51,6 +51,7 @@ impl Running {
             running.of_threads.insert(life, Pool { time, period, ..Pool::default() });
             if is_shown && filter.has_thread(recording.thread(totals.thread)) {
                 running.unsampled.add_row(Row {
+                    time: None,
                     event: Self::UNSAMPLED,
                     thread: totals.thread,
                     cpu: ABSENT,

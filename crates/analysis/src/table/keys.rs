@@ -23,6 +23,7 @@ pub enum Key {
     Pid,
     Tid,
     Cpu,
+    Time,
     Pmu,
     Dso,
     Symbol,
@@ -84,6 +85,7 @@ impl Key {
             Self::Pid => ("    Pid:Command", Nothing, Task(pid)),
             Self::Tid => ("    Tid:Command", Nothing, Task(tid)),
             Self::Cpu => ("CPU", Field(field::CPU, "--sample-cpu or -a"), Task(cpu)),
+            Self::Time => ("Time", Field(field::TIME, "-T"), Task(time)),
             Self::Pmu => ("PMU", KindsOfCore, Task(pmu)),
             Self::Cgroup => ("Cgroup", Field(field::CGROUP, "--all-cgroups"), Task(cgroup)),
             Self::Dso => ("Shared Object", Nothing, Frame(dso)),
@@ -188,6 +190,14 @@ fn cpu(_: &Recording, row: &Row) -> Cell {
         ABSENT => Cell::absent("cpu", "-"),
         cpu => Cell::new(format!("{cpu:03}"), vec![("cpu", json!(cpu))]),
     }
+}
+
+fn time(_: &Recording, row: &Row) -> Cell {
+    let Some(start) = row.time.map(|time| time.get() - 1) else {
+        return Cell::absent("time_ns", "-");
+    };
+    let text = format!("{}.{:06}", start / 1_000_000_000, start % 1_000_000_000 / 1000);
+    Cell::new(text, vec![("time_ns", json!(start))])
 }
 
 fn pmu(recording: &Recording, row: &Row) -> Cell {

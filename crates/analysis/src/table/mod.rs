@@ -14,6 +14,7 @@ mod waited;
 
 mod alike;
 mod entries;
+mod hierarchy;
 
 mod sums;
 

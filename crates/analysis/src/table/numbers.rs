@@ -1,6 +1,7 @@
 //! Numbers for the two halves of an entry: its group, which the keys of a whole row decide, and
 //! its place, which those of a frame do.
 
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -30,7 +31,7 @@ pub(super) struct Job<'a> {
 /// The numbers that one thread has looked up.
 #[derive(Default)]
 pub(super) struct CellNumbers {
-    of_task: FxHashMap<(u16, ThreadId, u32, u64), u32>,
+    of_task: FxHashMap<(u16, ThreadId, u32, u64, Option<NonZeroU64>), u32>,
     /// By a function's start, and the addresses in memory of its module and its name.
     of_function: FxHashMap<(u64, usize, usize), u32>,
     module_cells: FxHashMap<usize, Cell>,
@@ -45,7 +46,7 @@ impl CellNumbers {
     /// Only keys that read a stack need the row to be one of the profile's.
     #[inline]
     pub fn group(&mut self, job: &Job<'_>, profile: &Profile, row: &Row) -> u32 {
-        let task = (row.event, row.thread, row.cpu, row.cgroup);
+        let task = (row.event, row.thread, row.cpu, row.cgroup, row.time);
         self.of_task.get(&task).copied().unwrap_or_else(|| {
             let group = self.find_group(job, profile, row);
             self.of_task.extend((!job.query.keys_read_stack()).then_some((task, group)));

@@ -118,6 +118,7 @@ impl View {
                     thread,
                     cpu: ABSENT,
                     cgroup,
+                    time: None,
                     stack,
                     wait,
                     samples: 0,

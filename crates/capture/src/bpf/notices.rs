@@ -72,8 +72,6 @@ pub fn so_far(coverage: &Coverage) -> Vec<Notice> {
     notices
 }
 
-/// Most missed programs are libbpf's probes, which never run. So this is only a note, and a view
-/// warns if it meets a sample in one.
 pub fn missed(coverage: &Coverage) -> Option<Notice> {
     let Coverage { programs, overflows, hooks, .. } = *coverage;
     let missed = coverage.missed.saturating_sub(coverage.hidden);

@@ -59,7 +59,7 @@ pub fn write(selected: &Selected, timeline: Timeline, out: &mut impl Write) -> i
         tracks.push((thread, container, tables));
     }
 
-    let notices = analysis::notices(recording);
+    let notices = analysis::Shown::of_stacks(selected).notices(recording);
     if let Some((.., first)) = tracks.first_mut() {
         for notice in &notices {
             let data = MarkerData::Notice { text: about::notice_line(notice) };

@@ -123,7 +123,7 @@ impl<'a> Page<'a> {
         let mut description = stacks.write(recording, slices, &mut sources.subjects, &mut columns);
         timeline.iter().for_each(|timeline| timeline.write(&mut columns));
 
-        let notices = analysis::notices(recording).into_iter();
+        let notices = analysis::Shown::everything(recording).notices(recording).into_iter();
         let notices = notices.map(|it| json!({"warning": it.warning, "text": printable(&it.text)}));
         let slices = json!({
             "start": slices.start.to_string(),

@@ -113,7 +113,7 @@ impl<Out: Write> Trace<'_, Out> {
         let name = Some("Warnings and notes".into());
         let (recording, track) =
             (self.lanes.recording, self.writer.track(Track { name, ..Track::default() })?);
-        analysis::notices(recording).iter().try_for_each(|notice| {
+        analysis::Shown::everything(recording).notices(recording).iter().try_for_each(|notice| {
             let line = event(track, "notice", &about::notice_line(notice));
             self.writer.instant(recording.about.span().0, line)
         })

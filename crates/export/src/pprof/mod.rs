@@ -55,7 +55,7 @@ fn build(selected: &Selected, span: Option<(u64, u64)>) -> message::Profile {
     let unit = if selection.is_time { "nanoseconds" } else { "count" };
     let cost = builder.value_type(cost_name(recording, selection), unit);
     let (start, end) = span.unwrap_or_else(|| recording.about.span());
-    let notices = analysis::notices(recording);
+    let notices = analysis::Shown::of_stacks(selected).notices(recording);
     let is_wait = |&event: &usize| waits::Kind::is_wait(&recording.events()[event]);
     let period = match selection.events.iter().find(|event| !is_wait(event)) {
         Some(&event) if selection.has_waits(recording) => {

@@ -130,12 +130,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let cause = notices.iter().find(|notice| notice.code == NoticeCode::NoCode);
         bail!("{}", cause.map_or("there is no code to show", |notice| &notice.text));
     }
+    let subjects = sections.iter().flat_map(|it| &it.listings).map(|it| &it.subject);
+    let told = analysis::Shown::of_listings(recording, subjects).notices(recording);
+    let told = browser::merge_notices(told, notices.clone());
     let notices = browser::merge_notices(analysis::notices(recording), notices);
-    input::tell(&notices);
+    input::tell(&told);
     let mut out = BufWriter::new(output::stdout()?);
     let written = match args.json {
         true => json::write(&mut out, &sections, &notices),
-        false => text::write(&mut out, &args.text, &sections, &notices),
+        false => text::write(&mut out, &args.text, &sections, &told),
     };
     written.and_then(|()| out.flush()).context("cannot write the annotation")?;
     Ok(ExitCode::SUCCESS)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use analysis::{Notice, Recording};
+use analysis::{Notice, Recording, Shown};
 
 use super::place::{Place, Tab};
 use super::scope::{Focus, Scope, Snapshot};
@@ -166,7 +166,11 @@ impl Browser {
     }
 
     fn show(&mut self, recording: &Recording, sheet: Sheet, zoomed_percent: f64) {
-        self.notices = analysis::notices(recording);
+        self.notices = match &self.screen.place {
+            Place::Source { choice, .. } => Shown::of_listings(recording, [&choice.function]),
+            _ => Shown::everything(recording),
+        }
+        .notices(recording);
         self.zoomed_percent = zoomed_percent;
         self.screen.show(sheet);
     }

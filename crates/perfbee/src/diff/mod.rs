@@ -152,10 +152,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
         FramePolicy::default().with_flags(false, args.no_inline),
     );
     diff.notices.extend(differences);
-    diff.notices.extend(run::notices(all_paths.into_iter().zip(sides.iter().flatten())));
+    let runs = || all_paths.iter().copied().zip(sides.iter().flatten());
+    let mut told = [diff.notices.clone(), run::notices(runs(), run::told)].concat();
+    diff.notices.extend(match format {
+        Format::Json => run::notices(runs(), |run| analysis::notices(&run.recording())),
+        Format::Text | Format::Svg => run::notices(runs(), run::told),
+    });
     let gate = args.fail_above.and_then(|limit| gate::judge(&diff, limit));
     diff.notices.extend(gate.clone());
+    told.extend(gate.clone());
     diff.notices.sort_by_key(|notice| !notice.warning);
+    told.sort_by_key(|notice| !notice.warning);
 
     let written = destination.write(|out| match format {
         Format::Text => {
@@ -171,7 +178,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             export::svg::write_difference(&sides, &diff, &title, out)
         }
     });
-    input::tell(&diff.notices);
+    input::tell(&told);
     if gate.is_some_and(|notice| notice.code == analysis::NoticeCode::DiffRegression) {
         // A reader that closes the pipe early must not hide a regression.
         if let Err(error) = written {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use analysis::diff::Run;
-use analysis::{Notice, NoticeCode, Profile, programs};
+use analysis::{Notice, NoticeCode, Profile, Selected, Shown, programs};
 use anyhow::{Context, Result, ensure};
 use perfdata::Attr;
 use perfdata::attr::{field, flag, kind};
@@ -69,12 +69,22 @@ fn attr(run: &Run) -> Attr {
         .unwrap_or_default()
 }
 
+/// The notices that bear on a comparison.
+pub fn told(run: &Run) -> Vec<Notice> {
+    let (recording, Run { profile, selection, .. }) = (&run.recording(), run);
+    let selected = Selected { recording, profile, selection, policy: Default::default() };
+    Shown::of_stacks(&selected).notices(recording)
+}
+
 /// A notice that not all recordings have starts with the names of those that do.
-pub fn notices<'a>(runs: impl Iterator<Item = (&'a Path, &'a Run)>) -> Vec<Notice> {
+pub fn notices<'a>(
+    runs: impl Iterator<Item = (&'a Path, &'a Run)>,
+    of: impl Fn(&Run) -> Vec<Notice>,
+) -> Vec<Notice> {
     let (mut found, mut count) = (Vec::<(Notice, Vec<String>)>::new(), 0);
     for (path, run) in runs {
         count += 1;
-        for notice in analysis::notices(&run.recording()) {
+        for notice in of(run) {
             let name = path.display().to_string();
             match found.iter_mut().find(|(known, _)| *known == notice) {
                 Some((_, names)) => names.push(name),

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use analysis::path::Lanes;
 use analysis::slices::Slicer;
 use analysis::timeline::Timeline;
-use analysis::{Profile, Selected};
+use analysis::{Profile, Selected, Shown};
 use anyhow::{Result, bail};
 use export::html::Page;
 
@@ -99,6 +99,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })?;
     let recording = &replay.recording();
     input::require_match(&mut profile.filter, recording)?;
+    let mut shown = None;
     match writer {
         Writer::Page => {
             let slices = slicer.finish(recording, &profile);
@@ -109,9 +110,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         Writer::Tree(write) | Writer::Stacks(write) => {
             let selection = &args.choice.apply(recording, &mut profile)?;
-            destination.write(|out| {
-                write(&Selected { recording, profile: &profile, selection, policy }, out)
-            })
+            let selected = &Selected { recording, profile: &profile, selection, policy };
+            shown = Some(Shown::of_stacks(selected));
+            destination.write(|out| write(selected, out))
         }
         Writer::Coverage => {
             let files = analysis::coverage::gather(recording, &profile)?;
@@ -124,17 +125,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Writer::Timeline(write) => {
             let selection = &args.choice.apply(recording, &mut profile)?;
             let selected = &Selected { recording, profile: &profile, selection, policy };
+            shown = Some(Shown::of_stacks(selected));
             destination.write(|out| match path.extension().is_some_and(|it| it == "gz") {
                 true => gzip(out, |out| write(selected, timeline, out)),
                 false => write(selected, timeline, out),
             })
         }
     }?;
-    input::tell(&analysis::notices(recording));
+    input::tell(&shown.unwrap_or_else(|| Shown::everything(recording)).notices(recording));
     match (args.output.is_none() && path != Path::new("-"), source_note) {
-        (true, Some(note)) => output::note(format_args!("wrote {}, which {note}", path.display())),
-        (true, None) => output::note(format_args!("wrote {}", path.display())),
-        (false, Some(note)) => output::note(format_args!("the page {note}")),
+        (true, Some(note)) => {
+            output::status(format_args!("wrote {}, which {note}", path.display()))
+        }
+        (true, None) => output::status(format_args!("wrote {}", path.display())),
+        (false, Some(note)) => output::status(format_args!("the page {note}")),
         (false, None) => {}
     }
     Ok(ExitCode::SUCCESS)

@@ -9,9 +9,9 @@ use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use analysis::Profile;
 use analysis::path::{Latency, Paths};
 use analysis::waits::Longest;
+use analysis::{NoticeSubject, Profile, Shown};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
@@ -77,7 +77,12 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
     let waits: Vec<_> = waits.iter().map(|wait| wait.describe(recording, &profile)).collect();
     let notices = analysis::notices(recording);
-    input::tell(&notices);
+    let mut told = Shown::everything(recording).among(recording, &notices);
+    // A waker's process is not the view's.
+    told.retain(|it| {
+        it.warning || matches!(it.subject, NoticeSubject::Recording | NoticeSubject::Binaries(_))
+    });
+    input::tell(&told);
 
     let mut out = BufWriter::new(output::stdout()?);
     let written = if args.json {
@@ -90,7 +95,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         });
         output::write_json(&mut out, &report).and_then(|()| writeln!(out))
     } else {
-        output::write_warnings(&mut out, &notices).and_then(|()| match lists_waits {
+        output::write_warnings(&mut out, &told).and_then(|()| match lists_waits {
             true => waits::write(&mut out, &waits),
             false => spans::write(&mut out, recording, &latencies),
         })

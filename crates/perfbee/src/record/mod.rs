@@ -153,7 +153,7 @@ fn run_counted(args: &Args) -> anyhow::Result<ExitCode> {
     args.tell(&counts.notices);
     exact_file::save(&counts.recording, &destination, &args.output)?;
     if !args.quiet {
-        output::note(count::written(&counts, &args.output));
+        output::status(count::written(&counts, &args.output));
     }
     Ok(status.map_or(ExitCode::SUCCESS, |status| exit_code(status).into()))
 }
@@ -183,7 +183,7 @@ impl Args {
     }
 
     fn tell(&self, notices: &[Notice]) {
-        for notice in notices.iter().filter(|_| !self.quiet) {
+        for notice in notices.iter().filter(|it| !self.quiet && !it.is_only_for_json()) {
             if notice.warning { output::warn(&notice.text) } else { output::note(&notice.text) }
         }
     }
@@ -191,7 +191,7 @@ impl Args {
 
 fn tell_written(summary: &Summary, path: &Path) {
     let (samples, megabytes) = (summary.samples, summary.bytes as f64 / 1e6);
-    output::note(format!("wrote {samples} samples to {} ({megabytes:.3} MB)", shown(path)));
+    output::status(format!("wrote {samples} samples to {} ({megabytes:.3} MB)", shown(path)));
 }
 
 /// An earlier file is not touched until sampling has begun.

@@ -1,9 +1,12 @@
 //! The flags of `report`.
 
+use std::time::Duration;
+
 use analysis::table::Key;
 use analysis::{Filter, Parent};
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
+use super::fields::{self, Fields, key_names};
 use crate::input;
 use crate::values::{list, quantity};
 
@@ -35,6 +38,15 @@ pub struct Args {
     pub(super) json: bool,
     #[arg(short, long, value_name = "KEYS", help = sort_help(), value_parser = list::joined)]
     pub(super) sort: Vec<String>,
+    /// The columns, which also order the rows: overhead, overhead_children, sample, period, or keys
+    #[arg(short = 'F', long, value_name = "LIST", value_parser = list::joined)]
+    pub(super) fields: Option<String>,
+    /// Nest the rows by their keys
+    #[arg(short = 'H', long, conflicts_with_all = ["fields", "children"])]
+    pub(super) hierarchy: bool,
+    /// The stretch of each row of `--sort time`: ms, or 50us, 2s
+    #[arg(long, value_name = "TIME", value_parser = quantity::wait, default_value = "100ms")]
+    pub(super) time_quantum: Duration,
     /// Leave out the samples that have no --parent
     #[arg(short = 'x', long)]
     exclude_other: bool,
@@ -122,31 +134,34 @@ pub fn parse_percent(text: &str) -> Result<f64, String> {
         .ok_or("give a number from 0 to 100".into())
 }
 
-fn key_names() -> String {
-    Key::all().map(Key::name).collect::<Vec<_>>().join(", ")
-}
-
 fn sort_help() -> String {
     format!("What makes a row: {} [default: comm,dso,symbol]", key_names())
 }
 
 impl Args {
-    /// As in perf, a leading `+` adds to the default, and the last `--sort` counts.
-    pub(super) fn keys(&self) -> Result<Vec<Key>> {
-        let list = self.sort.last().map_or("+", String::as_str);
-        let mut keys =
-            if list.starts_with('+') { vec![Key::Comm, Key::Dso, Key::Symbol] } else { Vec::new() };
-        for word in list.trim_start_matches('+').split([',', ' ']).filter(|word| !word.is_empty()) {
-            let name = match word {
-                "sym" => "symbol",
-                "tgid" => "pid",
-                "overhead" | "overhead_children" => continue,
-                name => name,
-            };
-            match Key::all().find(|key| key.name() == name) {
-                Some(key) if keys.contains(&key) => {}
-                Some(key) => keys.push(key),
-                None => bail!("--sort has no key `{word}`; choose from {}", key_names()),
+    pub(super) fn fields(&self) -> Result<Fields> {
+        self.fields.as_deref().map_or(Ok(Fields::default()), Fields::parse)
+    }
+
+    /// As in perf, a leading `+` adds to the default, and the last `--sort` counts. Without one, the
+    /// keys of `-F` take the default's place.
+    pub(super) fn keys(&self, fields: &Fields) -> Result<Vec<Key>> {
+        let has_own_keys = fields.replace_figures() && fields.keys().next().is_some();
+        let list = self.sort.last().map_or(if has_own_keys { "" } else { "+" }, String::as_str);
+        let mut wanted: Vec<_> = fields.keys().collect();
+        wanted.extend(
+            [Key::Comm, Key::Dso, Key::Symbol].into_iter().filter(|_| list.starts_with('+')),
+        );
+        for word in
+            fields::words(list).filter(|it| !matches!(*it, "overhead" | "overhead_children"))
+        {
+            let unknown = || format!("--sort has no key `{word}`; choose from {}", key_names());
+            wanted.push(fields::key(word).with_context(unknown)?);
+        }
+        let mut keys = Vec::new();
+        for key in wanted {
+            if !keys.contains(&key) {
+                keys.push(key);
             }
         }
         if keys.is_empty() {

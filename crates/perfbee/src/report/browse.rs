@@ -21,6 +21,8 @@ pub fn wants_text(args: &Args) -> bool {
     args.stdio
         || args.json
         || args.quiet
+        || args.hierarchy
+        || args.fields.is_some()
         || args.field_separator.is_some()
         || has_graph
         || has_header

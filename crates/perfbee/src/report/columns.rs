@@ -5,17 +5,20 @@ use std::rc::Rc;
 
 use analysis::Recording;
 use analysis::counts::Branch;
-use analysis::table::{Entry, Key, Table};
+use analysis::table::{Cell, Entry, Key, Table};
 use analysis::text::printable;
 use analysis::waits::{Kind, Lengths, View};
 use export::duration;
 
+use super::fields::Field;
 use super::layout::Layout;
 use super::programs;
 use crate::program_facts::NOT_SAMPLED;
 
 /// One long name must not push every other row's columns off the screen.
 pub const WIDEST_PADDING: usize = 100;
+/// For each level of `--hierarchy`.
+const INDENT: &str = "   ";
 /// Fields of a cell that get a column of their own, if any row has them.
 const EXTRAS: [(Key, &str, &str); 3] = [
     (Key::Cgroup, "container_id", "Container"),
@@ -71,23 +74,32 @@ pub fn columns(layout: &Layout, recording: &Recording, table: &Table) -> Vec<Col
         last.1.clone()
     };
     let mut columns = Vec::new();
-    if layout.query.children {
+    let lists = |field| layout.fields.list.contains(&field);
+    if layout.query.children || lists(Field::Children) {
         columns.push(Column::new("Children", true, table, |entry| share(entry.whole)));
     }
     let own = if layout.query.children { "Self" } else { "Overhead" };
     columns.push(Column::new(own, true, table, |entry| {
         let is_unseen = entry.program.as_ref().is_some_and(|it| it.not_sampled.is_some());
-        if is_unseen { NOT_SAMPLED.into() } else { share(entry.own) }
+        let cell = if is_unseen { NOT_SAMPLED.into() } else { share(entry.own) };
+        match args.hierarchy && args.field_separator.is_none() {
+            true => {
+                let (depth, below) =
+                    (entry.cells.len() - 1, layout.query.keys.len() - entry.cells.len());
+                format!("{}{cell}{}", INDENT.repeat(depth), INDENT.repeat(below)).into()
+            }
+            false => cell,
+        }
     }));
     let is_wait = |&event: &usize| Kind::is_wait(&recording.events()[event]);
     if table.selection.view.is_some() || table.selection.events.iter().any(is_wait) {
         columns.extend(time_columns(layout, table));
     }
-    if args.show_nr_samples {
+    if args.show_nr_samples || lists(Field::Samples) {
         columns
             .push(Column::new("Samples", true, table, |entry| format!("{:12}", entry.own.samples)));
     }
-    if args.show_total_period {
+    if args.show_total_period || lists(Field::Period) {
         columns
             .push(Column::new("Period", true, table, |entry| format!("{:12}", entry.own.period)));
     }
@@ -99,13 +111,24 @@ pub fn columns(layout: &Layout, recording: &Recording, table: &Table) -> Vec<Col
             Branch::shares(entry.counts.iter().flat_map(|it| it.branches()))
         }));
     }
-    for (index, key) in layout.query.keys.iter().enumerate() {
+    let keys = &layout.query.keys;
+    if args.hierarchy && args.field_separator.is_none() {
+        let heading = keys.iter().map(|key| key.heading().trim()).collect::<Vec<_>>().join(" / ");
+        let mut column = Column::new("", false, table, |entry| {
+            let depth = entry.cells.len() - 1;
+            format!("{}{}", INDENT.repeat(depth), name(&entry.cells[depth]).trim_start())
+        });
+        column.heading = heading.leak();
+        columns.push(column);
+        return columns;
+    }
+    for (index, key) in keys.iter().enumerate() {
         columns.push(Column::new(key.heading(), false, table, |entry| {
-            match entry.cells[index].text() {
-                Cow::Borrowed(name) => printable(name),
-                address => address,
-            }
+            entry.cells.get(index).map(name).unwrap_or_default()
         }));
+    }
+    if layout.fields.replace_figures() {
+        columns = in_order_of_fields(layout, columns, own);
     }
     // With -t, the columns follow from the flags alone.
     if args.field_separator.is_some() {
@@ -127,6 +150,35 @@ pub fn columns(layout: &Layout, recording: &Recording, table: &Table) -> Vec<Col
         let is_new = columns.iter().all(|it| it.heading != heading);
         columns.extend((is_new && !column.text.is_empty()).then_some(column));
     }
+    columns
+}
+
+fn name(cell: &Cell) -> Cow<'_, str> {
+    match cell.text() {
+        Cow::Borrowed(name) => printable(name),
+        address => address,
+    }
+}
+
+/// The columns that `-F` lists, and then those of the other keys. `own` heads the share.
+fn in_order_of_fields(layout: &Layout, mut columns: Vec<Column>, own: &'static str) -> Vec<Column> {
+    let heading = |field: &Field| match field {
+        Field::Children => "Children",
+        Field::Overhead => own,
+        Field::Samples => "Samples",
+        Field::Period => "Period",
+        Field::Key(key) => key.heading(),
+    };
+    let listed = |column: &Column| {
+        let is_key = |field: &Field| matches!(field, Field::Key(_));
+        layout
+            .fields
+            .list
+            .iter()
+            .position(|it| heading(it) == column.heading && is_key(it) != column.is_number)
+    };
+    columns.retain(|column| !column.is_number || listed(column).is_some());
+    columns.sort_by_key(|column| listed(column).unwrap_or(usize::MAX));
     columns
 }
 

@@ -52,6 +52,9 @@ pub fn write_header(out: &mut impl Write, recording: &Recording) -> io::Result<(
             attr.kind, attr.config, attr.sample_period, attr.sample_type
         )?;
     }
+    for notice in analysis::notices(recording).iter().filter(|it| analysis::is_for_header(it)) {
+        writeln!(out, "# note : {}", printable(&notice.text))?;
+    }
     writeln!(out, "# ========")
 }
 

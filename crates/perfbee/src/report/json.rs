@@ -52,6 +52,9 @@ fn row(layout: &Layout, table: &Table, entry: &Entry) -> Value {
         row["hits"] = json!(counts.hits);
         row["branches"] = counts.branches().collect();
     }
+    if layout.args.hierarchy {
+        row["level"] = json!(entry.cells.len() - 1);
+    }
     entry.program.iter().for_each(|program| programs::add_to_json(program, &mut row));
     let waits = entry.waited.iter().flat_map(|waited| waited.by_state());
     for (state, lengths) in waits.filter(|(_, lengths)| lengths.time() > 0) {

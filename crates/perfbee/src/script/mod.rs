@@ -9,7 +9,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use analysis::{Filter, Notice, NoticeCode, Recording, Samples};
+use analysis::{Filter, Notice, NoticeCode, Recording, Sample, Samples, Shown};
 use anyhow::{Context, Result, bail};
 use fields::Choice;
 
@@ -42,6 +42,9 @@ pub struct Args {
     /// Only waits at least this long: ms, or 50us, 2s
     #[arg(long, value_name = "TIME", value_parser = quantity::wait)]
     min_wait: Option<Duration>,
+    /// Print times from the first sample that is printed
+    #[arg(long, conflicts_with = "json")]
+    reltime: bool,
     /// Print times with nanoseconds
     #[arg(long)]
     ns: bool,
@@ -93,22 +96,29 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut last_line = args.json.then(json::LastLine::default);
     let is_live_json = args.json && replay.progress().1.is_none();
     let timeout = if is_live_json { json::LONGEST_HOLD } else { Duration::MAX };
-    let (mut workers, mut written, mut more, mut has_printed) = (Vec::new(), Ok(()), true, false);
+    let (mut workers, mut written, mut more, mut has_printed) =
+        (Vec::<Worker>::new(), Ok(()), true, false);
     while more {
-        more = replay.step_in_parallel(
-            timeout,
-            (&mut workers, || Worker::new(&args, &choice, &filter)),
-            Worker::print,
-            |_, text| {
-                has_printed |= !text.is_empty();
-                if written.is_ok() && !text.is_empty() {
-                    written = match &mut last_line {
-                        Some(last_line) => last_line.write(&text, &mut stdout),
-                        None => stdout.write_all(&text),
-                    };
-                }
-            },
-        );
+        let mut write = |text: Vec<u8>| {
+            has_printed |= !text.is_empty();
+            if written.is_ok() && !text.is_empty() {
+                written = match &mut last_line {
+                    Some(last_line) => last_line.write(&text, &mut stdout),
+                    None => stdout.write_all(&text),
+                };
+            }
+        };
+        let new = || Worker::new(&args, &choice, &filter);
+        if args.reltime {
+            // Only a worker that sees every sample knows which is the first.
+            workers.resize_with(1, new);
+            let mut text = Vec::new();
+            more = replay.step(|recording, it| workers[0].print_one(recording, it, &mut text));
+            write(text);
+        } else {
+            let workers = (&mut workers, new);
+            more = replay.step_in_parallel(timeout, workers, Worker::print, |_, text| write(text));
+        }
         std::mem::replace(&mut written, Ok(())).context(CANNOT_WRITE)?;
         if let Some(last_line) = last_line.as_mut().filter(|_| is_live_json && more) {
             last_line.release_if_idle(&mut stdout).context(CANNOT_WRITE)?;
@@ -130,7 +140,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(last_line) = &mut last_line {
         last_line.release(&notices, &mut stdout).context(CANNOT_WRITE)?;
     }
-    input::tell(&notices);
+    input::tell(&Shown::everything(&recording).among(&recording, &notices));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -161,19 +171,22 @@ impl Worker {
 
     fn print(&mut self, recording: &Recording, samples: Samples<'_>) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.last_len + self.last_len / 4);
-        samples.for_each(|sample| {
-            if self.min_wait.is_none_or(|least| sample.wait.is_some_and(|it| it.length >= least))
-                && self.filter.covers(sample)
-                && self.filter.is_in_spans(recording, sample)
-                && self.filter.matches(recording, sample, || recording.locations_of(sample))
-            {
-                match &mut self.printer {
-                    Printer::Text(printer) => printer.print(recording, sample, &mut out),
-                    Printer::Json(printer) => printer.print(recording, sample, &mut out),
-                }
-            }
-        });
+        samples.for_each(|sample| self.print_one(recording, sample, &mut out));
         self.last_len = out.len();
         out
+    }
+
+    #[inline]
+    fn print_one(&mut self, recording: &Recording, sample: &Sample<'_>, out: &mut Vec<u8>) {
+        if self.min_wait.is_none_or(|least| sample.wait.is_some_and(|it| it.length >= least))
+            && self.filter.covers(sample)
+            && self.filter.is_in_spans(recording, sample)
+            && self.filter.matches(recording, sample, || recording.locations_of(sample))
+        {
+            match &mut self.printer {
+                Printer::Text(printer) => printer.print(recording, sample, out),
+                Printer::Json(printer) => printer.print(recording, sample, out),
+            }
+        }
     }
 }

@@ -14,6 +14,8 @@ use super::frames::Frames;
 pub struct Printer {
     choice: Choice,
     nanoseconds: bool,
+    /// The time that is printed as 0. With `--reltime`, the first sample sets it.
+    origin: Option<u64>,
     hides_callers: bool,
     max_stack: usize,
     layouts: Vec<Layout>,
@@ -35,6 +37,7 @@ impl Printer {
         Self {
             choice,
             nanoseconds: args.ns,
+            origin: (!args.reltime).then_some(0),
             hides_callers: args.hide_call_graph,
             max_stack: args.max_stack.unwrap_or(usize::MAX),
             layouts: Vec::new(),
@@ -92,7 +95,8 @@ impl Printer {
             out.extend_from_slice(b"] ");
         }
         if fields.has(Field::Time) {
-            let (seconds, rest) = (sample.time / 1_000_000_000, sample.time % 1_000_000_000);
+            let time = sample.time.saturating_sub(*self.origin.get_or_insert(sample.time));
+            let (seconds, rest) = (time / 1_000_000_000, time % 1_000_000_000);
             put_number(out, seconds, 5, b' ');
             out.push(b'.');
             if self.nanoseconds {

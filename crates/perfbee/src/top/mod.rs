@@ -181,7 +181,11 @@ fn write_snapshot(
             notices.extend(sheet.notices);
         }
     }
-    let notices = browser::merge_notices(analysis::notices(recording), notices);
+    // It records too, and has no header for what the recorder says.
+    let mut told = analysis::notices(recording);
+    told.retain(analysis::is_for_header);
+    told.extend(analysis::Shown::everything(recording).notices(recording));
+    let notices = browser::merge_notices(told, notices);
     output::write_warnings(out, &notices)?;
     writeln!(out)?;
     out.flush().map(|()| notices)

@@ -109,7 +109,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     input::tell(&results.notices);
     let saved = destination.zip(args.output).map(|(destination, path)| {
         exact_file::save(&results.recording, &destination, &path)
-            .map(|_| output::note(format!("wrote the recording to {}", shown(&path))))
+            .map(|_| output::status(format!("wrote the recording to {}", shown(&path))))
     });
     // A reader that closes the pipe early must not hide a verdict.
     let failures = [Some(printed), saved].into_iter().flatten().filter_map(Result::err);

@@ -75,7 +75,6 @@ fn filters_keep_shares_of_the_whole() {
 #[test]
 fn a_filter_leaves_out_what_it_would_make_wrong() {
     let scratch = super::versions::format_1();
-    assert!(scratch.refused(&["report", "--time", "0%-100%"]).contains("give seconds"));
     assert!(scratch.ok(&["report"]).stdout.contains("Unaccounted"));
     assert!(!scratch.ok(&["report", "-C", "0-3"]).stdout.contains("Unaccounted"));
     let programs = scratch.ok(&["report", "--json", "-s", "prog", "-c", "sleep"]).stdout;

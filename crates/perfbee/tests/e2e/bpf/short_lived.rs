@@ -83,7 +83,7 @@ fn no_sample_is_misplaced(mode: &str) -> BTreeSet<u32> {
     assert_eq!(lives.0.len().to_string(), brief()[0]);
     let missed = lives.missed(&recorded);
     assert!(lives.check(&hits(&scratch)).is_subset(&missed));
-    assert!(missed.is_empty() || ran.stderr.contains("missed the source of"), "{}", ran.stderr);
+    assert!(missed.is_empty() || recorded.notice("bpf-missed").is_some(), "{}", ran.stderr);
     let addresses = lives.0.keys().map(|id| recorded.programs[id].functions[0].address);
     let places: BTreeSet<u64> = addresses.collect();
     // The kernel frees code after a grace period, which a guest's few programs may not outlast.

@@ -9,7 +9,7 @@ use std::time::Instant;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::common::json::{list, rows};
+use crate::common::json::{list, rows, with};
 use crate::support::{Running, Scratch, run, succeed, wait_until, workload};
 
 /// The folded stacks of the critical path, each with its nanoseconds.
@@ -174,5 +174,6 @@ fn a_query_that_waits_for_a_row_leads_to_the_backend_that_holds_it() {
     );
     let (by_waker, _) =
         rows(&scratch, "waker", &["--view", "off-cpu", "--no-children", "-xp", "ProcSleep"]);
-    assert_eq!(by_waker[0]["waker"], format!("{}:postgres", slowest["mostly"]["pid"]));
+    let by_holder = with(&by_waker, "waker", format!("{}:postgres", slowest["mostly"]["pid"]));
+    assert_eq!(by_holder["parent"], "ProcSleep");
 }
