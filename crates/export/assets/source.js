@@ -31,7 +31,7 @@ export function whyNoSource({ listing, kind, module, name, line }, view, profile
   return `${module ?? name} has no debug information for it; compile with -g, or install the debug package.`;
 }
 
-const sourceCell = (className, text) => make("span", { className }, text);
+const sourceCell = (className, text, letters) => make("span", { className, style: letters ? `min-width: ${letters}ch` : "" }, text);
 const hottestOf = lines => lines.reduce((a, b) => (b.cost > a.cost ? b : a), lines[0]);
 
 export class SourcePanel {
@@ -65,6 +65,11 @@ export class SourcePanel {
     const chosen = hottestOf(wanted.length > 0 && (source.inner || source.line) ? wanted : lines);
     Object.assign(this, { listing, view, rows: [], hottest: hottestOf(lines)?.cost || 1 });
 
+    const widest = (heading, textOf) => lines.reduce((most, line) => Math.max(most, textOf(line).length), heading.length) + 2;
+    this.widths = {
+      amount: widest("Cost", ({ cost }) => amount(cost, view)),
+      figures: (listing?.figures ?? []).map((name, at) => widest(name, ({ figures }) => figures[at])),
+    };
     const body = make("div", {}, ...lines.length > 0 ? [this.heading()] : []);
     for (const func of functions) {
       func.lines.forEach((line, at) => {
@@ -87,15 +92,24 @@ export class SourcePanel {
 
   about(isNarrowed) {
     const { listing: { copies, cost, isProgram, remarks }, view } = this;
-    const over = [copies > 1 && `${copies} copies`, isNarrowed && "all threads, callers and time"].filter(Boolean).join(" and ");
-    const text = `Shares of this ${isProgram ? "program" : "function"}'s ${amount(cost, view)}${over && `, over ${over}`}.`;
+    const over = [copies > 1 && `${copies} copies`, isNarrowed && `all threads, callers and ${view.hasTimes ? "time" : "spans"}`].filter(Boolean).join(" and ");
+    const text = `Shares of this ${isProgram ? "program" : "function"}'s ${amount(cost, view)} ${view.measure}${over && `, over ${over}`}.`;
     return [text, ...remarks.map(remark => make("span", { className: "notice" }, `Note: ${remark}`))];
   }
 
   heading() {
     const { columns, figures = [] } = this.listing;
-    const cells = [...columns.map(name => ["cost", name]), ["amount", "Cost"], ...figures.map(name => ["figure", name]), ["place", "Line"]];
-    return make("div", { className: "row heading" }, ...cells.map(([className, name]) => sourceCell(className, name)));
+    return make(
+      "div",
+      { className: "row heading" },
+      ...columns.map(name => sourceCell("cost", name)),
+      ...this.figureCells("Cost", figures),
+      sourceCell("place", "Line"),
+    );
+  }
+
+  figureCells(cost, figures) {
+    return [sourceCell("amount", cost, this.widths.amount), ...figures.map((text, at) => sourceCell("figure", text, this.widths.figures[at]))];
   }
 
   row(tag, className, { cost, cells, figures = [] }, place, text) {
@@ -103,8 +117,7 @@ export class SourcePanel {
       tag,
       { className: `row ${className}${cost ? " costly" : ""}`, style: `--hot: ${cost / this.hottest}` },
       ...cells.map(value => sourceCell("cost", value ? percent(value, this.listing.cost) : "")),
-      sourceCell("amount", cost ? amount(cost, this.view) : ""),
-      ...figures.map(figure => sourceCell("figure", figure)),
+      ...this.figureCells(cost ? amount(cost, this.view) : "", figures),
       sourceCell("place", place),
       sourceCell("text", text),
     );

@@ -121,5 +121,5 @@ function showPrograms({ view, viewTotal, scope, onChoose }) {
     textColumn("Why not sampled", ({ notSampled }) => notSampled),
     textColumn("Kernel's own count", ({ kernel, cost }) => kernel && kernelCount(kernel, cost)),
   ];
-  showTable("programs", { scope: scope && "over all threads, callers and time", columns, items: view.programs });
+  showTable("programs", { scope: scope && `over all threads, callers and ${view.hasTimes ? "time" : "spans"}`, columns, items: view.programs });
 }
