@@ -34,7 +34,7 @@ fn a_track_is_in_order_and_adds_up_to_its_threads_time_in_each_view() {
                     let expected = match view {
                         View::Cpu => *running,
                         View::OffCpu => *blocked,
-                        View::Wall => running + blocked,
+                        View::Wall | View::CriticalPath => running + blocked,
                     };
                     let sum: f64 = points.iter().map(|point| point.cost).sum();
                     assert_eq!(sum.round() as u64, expected, "{seed} {view:?} {tid}");

@@ -219,8 +219,8 @@ impl LoadedObject {
 }
 
 fn load(handle: &Handle) -> (io::Result<()>, Option<String>) {
-    // SAFETY: the object is open.
     bpf::with_complaint(|| {
+        // SAFETY: the object is open.
         bpf::checked(unsafe { raw::bpf_object__load(handle.as_ptr()) }).map(drop)
     })
 }
