@@ -29,7 +29,7 @@ beside_bpftool() {
   # shellcheck disable=SC2016 # for the inner shell
   local script='mount -t bpf bpf /sys/fs/bpf && bpftool prog loadall "$0" /sys/fs/bpf/all &&
     bpftool prog run pinned "/sys/fs/bpf/all/$1" data_in frame repeat 1000000' run
-  : >ours >theirs
+  rm -f ours theirs
   for ((run = 0; run < 7; run++)); do
     "$PERFBEE" bench "$1" --prog "$2" --pcap one.pcap --duration 200ms 2>/dev/null |
       awk '$NF == "all" { print $2 }' >>ours
