@@ -35,7 +35,7 @@ if has inferno-collapse-perf; then
   compare "export --format folded" s "$(seconds 3 "$PERFBEE" export -o ours.folded)" \
     "$(seconds 1 collapse)" 0.1 "perf script | inferno"
   "$PERFBEE" script --no-inline 2>/dev/null | inferno-collapse-perf >through-script.folded
-  # The loader's first call ends its function, so perf names what follows: see docs/symbols.md.
+  # The loader's first call ends its function, so perf names what follows: see docs/from-perf.md.
   figure "  stacks that differ, from perfbee script" "" \
     "$(comm -23 <(grep -v _dl_start_user theirs.folded | sort) <(sort through-script.folded) | wc -l)" \
     "none of $(wc -l <theirs.folded)"
