@@ -35,12 +35,19 @@ compare "added, with -g" us "$(added ours.switch)" "$(added perf.switch)" "ratio
 compare "written for a switch" B "$(median <plain.bytes)" "$(median <perf.bytes)" "ratio 0.50 or less"
 compare "written, with -g" B "$(median <ours.bytes)" "$(median <perf.bytes)" "ratio 0.50 or less"
 
-# Each turn is two reads, and the reader marks every span that a loss touches.
-length=$(turns=$((10 * turns)) switch_us "${ours[@]}" -g --span syscall:write --)
-"$PERFBEE" latency -i ours.data --json >latency.json
-figure "switches a second, with a span on each" k "$(awk -v us="$length" 'BEGIN { print 1000 / us }')" \
+# Two million switches, with a span for each.
+length=$(turns=1000000 switch_us "$PERFBEE" record -N -o ours.data -g --span syscall:write -- 2>told.log)
+figure "switches a second, with a span for each" k "$(awk -v us="$length" 'BEGIN { print 1000 / us }')" \
   "100 or more"
-figure "warnings of loss at that rate" "" "$(grep -c '"code": *"[a-z-]*lost' latency.json || :)" 0
+figure "warnings of loss at that rate" "" "$(grep -Ec 'warning.*(missing|lost)' told.log || :)" 0
+
+for millions in 1 10; do
+  turns=$((millions * 500000)) switch_us "${ours[@]}" -g --timeline -- >/dev/null
+  /usr/bin/time -o time.log -f '%e %M' "$PERFBEE" report -i ours.data --view critical-path >/dev/null 2>&1
+  read -r seconds kilobytes <time.log
+  figure "the path of $millions million switches" s "$seconds" "$((2 * millions)) or less"
+  figure "its memory" MB "$((kilobytes / 1024))" "$((200 * millions)) or less"
+done
 
 postgres=$(printf '%s\n' /usr/lib/postgresql/*/bin | tail -1)
 as_nobody=(setpriv --reuid nobody --regid nogroup --clear-groups)
@@ -64,20 +71,20 @@ transaction_us() {
 }
 
 slowdown() {
-  paste "$1" "${1##*.}" | awk '{ print 100 * ($1 / $2 - 1) }' | median
+  paste "$1" "alone.${1##*.}" | awk '{ print 100 * ($1 / $2 - 1) }' | median
 }
 
 for script in tpcb-like select-only; do
   for ((round = 0; round < rounds; round++)); do
     attached=("${ours[@]}" -g -p "$server")
-    transaction_us $script >>$script
+    transaction_us $script >>alone.$script
     transaction_us $script "${attached[@]}" -- >>cpu.$script
     transaction_us $script "${attached[@]}" --timeline -- >>timeline.$script
     transaction_us $script "${attached[@]}" --span "func:$postgres/postgres:PortalRun" -- >>func.$script
     transaction_us $script "${attached[@]}" --span "usdt:$postgres/postgres:query__start:query__done" -- \
       >>usdt.$script
   done
-  figure "pgbench $script: a transaction" us "$(median <$script)" "-"
+  figure "pgbench $script: a transaction" us "$(median <alone.$script)" "-"
   figure "slowdown with func:PortalRun" % "$(slowdown func.$script)" "5% or less"
   figure "slowdown with usdt:query__start" % "$(slowdown usdt.$script)" "5% or less"
   figure "of that, -g --timeline" % "$(slowdown timeline.$script)" "-"
