@@ -22,6 +22,8 @@ enum piece_kind {
 	PIECE_NO_STACK,
 	// The sample stands for `address` samples. With 0, another stands for it, and nothing follows.
 	PIECE_WEIGHT,
+	// The thread is in the copy of a probed instruction, whose own place is `address`.
+	PIECE_PROBED,
 	// Comes last in a copy of which nothing was refused. It may hold memory.
 	PIECE_LAST = 1 << 8,
 };
@@ -176,6 +178,10 @@ static __always_inline bool send_pieces(void *ctx, struct stack_draft *draft, u3
 		header->kind = PIECE_NO_STACK | PIECE_LAST;
 		return send_draft(ctx, draft);
 	}
+	header->kind = PIECE_PROBED;
+	header->address = probed_address(header->ip);
+	if (header->address && !send_draft(ctx, draft))
+		return false;
 	header->kind = PIECE_INTERPRETED;
 	header->len = read_interpreted_frames(slot, futex_address(draft->registers), header->sp);
 	if (header->len && !send_draft(ctx, draft))

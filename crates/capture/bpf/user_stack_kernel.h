@@ -32,6 +32,7 @@
 #define SIGNAL_FRAME_STEP 64
 #endif
 #define SIGNAL_FRAME_TRIES 640
+#define LONGEST_INSTRUCTION 15
 
 // A top that is further away than this is taken for that of another stack.
 #define LARGEST_STACK (1 << 20)
@@ -62,7 +63,12 @@ struct thread_struct___stack {
 #define thread_pointer fsbase
 #endif
 };
+struct uprobe_task___stack {
+	unsigned long vaddr;
+	unsigned long xol_vaddr;
+};
 struct task_struct___stack {
+	struct uprobe_task___stack *utask;
 	void *stack;
 	unsigned int flags;
 	struct mm_struct___stack *mm;
@@ -104,6 +110,22 @@ static __always_inline bool is_between_programs(void)
 	struct task_struct___stack *task = stack_owner();
 
 	return BPF_CORE_READ(task, mm, end_code) == 0;
+}
+
+// The kernel runs a probed instruction as a copy. Returns what `ip` stands for if it is there, or 0.
+static __always_inline u64 probed_address(u64 ip)
+{
+	struct task_struct___stack *task = stack_owner();
+	struct uprobe_task___stack *probe;
+	u64 advance;
+
+	if (!bpf_core_field_exists(task->utask))
+		return 0;
+	probe = BPF_CORE_READ(task, utask);
+	if (!probe)
+		return 0;
+	advance = ip - BPF_CORE_READ(probe, xol_vaddr);
+	return advance <= LONGEST_INSTRUCTION ? BPF_CORE_READ(probe, vaddr) + advance : 0;
 }
 
 // A goroutine starts with the bounds of its stack, whose size is a power of two.

@@ -40,6 +40,10 @@ impl Registers {
         self.get(self.arch.program_counter())
     }
 
+    pub fn set_ip(&mut self, ip: u64) {
+        self.set(self.arch.program_counter(), Some(ip));
+    }
+
     pub fn stack_pointer(&self) -> Option<u64> {
         self.get(self.arch.stack_pointer())
     }

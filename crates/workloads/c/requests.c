@@ -111,6 +111,24 @@ APART int far_relay(int turn)
 	return pointer(turn + 1);
 }
 
+static APART void nothing(void)
+{
+}
+
+APART int idle(int turn)
+{
+	nothing();
+	return turn;
+}
+
+// Its time goes to the probes. The length of its work is its number of calls.
+static APART int call_idle(int turn)
+{
+	for (long call = 0; call < pause_us; call++)
+		idle(turn);
+	return turn;
+}
+
 static APART int order(int turn)
 {
 	MARKER(order__start);
@@ -138,6 +156,7 @@ static const struct request {
 	{ "plain", plain },	    { "recursive", recursive },	    { "jumper", jumper },
 	{ "tail_caller", tail_caller }, { "ping", call_ping },	    { "relay", call_relay },
 	{ "far_relay", far_relay },  { "order__start", order },	    { "pselect6", system_call },
+	{ "idle", call_idle },
 };
 
 static APART void serve(const struct request *request, int turn)

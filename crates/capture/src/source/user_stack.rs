@@ -20,6 +20,7 @@ const MEMORY: u32 = 0;
 const INTERPRETED: u32 = 1;
 const NO_STACK: u32 = 2;
 const WEIGHT: u32 = 3;
+const PROBED: u32 = 4;
 pub(crate) const LAST: u32 = 1 << 8;
 
 // SAFETY: it holds only integers.
@@ -32,6 +33,8 @@ pub(crate) struct StackCopy<'a> {
     pub interpreted: &'a [u8],
     /// How many samples this one stands for, if not only itself. With 0, another stands for it.
     pub weight: Option<u64>,
+    /// Where the thread is in its program, if it is running the copy of a probed instruction.
+    pub probed_address: Option<u64>,
     /// No piece was refused for lack of room.
     pub is_complete: bool,
     /// The thread is within `exec`, and its registers belong to a program that has gone.
@@ -45,6 +48,7 @@ impl<'a> StackCopy<'a> {
             MEMORY if !bytes.is_empty() => self.memory.push(Piece { start: header.address, bytes }),
             INTERPRETED => self.interpreted = bytes,
             WEIGHT => self.weight = Some(header.address),
+            PROBED => self.probed_address = Some(header.address),
             NO_STACK => self.is_between_programs = true,
             _ => {}
         }

@@ -19,7 +19,7 @@ use perfdata::sample::context;
 use perfdata::{Attr, Event, RawRecord, Record, RecordBuf, Sample, Words};
 use pieces::IP_AND_SP;
 use processes::Processes;
-use unwind::{Architecture, Frame, Piece, Registers, Thread};
+use unwind::{Architecture, End, Frame, Piece, Registers, Thread};
 
 use super::binaries::{Images, sigbus};
 use crate::interpreter::Interpreters;
@@ -202,14 +202,33 @@ impl Stacks {
         if process.is_starting {
             return None;
         }
-        let thread = Thread {
-            registers: user.registers,
-            stack: &user.copy.memory,
-            frame_pointer_chain: &self.frame_pointers,
+        let unwind_from = |ip: Option<u64>, frames: &mut Vec<Frame>| {
+            let mut thread = Thread {
+                registers: user.registers,
+                stack: &user.copy.memory,
+                frame_pointer_chain: &self.frame_pointers,
+            };
+            ip.into_iter().for_each(|ip| thread.registers.set_ip(ip));
+            let code_at = |address, is_return| process.code_at(address, is_return, self.round);
+            unwind::unwind(&thread, MOST_FRAMES, code_at, frames)
         };
-        let code_at = |address, is_return| process.code_at(address, is_return, self.round);
-        let (end, was_cut_short) =
-            sigbus::guarded(|| unwind::unwind(&thread, MOST_FRAMES, code_at, &mut self.frames));
+        let (end, was_cut_short) = sigbus::guarded(|| {
+            let end = unwind_from(user.copy.probed_address, &mut self.frames);
+            // In the trap of a probe, x86 is one byte into an instruction that has yet to run.
+            let may_be_trapped = HOST == Architecture::X86_64 && in_kernel;
+            let trapped = user
+                .registers
+                .ip()
+                .filter(|_| may_be_trapped && matches!(end, End::BadFrame | End::NoTable));
+            let mut frames = Vec::new();
+            if trapped
+                .is_none_or(|ip| unwind_from(Some(ip.wrapping_sub(1)), &mut frames) != End::Whole)
+            {
+                return end;
+            }
+            self.frames = frames;
+            End::Whole
+        });
         if was_cut_short {
             // The next look at each file finds which one it was.
             self.round += 1;
@@ -252,8 +271,7 @@ fn sampled_side<'a>(
     UserSide { abi: sample.regs_abi, registers, copy: copy.unwrap_or_default() }
 }
 
-fn stack_end(end: unwind::End, has_whole_copy: bool) -> StackEnd {
-    use unwind::End;
+fn stack_end(end: End, has_whole_copy: bool) -> StackEnd {
     match end {
         End::Whole => StackEnd::Whole,
         _ if !has_whole_copy => StackEnd::Skipped,

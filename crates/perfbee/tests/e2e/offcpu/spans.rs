@@ -108,6 +108,7 @@ fn a_tail_call_between_two_pointers_is_counted_and_soon_timed() {
     let span = format!("--span=func:{server}:far_relay");
     let mut recorder = Talker::start(&mut record(&scratch, &[&span, "--", &server]));
     recorder.hear();
+    wait_until("the file appears", || scratch.path("perf.data").exists());
     let mut calls = Vec::new();
     // Once the recorder has written a span, it has heard of the tail call before it.
     wait_until("a span is written", || {
@@ -143,6 +144,7 @@ fn only_the_target_counts_and_nothing_stays_after_a_kill() {
     assert_eq!(target.semaphore(), "1");
     other.request("order__start 3 0");
     let calls = target.request("order__start 3 0");
+    wait_until("the file appears", || scratch.path("perf.data").exists());
     wait_until("the spans are written", || Timeline::of(&scratch).spans.len() >= calls.len());
     recorder.process.signal(Signal::KILL);
     wait_until("the probes are gone", || target.semaphore() == "0");
@@ -188,6 +190,19 @@ fn min_span_counts_all_and_keeps_what_overlaps_the_slow() {
     let samples = scratch.ok(&["script", "-F", "event"]).stdout;
     let sleeps = samples.matches("offcpu-time").count();
     assert!((1..=4 * timeline.spans.len()).contains(&sleeps), "{samples}");
+}
+
+#[test]
+fn stacks_are_whole_in_the_trap_of_a_probe() {
+    host_only!();
+    let scratch = Scratch::new();
+    let server = own_copy(&scratch, "requests");
+    let span = format!("--span=func:{server}:idle");
+    serve(&scratch, &[&span, "-g", "-F", "4000"], &server, &["idle 1 10000"]);
+    let samples = scratch.ok(&["script"]).stdout;
+    let probed: Vec<_> = samples.split("\n\n").filter(|it| it.contains(" idle+")).collect();
+    assert!(probed.len() >= 10 && !samples.contains("[uprobes]"), "{samples}");
+    assert_eq!(probed.iter().find(|it| !it.contains(" call_idle+")), None);
 }
 
 #[test]
