@@ -78,7 +78,10 @@ pub fn check(specs: &[Spec]) -> Result<(), Error> {
         }
         if spec.probe.is_some() || spec.filter.is_some() {
             let detail = "probes and filters need counters of their own";
-            return Err(Error::event(spec, Cause::new(detail, "leave out -b and --bpf-counters")));
+            return Err(Error::event(
+                spec,
+                Cause::new(detail, "leave out -b, -u and --bpf-counters"),
+            ));
         }
         if spec.joins_group {
             let cause = Cause::new("BPF reads each event by itself", "leave out the braces");

@@ -42,20 +42,18 @@ impl Named {
         Self { class, name, alias, unit: unit.into(), encoding, scale_unit, description }
     }
 
-    /// Whether the CPU has it. A refusal for lack of privileges does not say that it has not.
+    /// Whether the machine has it. A refusal for lack of privileges does not say that it has not.
     pub fn is_supported(&self) -> bool {
-        let Some((kind @ (kind::HARDWARE | kind::CACHE), config)) = generic::find(&self.name)
-        else {
-            return true;
-        };
+        let Some((kind, config)) = generic::find(&self.name) else { return true };
         let flags = flag::DISABLED | flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV;
         let attr = Attr { kind, config, flags, ..Attr::default() };
         let open = || PerfEvent::open(&attr, Watch::Thread { tid: 0, cpu: None }, None);
-        explain::has_pmu() && !open().is_err_and(|error| is_unsupported(&error))
+        (kind == kind::SOFTWARE || explain::has_pmu())
+            && !open().is_err_and(|error| is_unsupported(&error))
     }
 }
 
-/// All but tracepoints, whether the CPU has them or not.
+/// All but tracepoints, whether the machine has them or not.
 pub fn counters() -> Vec<Named> {
     let generic = |(name, kind, config): (String, u32, u64)| {
         let (class, unit) = match kind {

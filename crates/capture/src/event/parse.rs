@@ -172,7 +172,7 @@ fn split_list(list: &str) -> Result<Vec<&str>, Error> {
     let mut probe_end = 0;
     for (at, byte) in list.bytes().enumerate() {
         let may_start =
-            || list[..at].trim_end().bytes().last().is_none_or(|it| b",{".contains(&it));
+            || list[..at].trim_end().bytes().next_back().is_none_or(|it| b",{".contains(&it));
         if at >= probe_end
             && !in_terms
             && list.get(at..).is_some_and(probe::is_probe)

@@ -55,7 +55,7 @@ impl Tree {
 }
 
 /// `pids`, and then their descendants, each once.
-pub(crate) fn with_descendants(pids: &[u32]) -> io::Result<Vec<u32>> {
+pub fn with_descendants(pids: &[u32]) -> io::Result<Vec<u32>> {
     let (mut tree, mut family) = (Tree::default(), pids.to_vec());
     tree.refresh()?;
     tree.extend(&mut family, &mut pids.iter().copied().collect());

@@ -16,7 +16,8 @@ use std::time::{Duration, Instant};
 pub(crate) use attach::{InDoubt, Unopened, attach};
 pub use command::{Command, Stdout, exit_code, is_ignored};
 use exit::ExitWatch;
-pub(crate) use family::{follow_family, is_in_family, with_descendants};
+pub use family::with_descendants;
+pub(crate) use family::{follow_family, is_in_family};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::sys::limits;

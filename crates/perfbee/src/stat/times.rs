@@ -8,7 +8,7 @@ use std::fs;
 use capture::counters::{Counters, Place, Value, children_times};
 use capture::event::{Spec, Time};
 use capture::sys::cgroup::Hierarchy;
-use capture::target::Scope;
+use capture::target::{Scope, with_descendants};
 
 use super::rows::Run;
 
@@ -78,9 +78,11 @@ fn spent(scope: &Scope, place: &Place) -> Option<Spent> {
             sum(pids.iter().map(|pid| of_task(&format!("/proc/{pid}/stat"), false)))
         }
         (Scope::Command { pid }, ..) => {
-            let running = of_task(&format!("/proc/{pid}/stat"), true).unwrap_or_default();
+            // A child's times move to its parent when that waits for it, so the sum only grows.
+            let family = with_descendants(&[*pid]).unwrap_or_default();
+            let running = family.iter().filter_map(|it| of_task(&format!("/proc/{it}/stat"), true));
             let ended = children_times().map(|time| time.as_nanos() as u64);
-            sum([Some(running), Some(ended)].into_iter())
+            sum(running.chain([ended]).map(Some))
         }
     }
 }

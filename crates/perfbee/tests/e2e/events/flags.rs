@@ -58,3 +58,11 @@ fn the_times_agree_with_the_clock() {
     assert!((190..times[3] + 100).contains(&(user + system)), "{times:?}");
     shell.refuses("perfbee record -e duration_time true", "`perfbee stat` counts it");
 }
+
+#[test]
+fn an_interval_has_the_time_of_children_that_still_run() {
+    let shell = Shell::new();
+    let times = counts(&shell, "-I 50 -e user_time sh -c 'spin 300; true'");
+    assert!(times.iter().all(|&time| time < 250_000_000), "{times:?}");
+    assert!(times.iter().sum::<u64>() > 150_000_000, "{times:?}");
+}

@@ -38,17 +38,14 @@ fn only_the_target_counts() {
 #[test]
 fn each_hit_is_a_sample_with_its_whole_stack_and_perf_reads_it() {
     let shell = with_probed();
-    shell.ok(&format!("{RECORD} -g -e {LEAF} -e {MARKER} ./probed 5"));
+    let said = shell.ok(&format!("{RECORD} -g -e {LEAF} -e {MARKER} ./probed 5")).stderr;
     for (event, hits) in [(LEAF, 20), (MARKER, 40)] {
         let samples = samples_of(&shell, event);
         assert_eq!(samples.len(), hits);
         for sample in &samples {
             let stack = symbols(sample);
-            assert_eq!(
-                (&stack[..3], &sample["period"]),
-                (&["leaf", "caller", "work"][..], &1.into())
-            );
-            assert!(!stack.contains(&"[incomplete]"), "{stack:?}");
+            assert!(stack.starts_with(&["leaf", "caller", "work"]), "{sample} {said}");
+            assert!(!stack.contains(&"[incomplete]") && sample["period"] == 1, "{sample} {said}");
         }
     }
     for perf in perfs() {
