@@ -20,6 +20,13 @@ impl BuildId {
         (id.len() >= 2 && id.iter().any(|byte| *byte != 0)).then(|| Self(id.to_vec()))
     }
 
+    /// The reverse of [`BuildId::hex`].
+    pub fn from_hex(text: &str) -> Option<Self> {
+        let byte = |at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
+        let id = Self((0..text.len()).step_by(2).map(byte).collect::<Option<_>>()?);
+        (id.0.len() >= 2 && id.hex() == text).then_some(id)
+    }
+
     /// Searches a note section or segment, or the kernel's notes in sysfs.
     pub fn in_notes(notes: &[u8]) -> Option<Self> {
         let notes = NoteIterator::<FileHeader64<LittleEndian>>::new(LittleEndian, 4, notes).ok()?;

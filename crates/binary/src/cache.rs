@@ -22,8 +22,11 @@ pub const DEBUG_FILE: &str = "debug";
 pub const DWZ_FILE: &str = "dwz";
 pub const PACKAGE: &str = "elf.dwp";
 
-const COPIES: &str = ".copies";
-const OWN_FOLDERS: [&str; 4] = [COPIES, ".build-id", "jit", "stamped"];
+pub(crate) const COPIES: &str = ".copies";
+pub(crate) const LINKS: &str = ".build-id";
+pub(crate) const JIT: &str = "jit";
+pub(crate) const STAMPED: &str = "stamped";
+pub(crate) const OWN_FOLDERS: [&str; 4] = [COPIES, LINKS, JIT, STAMPED];
 const LONGEST_PATH: usize = 2048;
 
 /// `$PERF_BUILDID_DIR`, or `~/.debug`.

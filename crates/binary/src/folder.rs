@@ -1,13 +1,13 @@
 //! Writing as root into a folder that another user may be changing.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
 const MOST_LINKS: u32 = 40;
@@ -31,6 +31,52 @@ impl Folder {
             return Err(io::ErrorKind::InvalidFilename.into());
         }
         Self(self.0.try_clone()?).walk(path.as_ref(), &mut 0)
+    }
+
+    /// Like [`Folder::below`], but makes nothing.
+    pub fn existing(&self, path: &Path) -> io::Result<Self> {
+        path.components().try_fold(Self(self.0.try_clone()?), |folder, part| match part {
+            Component::Normal(name) => {
+                Ok(Self(fs::openat(&folder.0, name, PIN | OFlags::DIRECTORY, Mode::empty())?))
+            }
+            _ => Err(io::ErrorKind::InvalidFilename.into()),
+        })
+    }
+
+    pub fn names(&self) -> io::Result<Vec<OsString>> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let mut names = Vec::new();
+        for entry in fs::Dir::new(fs::openat(&self.0, ".", flags, Mode::empty())?)? {
+            names.push(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned());
+        }
+        names.retain(|name| name != "." && name != "..");
+        Ok(names)
+    }
+
+    /// Of a link itself, if it is one.
+    pub(crate) fn status(&self, name: impl AsRef<Path>) -> Option<Stat> {
+        fs::statat(&self.0, name.as_ref(), AtFlags::SYMLINK_NOFOLLOW).ok()
+    }
+
+    pub fn link_target(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        Some(OsStr::from_bytes(fs::readlinkat(&self.0, path.as_ref(), []).ok()?.as_bytes()).into())
+    }
+
+    /// Removes a file, a link or an empty folder, following no link on the way.
+    pub(crate) fn remove(&self, path: &Path) -> io::Result<()> {
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        let folder = self.existing(folder)?;
+        Ok(match fs::unlinkat(&folder.0, name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => fs::unlinkat(&folder.0, name, AtFlags::REMOVEDIR),
+            other => other,
+        }?)
+    }
+
+    /// Notes that what it holds is needed again, so that pruning by age spares it.
+    pub fn mark_used(&self) {
+        let now = fs::Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW };
+        let times = fs::Timestamps { last_access: now, last_modification: now };
+        let _ = fs::utimensat(&self.0, ".", &times, AtFlags::empty());
     }
 
     fn walk(mut self, path: &Path, links_left: &mut u32) -> io::Result<Self> {

@@ -84,6 +84,14 @@ impl MappedFile {
             .is_some_and(|inode| fs::metadata(path).is_ok_and(|file| file.ino() == inode.number))
     }
 
+    /// Tells it from the other files of a recording. Archives hold these, so they must not change.
+    pub fn digest(&self) -> u64 {
+        let Inode { number, generation } = self.inode.unwrap_or(Inode { number: 0, generation: 0 });
+        let id = self.build_id.as_ref().map(BuildId::hex).unwrap_or_default();
+        let facts = format!("{id} {number} {generation} ");
+        twox_hash::XxHash64::oneshot(0, &[facts.as_bytes(), &self.path].concat())
+    }
+
     pub fn name(&self) -> String {
         text::from_bytes(&self.path).into_owned()
     }

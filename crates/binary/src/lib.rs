@@ -8,6 +8,7 @@ mod content;
 mod debug_files;
 mod folder;
 mod identity;
+pub mod inventory;
 pub mod kallsyms;
 mod outline;
 mod source;

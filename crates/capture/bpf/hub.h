@@ -31,6 +31,9 @@ struct hub {
 	u64 follow_forks;
 	u64 count_cgroups;
 	u64 split_cgroups;
+	// The mask of who counts a user, and that user for each slot.
+	u64 count_users;
+	u64 users[MAX_WATCHERS];
 
 	// What the seeding iterator is to mark.
 	u64 seed_mask;
@@ -53,4 +56,4 @@ struct {
 	__type(key, u32);
 	__type(value, struct hub);
 	__uint(max_entries, 1);
-} perfbee_hub_v1 SEC(".maps");
+} perfbee_hub_v2 SEC(".maps");

@@ -73,6 +73,12 @@ struct fdtable {
 struct files_struct {
 	struct fdtable *fdt;
 };
+typedef struct {
+	u32 val;
+} kuid_t;
+struct cred {
+	kuid_t uid;
+};
 struct task_struct {
 	unsigned int __state;
 	long state;
@@ -90,6 +96,7 @@ struct task_struct {
 	char comm[16];
 	struct files_struct *files;
 	struct css_set *cgroups;
+	const struct cred *real_cred;
 };
 struct pt_regs___size {
 	int unused;
@@ -103,3 +110,9 @@ struct bpf_iter__task {
 	struct task_struct *task;
 };
 #pragma clang attribute pop
+
+// The real user id. The idle task is nobody's, and has one that no user can have.
+static __always_inline u32 user_of(struct task_struct *task)
+{
+	return BPF_CORE_READ(task, pid) ? BPF_CORE_READ(task, real_cred, uid.val) : ~0u;
+}

@@ -34,9 +34,9 @@ int BPF_PROG(perfbee_switch, bool preempted, struct task_struct *prev, struct ta
 		return 0;
 	now = cpu_clock(next);
 	drop_draft(cpu);
-	if (follow == FOLLOW_CGROUPS) {
-		check_cgroup(prev);
-		check_cgroup(next);
+	if (has_changing_members()) {
+		check_membership(prev);
+		check_membership(next);
 	}
 	if (timeline)
 		leave_interrupts();
@@ -187,7 +187,7 @@ int BPF_PROG(perfbee_new, struct task_struct *task)
 	if (!started)
 		return 0;
 	remove_thread(task);
-	if (follow == FOLLOW_ALL || follow == FOLLOW_CGROUPS)
+	if (follow == FOLLOW_ALL || has_changing_members())
 		wanted = is_wanted(task);
 	else
 		// The first pass may not have reached the parent yet.
@@ -207,12 +207,15 @@ int BPF_PROG(perfbee_new, struct task_struct *task)
 SEC("tp_btf/sched_process_exec")
 int BPF_PROG(perfbee_exec, struct task_struct *task)
 {
-	struct thread *thread = followed(task);
 	u64 tid = visible_id(task);
+	struct thread *thread;
 	u32 old_tid = 0;
 
 	if (!started)
 		return 0;
+	if (follow == FOLLOW_USER)
+		check_membership(task);
+	thread = followed(task);
 	if (thread) {
 		if (thread->tid == tid)
 			return 0;
@@ -267,7 +270,7 @@ int perfbee_tasks(struct bpf_iter__task *ctx)
 		learn_namespace();
 	thread = followed(task);
 	if (!thread) {
-		if ((pass == PASS_ADOPT || follow == FOLLOW_CGROUPS) && is_wanted(task))
+		if ((pass == PASS_ADOPT || has_changing_members()) && is_wanted(task))
 			adopt_existing(task);
 		return 0;
 	}

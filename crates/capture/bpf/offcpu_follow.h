@@ -12,6 +12,7 @@ enum follow {
 	FOLLOW_THREADS,
 	FOLLOW_ALL,
 	FOLLOW_CGROUPS,
+	FOLLOW_USER,
 };
 
 enum follow follow;
@@ -20,7 +21,7 @@ bool started;
 u32 namespace_level;
 u64 namespace;
 
-// The process, thread or cgroup ids to follow.
+// The process, thread, cgroup or user ids to follow.
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 16384);
@@ -74,6 +75,12 @@ static __noinline bool in_target_cgroup(struct task_struct *task)
 	return false;
 }
 
+// Whether a task may join or leave the target at any time.
+static __always_inline bool has_changing_members(void)
+{
+	return follow == FOLLOW_CGROUPS || follow == FOLLOW_USER;
+}
+
 static __always_inline bool is_wanted(struct task_struct *task)
 {
 	switch (follow) {
@@ -83,6 +90,8 @@ static __always_inline bool is_wanted(struct task_struct *task)
 		return is_target(visible_id(task));
 	case FOLLOW_CGROUPS:
 		return in_target_cgroup(task);
+	case FOLLOW_USER:
+		return is_target(user_of(task));
 	default:
 		return follow == FOLLOW_ALL;
 	}

@@ -51,12 +51,12 @@ static __noinline void retire(struct task_struct *task, struct thread *thread, b
 	}
 }
 
-// Tasks move between cgroups at any time, so each is checked as it leaves or gets the CPU.
-static __noinline void check_cgroup(struct task_struct *task)
+// Tasks change cgroup or user at any time, so each is checked as it leaves or gets the CPU.
+static __noinline void check_membership(struct task_struct *task)
 {
 	struct thread *thread = followed(task);
 
-	if (!in_target_cgroup(task)) {
+	if (!(follow == FOLLOW_USER ? is_target(user_of(task)) : in_target_cgroup(task))) {
 		if (thread)
 			retire(task, thread, false);
 	} else if (!thread) {

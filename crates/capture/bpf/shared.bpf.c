@@ -15,7 +15,7 @@ SEC("raw_tp/sched_switch")
 int BPF_PROG(perfbee_switch, bool preempted, u64 previous, u64 next)
 {
 	struct cpu_state *cpu = first(&perfbee_cpus);
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 
 	if (!cpu || !hub)
 		return 0;
@@ -32,7 +32,7 @@ SEC("raw_tp/sched_exit_tp")
 int BPF_PROG(perfbee_resume)
 {
 	struct cpu_state *cpu = first(&perfbee_cpus);
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 
 	if (!cpu || !hub || cpu->busy || cpu->task == bpf_get_current_task())
 		return 0;
@@ -51,7 +51,7 @@ int BPF_PROG(perfbee_fork, u64 child)
 {
 	u64 parent = bpf_get_current_task(), mask = 0;
 	struct task_watchers *watchers = bpf_map_lookup_elem(&perfbee_tasks, &parent);
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 
 	if (!hub)
 		return 0;
@@ -68,18 +68,22 @@ int BPF_PROG(perfbee_fork, u64 child)
 static __always_inline int on_exec(u64 task)
 {
 	struct task_watchers *watchers = bpf_map_lookup_elem(&perfbee_tasks, &task);
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 
-	if (hub && watchers && watchers->until_exec && task == bpf_get_current_task()) {
+	if (!hub || task != bpf_get_current_task())
+		return 0;
+	if (watchers && watchers->until_exec)
 		watchers->until_exec = 0;
-		look_again(hub, false);
-	}
+	else if (!hub->count_users)
+		return 0;
+	// A task that has taken another user's id is seen here at the latest.
+	look_again(hub, false);
 	return 0;
 }
 
 static __always_inline int on_exit(u64 task)
 {
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 
 	if (hub && !bpf_map_delete_elem(&perfbee_tasks, &task))
 		look_again(hub, false);
@@ -122,7 +126,7 @@ static __always_inline void ring_bell(void)
 SEC("raw_tp/cgroup_attach_task")
 int BPF_PROG(perfbee_move, struct cgroup *to)
 {
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 
 	if (!hub || !hub->count_cgroups || BPF_CORE_READ(to, root, hierarchy_id))
 		return 0;
@@ -136,7 +140,7 @@ int BPF_PROG(perfbee_move, struct cgroup *to)
 SEC("raw_tp/cpuhp_enter")
 int BPF_PROG(perfbee_hotplug, u32 cpu, int target, int step)
 {
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 
 	if (!hub)
 		return 0;
@@ -151,7 +155,7 @@ int BPF_PROG(perfbee_hotplug, u32 cpu, int target, int step)
 SEC("raw_tp/cgroup_mkdir")
 int BPF_PROG(perfbee_mkdir, struct cgroup *cgroup)
 {
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 	struct cgroup_entry *entry;
 
 	if (!hub || !hub->count_cgroups || BPF_CORE_READ(cgroup, root, hierarchy_id))
@@ -180,7 +184,7 @@ SEC("iter/task")
 int perfbee_seed(struct bpf_iter__task *ctx)
 {
 	struct task_struct *reader = (void *)bpf_get_current_task(), *task = ctx->task;
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 	struct task_watchers *watchers;
 	u64 address = 0, id;
 	struct pid *pid;
@@ -263,7 +267,7 @@ SEC("raw_tp")
 int BPF_PROG(perfbee_command, u64 command, u64 subject, u64 mask)
 {
 	struct cpu_state *cpu = first(&perfbee_cpus);
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 	struct task_watchers *watchers;
 	struct cgroup_entry *entry;
 	u32 answer;

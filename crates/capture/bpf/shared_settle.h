@@ -146,7 +146,7 @@ static __always_inline struct cgroup *parent_of(struct cgroup *cgroup)
 __noinline int read_event(u32 event)
 {
 	struct cpu_state *cpu = first(&perfbee_cpus);
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 	struct count now, *last, *delta;
 
 	if (!cpu || !hub)
@@ -203,7 +203,7 @@ __noinline int credit_cgroup(u64 id)
 {
 	struct cgroup_entry *entry = find_cgroup(id, ALL_CPUS);
 	struct cpu_state *cpu = first(&perfbee_cpus);
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 
 	if (!entry || !cpu || !hub)
 		return 0;
@@ -270,7 +270,7 @@ __noinline int extend_chain(u32 length, u64 id)
 __noinline int make_chain(u64 address)
 {
 	struct cpu_state *cpu = first(&perfbee_cpus);
-	struct hub *hub = first(&perfbee_hub_v1);
+	struct hub *hub = first(&perfbee_hub_v2);
 	struct cgroup *cgroup = (void *)address;
 	u32 length = 0;
 
@@ -282,6 +282,24 @@ __noinline int make_chain(u64 address)
 	if (cgroup)
 		__sync_fetch_and_add(&hub->cgroups_lost, 1);
 	return 0;
+}
+
+// Global, so that the verifier checks it once.
+__noinline int watches_user(u32 slot, u32 user)
+{
+	struct hub *hub = first(&perfbee_hub_v2);
+
+	return hub && hub->users[slot % MAX_WATCHERS] == user;
+}
+
+static __always_inline u64 watchers_of_user(struct hub *hub, u32 user)
+{
+	u64 watchers = hub->count_users, mask = 0;
+
+	// No branch on the answer, each of which would double the verifier's work.
+	for (u32 slot = 0; slot < MAX_WATCHERS && watchers >> slot; slot++)
+		mask |= (u64)(watches_user(slot, user) & 1) << slot;
+	return mask & watchers;
 }
 
 // Makes the watchers and cgroups of `task` the CPU's owners, settling if they are new.
@@ -297,6 +315,8 @@ static __always_inline void hand_over(struct cpu_state *cpu, struct hub *hub, u6
 		if (watchers)
 			mask = watchers->mask & ~watchers->until_exec & hub->count_tasks;
 	}
+	if (hub->count_users)
+		mask |= watchers_of_user(hub, user_of((void *)task));
 	if (hub->count_cgroups) {
 		cgroup = BPF_CORE_READ((struct task_struct *)task, cgroups, dfl_cgrp);
 		leaf = cgroup_id(cgroup);

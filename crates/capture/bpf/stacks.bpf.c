@@ -29,6 +29,9 @@ const volatile bool follows_tasks = false;
 
 // What it costs to fill a kilobyte of a ring, which the recorder needs time to empty.
 u64 ns_for_a_kilobyte = 0;
+// With `has_user`, the samples of other users are dropped, and their stacks must use up no budget.
+bool has_user = false;
+u32 user = 0;
 
 // These bring their types into the skeleton.
 const struct piece_header *unused_header;
@@ -90,6 +93,11 @@ struct {
 	__type(value, struct budget);
 } budgets SEC(".maps");
 
+static __always_inline bool is_other_user(void)
+{
+	return has_user && (u32)bpf_get_current_uid_gid() != user;
+}
+
 static __always_inline struct budget *own_budget(void)
 {
 	u32 zero = 0;
@@ -128,7 +136,7 @@ static __always_inline int copy_within_budget(void *ctx, enum hook hook)
 	u64 began = bpf_ktime_get_ns(), bytes, for_time, for_room;
 	u32 weight;
 
-	if (!budget)
+	if (!budget || is_other_user())
 		return 0;
 	weight = next_weight(budget, began);
 	bytes = budget->bytes;
@@ -198,7 +206,7 @@ static __always_inline bool may_be_sampled(void)
 	struct task_struct___events *task = (void *)older;
 
 	if (!follows_tasks)
-		return true;
+		return !is_other_user();
 	if (bpf_core_field_exists(task->perf_event_ctxp))
 		return has_our_event((u64)BPF_CORE_READ(task, perf_event_ctxp));
 	return has_our_event((u64)BPF_CORE_READ(older, perf_event_ctxp[0])) ||
@@ -242,6 +250,7 @@ int perfbee_syscall(void *ctx)
 SEC("perf_event")
 int perfbee_event(void *ctx)
 {
-	send_user_stack(ctx, HOOK_EVENT);
+	if (!is_other_user())
+		send_user_stack(ctx, HOOK_EVENT);
 	return 1;
 }

@@ -28,7 +28,8 @@ pub fn facts(recording: &Recording) -> Vec<String> {
         features.hostname.clone(),
         features.os_release.as_ref().map(|release| format!("Linux {release}")),
         features.arch.clone(),
-        (end > start).then(|| format!("{} recorded", duration(end - start))),
+        (end > start)
+            .then(|| format!("{} recorded", duration(recording.about.time_on(start, end)))),
     ];
     facts.iter().flatten().map(|fact| printable(fact).into_owned()).collect()
 }

@@ -15,6 +15,7 @@ mod events;
 mod input;
 mod object_flags;
 mod perf_flags;
+mod steering;
 
 mod exact_file;
 
@@ -22,6 +23,8 @@ mod browser;
 
 // The commands.
 mod annotate;
+mod archive;
+mod buildid_cache;
 mod doctor;
 mod export;
 mod latency;
@@ -70,6 +73,8 @@ enum Command {
     Export(Box<export::Args>),
     Serve(Box<serve::Args>),
     List(Box<list::Args>),
+    Archive(Box<archive::Args>),
+    BuildidCache(Box<buildid_cache::Args>),
     Doctor(Box<doctor::Args>),
     #[command(hide = true)]
     Manual(Box<manual::Args>),
@@ -94,6 +99,8 @@ fn main() -> ExitCode {
         Command::Export(args) => export::run(*args),
         Command::Serve(args) => serve::run(*args),
         Command::List(args) => list::run(*args),
+        Command::Archive(args) => archive::run(*args),
+        Command::BuildidCache(args) => buildid_cache::run(*args),
         Command::Doctor(args) => doctor::run(*args),
         Command::Manual(args) => manual::run(*args),
     };

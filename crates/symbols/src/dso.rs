@@ -6,11 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use binary::BuildId;
+use binary::{BuildId, cache};
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use perfdata::text;
 use unwind::{Code, FrameTable, GoFunction, Tables};
 
+use crate::archive::Member;
 use crate::compression::{Compression, decompress};
 use crate::debuginfod::Artifact;
 use crate::disassemble::reachable_len;
@@ -239,6 +240,29 @@ impl Dso {
             real.function = Some(symbol.name);
         }
         frames
+    }
+
+    /// Its debug files for an archive, where `beside` gives the name of each beside the binary.
+    pub fn debug_members(&self, beside: impl Fn(&str) -> String, search: &Search) -> Vec<Member> {
+        let wanted: [fn(&Elf) -> bool; 3] = [Elf::has_dwarf, Elf::has_symtab, Elf::has_debug_frame];
+        let is_own = |elf: &Elf| elf.path == self.elf.path;
+        let mut found = wanted.into_iter().filter_map(|useful| self.file_with(useful, search));
+        let debug = found.find(|elf| !is_own(elf));
+        let holder = debug.as_ref().unwrap_or(&self.elf);
+        let paths = [&search.rooted(&self.path), &self.elf.path, &holder.path];
+        let package = paths.iter().find_map(|path| search.open(&path.with_added_extension("dwp")));
+        let member = |elf: Elf, own_name: Option<&str>, is_linked: bool| {
+            let id = BuildId::of(&elf).filter(|_| is_linked);
+            let by_id = id.map(|id| format!("{}/{}", id.link(), cache::DEBUG_FILE));
+            Member {
+                names: own_name.map(&beside).into_iter().chain(by_id).collect(),
+                bytes: elf.bytes,
+            }
+        };
+        let dwz = search.supplement(holder).map(|elf| member(elf, None, true));
+        let package = package.map(|elf| member(elf, Some(cache::PACKAGE), false));
+        let debug = debug.map(|elf| member(elf, Some(cache::DEBUG_FILE), true));
+        [debug, dwz, package].into_iter().flatten().collect()
     }
 
     pub fn code(&self, address: u64, len: u64) -> Option<Vec<u8>> {

@@ -20,6 +20,7 @@ mod elf;
 mod simpleperf;
 
 // Finding the files, and saying why not.
+pub mod archive;
 mod debuginfod;
 mod problems;
 mod running;

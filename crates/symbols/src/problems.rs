@@ -107,7 +107,7 @@ fn list(findings: &[Finding]) -> String {
 }
 
 fn notice(problem: Problem, list: &str) -> Notice {
-    const GET_IT: &str = "copy ~/.debug from the machine that recorded, put the recorded build under --symfs DIR, or set DEBUGINFOD_URLS";
+    const GET_IT: &str = "run `perfbee archive` on the machine that recorded, put the recorded build under --symfs DIR, or set DEBUGINFOD_URLS";
     let (warning, code, text) = match problem {
         Problem::WrongBinary => (
             true,

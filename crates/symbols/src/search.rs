@@ -11,6 +11,7 @@ use binary::{
 use perfdata::Features;
 use perfdata::extension::FileStamp;
 
+use crate::archive::{self, Archive};
 use crate::debuginfod::{Artifact, Debuginfod};
 use crate::elf::Elf;
 use crate::files::path_of;
@@ -26,6 +27,8 @@ pub struct Search {
     pub identities: Identities,
     pub problems: Problems,
     pub stored: StoredSymbols,
+    /// What the recording came in. It is asked first.
+    pub archive: Option<Archive>,
     /// The recording may have been made on this machine since it last started. perfbee names its boot.
     pub maybe_this_boot: bool,
     /// Sample times are on the clock that jitdump files use.
@@ -59,6 +62,7 @@ impl Search {
             identities,
             problems: Problems::default(),
             stored: StoredSymbols::new(features),
+            archive: None,
             maybe_this_boot: maybe_this_host,
             monotonic_clock: features
                 .clock
@@ -87,8 +91,21 @@ impl Search {
         under_symfs.iter().chain(&self.cache).map(|cache| cache.join(entry)).collect()
     }
 
+    pub fn archived(&self, name: &str) -> Option<Elf> {
+        self.archive.as_ref()?.elf(name)
+    }
+
+    /// Opens a path that may lead beside a member of the archive.
+    pub fn open(&self, path: &Path) -> Option<Elf> {
+        let archived = self.archive.as_ref().and_then(|archive| archive.elf_at(path));
+        archived.or_else(|| Elf::open(path).ok())
+    }
+
     /// The file that those processes had mapped.
     pub fn binary(&self, file: &MappedFile, mappers: &[Mapper]) -> Result<Elf, NotFound> {
+        if let Some(elf) = self.archived(&archive::name_for(file, cache::BINARY)) {
+            return Ok(elf);
+        }
         let proof = self.identities.proof(file);
         let path = path_of(&file.path);
         let mut places = Vec::new();
@@ -283,6 +300,13 @@ impl Search {
                 && binary.is_none_or(|binary| describes(elf, binary))
         };
         let copy = binary.and_then(|elf| cache::beside_copy(&elf.path, cache::DEBUG_FILE));
+        if let Some(archive) = &self.archive {
+            let beside = copy.as_ref().and_then(|copy| archive.elf_at(copy));
+            let by_id = || archive.elf(&format!("{}/{}", id?.link(), cache::DEBUG_FILE));
+            if let Some(elf) = beside.filter(useful).or_else(|| by_id().filter(fits)) {
+                return Some(elf);
+            }
+        }
         let linked = [copy.as_slice(), &in_roots(&places.by_link)].concat();
         // The binary itself may have been stripped only where it ran.
         let flat = self.options.symfs.iter().zip(path.file_name()).map(|(root, it)| root.join(it));

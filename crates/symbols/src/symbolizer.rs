@@ -9,6 +9,7 @@ use perfdata::record::Mmap;
 use rustc_hash::FxHashMap;
 use unwind::{Architecture, Code};
 
+use crate::archive::{Archive, Member};
 use crate::jit::{JitAddress, Jits};
 use crate::kernel::{Kernel, Module};
 use crate::problems::Problem;
@@ -72,6 +73,21 @@ impl Symbolizer {
     /// A binary that was written after this is not the one that was recorded.
     pub fn set_recording_end(&mut self, time: SystemTime) {
         self.search.recording_end = Some(time);
+    }
+
+    /// Call it before anything is asked.
+    pub fn set_archive(&mut self, archive: Archive) {
+        self.search.archive = Some(archive);
+    }
+
+    /// The files that the answers so far came from, and their debug files.
+    pub fn archive_members(&self) -> Vec<Member> {
+        let of_image = |image: &Image| match image {
+            Image::Kernel => self.kernel.members(&self.search).collect(),
+            Image::Module(module) => Vec::from_iter(module.member(&self.search)),
+            Image::User(image) => image.members(&self.search),
+        };
+        self.images.iter().flat_map(of_image).chain(self.jits.members()).collect()
     }
 
     pub fn add_machine_record(&mut self, record: &MachineRecord) {

@@ -1,9 +1,10 @@
 //! A file that a process mapped, in offsets within that file.
 
-use binary::{BuildId, MappedFile, VDSO};
+use binary::{BuildId, MappedFile, VDSO, cache};
 use perfdata::record::Mmap;
 use unwind::Code;
 
+use crate::archive::{Member, name_for};
 use crate::debuginfod::Artifact;
 use crate::dso::Dso;
 use crate::elf::Elf;
@@ -206,6 +207,25 @@ impl UserImage {
     pub fn code(&self, offset: u64, len: u64, search: &Search) -> Option<(u64, Vec<u8>)> {
         let (binary, address) = self.at(offset, search)?;
         Some((address, binary.code(address, len)?))
+    }
+
+    /// What an archive needs of it, if anything was asked about it.
+    pub fn members(&self, search: &Search) -> Vec<Member> {
+        let Some(Loaded { binary, .. }) = self.loaded.last().flatten() else { return Vec::new() };
+        let has_code = binary.elf.has_code();
+        let for_perf = match self.file.path == VDSO {
+            _ if !has_code => cache::DEBUG_FILE,
+            true => cache::VDSO,
+            false => cache::BINARY,
+        };
+        let by_id = self.build_id(search).map(|id| format!("{}/{for_perf}", id.link()));
+        let own = has_code.then(|| name_for(&self.file, cache::BINARY));
+        let mut members = binary.debug_members(|name| name_for(&self.file, name), search);
+        members.push(Member {
+            names: own.into_iter().chain(by_id).collect(),
+            bytes: binary.elf.bytes.clone(),
+        });
+        members
     }
 
     pub fn build_id(&self, search: &Search) -> Option<BuildId> {

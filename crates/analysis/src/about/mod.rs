@@ -30,6 +30,8 @@ pub struct About {
     /// When sampling began and ended, if perfbee recorded it.
     pub started: Option<u64>,
     pub stopped: Option<u64>,
+    /// When events were off in between.
+    pub(crate) off: Vec<std::ops::Range<u64>>,
     /// When its file was last changed.
     pub(crate) written: Option<std::time::SystemTime>,
     /// Complete once the replay has ended.
@@ -53,6 +55,12 @@ impl About {
         let (first, last) = self.sample_span().unwrap_or_default();
         let start = self.started.unwrap_or(first);
         (start, self.stopped.unwrap_or(last).max(start))
+    }
+
+    /// For how much of this time events were on.
+    pub fn time_on(&self, start: u64, end: u64) -> u64 {
+        let off = self.off.iter().map(|off| off.end.min(end).saturating_sub(off.start.max(start)));
+        off.fold(end.saturating_sub(start), u64::saturating_sub)
     }
 
     pub fn has_samples(&self) -> bool {

@@ -228,7 +228,7 @@ fn explain(
         StackEnd::MissingBinary if by_reader => (
             UnwindStopped,
             "lack their outer callers: the recorded binary is not at hand",
-            "; put it under --symfs DIR, or copy ~/.debug from the machine that recorded",
+            "; put it under --symfs DIR, or run `perfbee archive` on the machine that recorded",
         ),
         StackEnd::MissingBinary => {
             (UnwindStopped, "lack their outer callers: the recorder could not open the binary", "")

@@ -100,7 +100,7 @@ impl Run {
         spans.sort_by_key(|span| *span.start());
         for span in spans {
             let until = end.min(*span.end());
-            length += until.saturating_sub(reached.max(*span.start()));
+            length += self.recording().about.time_on(reached.max(*span.start()), until);
             reached = reached.max(until);
         }
         length.max(1) as f64

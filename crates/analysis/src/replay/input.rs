@@ -7,6 +7,8 @@ use std::sync::mpsc::{self, Receiver};
 
 use perfdata::{Batch, ReadSummary, Reader};
 
+use symbols::archive::Archive;
+
 use crate::Error;
 
 /// Steps that are read ahead of the analysis.
@@ -40,6 +42,20 @@ pub(super) fn open(path: &Path) -> Result<(Reader, Option<u64>), Error> {
         };
         Error::Input { path: name, cause: format!("{error}{advice}") }
     })
+}
+
+/// The recording in an archive, with its size. `None` if `path` is something else.
+pub(super) fn open_archive(path: &Path) -> Result<Option<(Reader, u64, Archive)>, Error> {
+    let open = || -> Result<_, perfdata::Error> {
+        let Some(archive) = Archive::open(path)? else { return Ok(None) };
+        let (recording, size) = archive.recording();
+        Ok(Some((Reader::file(recording)?, size, archive)))
+    };
+    let refuse = |error: perfdata::Error| Error::Input {
+        path: path.display().to_string(),
+        cause: error.to_string(),
+    };
+    if path == Path::new("-") { Ok(None) } else { open().map_err(refuse) }
 }
 
 fn try_open(path: &Path) -> Result<(Reader, Option<u64>), perfdata::Error> {

@@ -59,8 +59,15 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// `path` is a file, a FIFO, a directory from `perf record --threads`, or `-`.
+    /// `path` is a file, an archive, a FIFO, a directory from `perf record --threads`, or `-`.
     pub fn open(path: &Path, options: &Options) -> Result<Self, Error> {
+        if let Some((reader, size, archive)) = input::open_archive(path)? {
+            let mut replay = Self::with_size(reader, Some(size), options)?;
+            replay.follower.about.written = Some(archive.written);
+            replay.follower.names.symbolizer.set_recording_end(archive.written);
+            replay.follower.names.symbolizer.set_archive(archive);
+            return Ok(replay);
+        }
         let (reader, size) = input::open(path)?;
         let mut replay = Self::with_size(reader, size, options)?;
         if let (Some(_), Ok(written)) = (size, path.metadata().and_then(|file| file.modified())) {
@@ -198,6 +205,7 @@ impl Replay {
                         MachineRecord::Session(session) => about.session = Some(session),
                         MachineRecord::Started { time } => about.started = Some(time),
                         MachineRecord::Stopped { time } => about.stopped = Some(time),
+                        MachineRecord::Off { start, end } => about.off.push(start..end),
                         _ => {}
                     }
                 }

@@ -61,6 +61,8 @@ pub struct Request {
     pub split: Split,
     /// Count the threads and children that the tasks in scope start.
     pub inherit: bool,
+    /// Of the machine, count only the tasks with this real user id. Only [`Shared`] can.
+    pub user: Option<u32>,
 }
 
 /// Names are those of [`cgroup::Cgroup`]. A cgroup's counts include its descendants'.
@@ -82,7 +84,8 @@ pub enum Split {
 
 impl Request {
     pub fn new(specs: Vec<Spec>, scope: Scope) -> Self {
-        Self { specs, scope, cgroups: Cgroups::Ignored, split: Split::Total, inherit: true }
+        let (cgroups, split) = (Cgroups::Ignored, Split::Total);
+        Self { specs, scope, cgroups, split, inherit: true, user: None }
     }
 
     fn wants(&self, event: usize, cgroup: Option<&str>) -> bool {

@@ -54,13 +54,13 @@ pub struct Follower {
 
 impl Follower {
     pub fn start(
+        mut programs: Programs,
         settings: &Settings,
         options: &Options,
         scope: &Scope,
         sink: &mut Sink,
     ) -> Result<Self, Cause> {
-        let mut programs = Programs::load(settings, options, sink.interpreters.as_ref())?;
-        programs.follow(scope, options.inherit)?;
+        programs.follow(scope, options)?;
         let threshold = settings.threshold.as_nanos() as u64;
         sink.records.extension(&Extension::Waits(WaitRecord::Threshold { nanoseconds: threshold }));
         if let Err(cause) = usercopy::check() {
@@ -97,20 +97,21 @@ impl Follower {
 
     pub fn drain(&mut self, sink: &mut Sink) -> Result<(), Cause> {
         if Instant::now() >= self.next_totals {
-            self.update_totals(sink)?;
+            self.update_totals(false, sink)?;
         }
         self.receive(sink);
         self.programs.tend()
     }
 
-    pub fn cut(&mut self, sink: &mut Sink) -> Result<(), Cause> {
+    /// With `closes_totals`, the threads' totals too take in the waits that are going on.
+    pub fn cut(&mut self, closes_totals: bool, sink: &mut Sink) -> Result<(), Cause> {
         for (totals, stack) in self.programs.threads_with_stacks()? {
             if let Some(stack) = stack.filter(|_| totals.is_whole()) {
                 // Only a long wait is sure to be a sample of its own when it ends.
                 self.write_open_wait(&totals, &stack, self.threshold, sink);
             }
         }
-        self.update_totals(sink)?;
+        self.update_totals(closes_totals, sink)?;
         self.receive(sink);
         self.report_losses(0, sink);
         Ok(())
@@ -186,11 +187,11 @@ impl Follower {
     }
 
     /// Keeps the totals current, for a recording that is never closed.
-    fn update_totals(&mut self, sink: &mut Sink) -> Result<(), Cause> {
+    fn update_totals(&mut self, to_now: bool, sink: &mut Sink) -> Result<(), Cause> {
         let began = Instant::now();
         for totals in self.programs.threads()? {
             if totals.is_whole() {
-                self.times.update(&totals, &mut self.samples, sink);
+                self.times.update(&totals, to_now, &mut self.samples, sink);
             }
         }
         // However many tasks the machine has, this takes a thousandth of a CPU.

@@ -10,6 +10,7 @@ mod messages;
 mod open_wait;
 mod pieces;
 mod programs;
+mod relatives;
 mod samples;
 mod source;
 mod spans;

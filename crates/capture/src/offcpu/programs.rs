@@ -150,12 +150,12 @@ impl Programs {
     }
 
     /// Starts to follow the threads of `scope`.
-    pub fn follow(&mut self, scope: &Scope, inherit: bool) -> Result<(), Cause> {
-        let (follow, ids) = tasks::targets(scope)?;
+    pub fn follow(&mut self, scope: &Scope, options: &Options) -> Result<(), Cause> {
+        let (follow, ids) = tasks::targets_of_user(scope, options.user)?;
         self.skeleton.maps.bss_data.iter_mut().for_each(|globals| globals.follow = follow);
         self.attach()?;
         self.set_pass(Pass::PASS_ADOPT);
-        let has_family = inherit && matches!(scope, Scope::Processes(_));
+        let has_family = options.inherit && matches!(scope, Scope::Processes(_));
         let iterator = self.skeleton.links.perfbee_tasks.as_ref();
         tasks::adopt(&self.skeleton.maps.targets, iterator, &ids, has_family)?;
         self.set_pass(Pass::PASS_TOTALS);

@@ -37,6 +37,12 @@ pub fn targets(scope: &Scope) -> Result<(Follow, Vec<u64>), Cause> {
     })
 }
 
+/// The same, within the machine, for the threads of one `user` if there is one.
+pub fn targets_of_user(scope: &Scope, user: Option<u32>) -> Result<(Follow, Vec<u64>), Cause> {
+    let all = targets(scope)?;
+    Ok(user.map_or(all, |user| (Follow::FOLLOW_USER, vec![user.into()])))
+}
+
 fn cgroup_ids(folders: &[PathBuf]) -> io::Result<Vec<u64>> {
     let named = folders.iter().filter(|path| !path.as_os_str().is_empty());
     named.map(|path| Ok(fs::metadata(path)?.ino())).collect()

@@ -39,9 +39,15 @@ impl Totals {
 }
 
 impl ThreadTimes {
-    /// A wait in progress is left for later, so a thread that only sleeps adds nothing.
-    pub fn update(&mut self, totals: &Totals, samples: &mut Samples, sink: &mut Sink) {
-        self.write(totals, totals.thread.state as usize == RUNNING, samples, sink);
+    /// Unless `to_now`, a wait in progress is left for later, so a thread that only sleeps adds nothing.
+    pub fn update(
+        &mut self,
+        totals: &Totals,
+        to_now: bool,
+        samples: &mut Samples,
+        sink: &mut Sink,
+    ) {
+        self.write(totals, to_now || totals.thread.state as usize == RUNNING, samples, sink);
     }
 
     /// The thread's last totals.

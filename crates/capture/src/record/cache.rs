@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
-use binary::{BuildId, Folder, Outline, Source, cache};
+use binary::{BuildId, Folder, Outline, Source, cache, inventory};
 use perfdata::extension::{Notice, NoticeCode};
 
 type Job = Box<dyn FnOnce(Option<&Path>) -> io::Result<()> + Send>;
@@ -94,6 +94,26 @@ pub fn add_for_perf(root: &Folder, path: &[u8], id: &BuildId, file: &File) -> io
         let linked = folder.hard_link(cache::BINARY, file);
         linked.or_else(|_| folder.write(cache::BINARY, |to| copy(file, to, folder)))
     })
+}
+
+/// Enters the binary or debug file that is at `path`, and has this build id.
+pub fn add_to_cache(root: &Folder, path: &[u8], id: &BuildId, file: &File) -> io::Result<()> {
+    let source = Source::File(file);
+    if Outline::read(source).is_some_and(|outline| !outline.has_code) {
+        let fill = |folder: &Folder| folder.write(cache::DEBUG_FILE, |to| copy(file, to, folder));
+        return match inventory::linked_entry(root, id) {
+            Some(entry) => fill(&root.below(entry)?),
+            None => add_entry(root, path, id, fill),
+        };
+    }
+    let digest = source.digest().ok_or_else(|| io::Error::other("it cannot be read whole"))?;
+    let folder = root.below(cache::copies(digest))?;
+    folder.mark_used();
+    // perf's entry may be a link to the copy that is there.
+    if folder.read(cache::BINARY).is_none_or(|kept| Source::File(&kept).digest() != Some(digest)) {
+        folder.write(cache::BINARY, |to| copy(file, to, &folder))?;
+    }
+    add_for_perf(root, path, id, &folder.read(cache::BINARY).ok_or(io::ErrorKind::NotFound)?)
 }
 
 pub fn add_vdso(root: &Folder, id: &BuildId, image: &[u8]) -> io::Result<()> {

@@ -3,8 +3,22 @@
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Enable,
+    Disable,
+    Snapshot,
+    Ping,
+    Stop,
+}
+
+/// Called once the order is carried out, or with why it is not.
+pub type Answer = Box<dyn FnOnce(Result<(), &str>) + Send>;
+type Asked = (Order, Answer);
 
 #[derive(Clone)]
 pub struct Control {
@@ -14,6 +28,8 @@ pub struct Control {
     pub snapshot: Arc<AtomicBool>,
     /// The writing end, then the reading end.
     ends: Arc<(UnixStream, UnixStream)>,
+    asking: SyncSender<Asked>,
+    asked: Arc<Mutex<Receiver<Asked>>>,
 }
 
 impl Control {
@@ -21,11 +37,27 @@ impl Control {
         let ends = UnixStream::pair()?;
         ends.0.set_nonblocking(true)?;
         ends.1.set_nonblocking(true)?;
-        Ok(Self { stop: Arc::default(), snapshot: Arc::default(), ends: Arc::new(ends) })
+        let ((stop, snapshot), (asking, asked)) = (Default::default(), mpsc::sync_channel(1));
+        Ok(Self { stop, snapshot, ends: Arc::new(ends), asking, asked: Arc::new(asked.into()) })
+    }
+
+    /// Waits until the order before it has been taken.
+    pub fn ask(&self, order: Order, answer: impl FnOnce(Result<(), &str>) + Send + 'static) {
+        let _ = self.asking.send((order, Box::new(answer)));
+        self.wake();
+    }
+
+    /// Call it after [`Control::clear_wakeups`]. A further order brings a wake-up of its own.
+    pub fn take_order(&self) -> Option<Asked> {
+        self.asked.lock().ok()?.try_recv().ok()
     }
 
     pub fn request_stop(&self) {
         self.stop.store(true, Ordering::SeqCst);
+        self.wake();
+    }
+
+    fn wake(&self) {
         // A full socket has woken the recorder already.
         let _ = (&self.ends.0).write(&[0]);
     }

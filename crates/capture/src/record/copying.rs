@@ -33,7 +33,12 @@ pub fn start(plan: &mut Plan, options: &Options, scope: &Scope, cpus: usize) -> 
         Ok(copier) => copier.hooks.misses_counters.then(missed_counters),
         Err(cause) => Some(cause.clone()),
     };
-    let copier = started.ok();
+    let mut copier = started.ok();
+    if let (Some(copier), Some(user)) = (&mut copier, options.user)
+        && let Some(globals) = copier.hooks.skeleton.maps.bss_data.as_deref_mut()
+    {
+        (globals.has_user, globals.user) = (true, user);
+    }
     for (index, spec) in plan.sampling_specs().iter_mut().enumerate() {
         if copier.as_ref().is_none_or(|copier| copier.hooks.of_events[index].is_none()) {
             spec.attr.sample_type |= field::STACK_USER;

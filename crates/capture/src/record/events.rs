@@ -54,6 +54,8 @@ pub struct Events {
     unready: FxHashSet<u32>,
     /// For each event, whether the kernel has taken its attributes, which fixes them.
     settled: Vec<bool>,
+    /// The events that sample have been turned off, or were never on.
+    is_off: bool,
     scope: Scope,
     clockid: i32,
 }
@@ -125,6 +127,7 @@ impl Events {
             heartbeats: FxHashMap::default(),
             unready: offline.filter(|&cpu| plan.lacks_cpu(cpu)).collect(),
             settled: vec![false; plan.specs.len()],
+            is_off: options.starts_off(),
             scope: scope.clone(),
             clockid: options.clockid,
             plan,
@@ -374,6 +377,19 @@ impl Events {
         repeated.try_for_each(|descriptor| descriptor.event.enable())
     }
 
+    /// Turns the events that sample on or off, in every task that has inherited them too.
+    pub fn turn(&mut self, on: bool) -> io::Result<()> {
+        self.is_off = !on;
+        let leaders = self.descriptors.iter().filter(|it| self.leads_samples(it));
+        // Twice, for the same reason as in `enable`.
+        let mut events = leaders.clone().chain(leaders).map(|it| &it.event);
+        events.try_for_each(|event| if on { event.enable() } else { event.disable() })
+    }
+
+    fn leads_samples(&self, descriptor: &Descriptor) -> bool {
+        descriptor.index != self.plan.tracking && !self.plan.specs[descriptor.index].joins_group
+    }
+
     pub fn disable(&self) {
         for descriptor in &self.descriptors {
             // An event that cannot be stopped writes nothing that is read.
@@ -416,7 +432,9 @@ impl Events {
         self.plan.specs.iter_mut().for_each(|spec| cores.update_cpus(spec));
         let first = self.descriptors.len();
         self.open_cpu(cpu)?;
-        Ok(self.descriptors[first..].iter().try_for_each(|descriptor| descriptor.event.enable())?)
+        let new = self.descriptors[first..].iter();
+        let mut due = new.filter(|it| !(self.is_off && self.leads_samples(it)));
+        Ok(due.try_for_each(|descriptor| descriptor.event.enable())?)
     }
 }
 

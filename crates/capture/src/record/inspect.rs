@@ -14,6 +14,7 @@ use super::overlap::Overlap;
 use super::plan::recorded_id;
 use super::siblings::Siblings;
 use super::summary::SampleStats;
+use super::user::UserThreads;
 use crate::source::{Activity, CodeRanges};
 
 /// Reads a sample that carries the id which its event has in the recording.
@@ -42,6 +43,7 @@ pub struct Inspector {
     /// Tasks outside our pid namespace all appear as pid 0, so what they map belongs to nobody.
     pub hides_outsiders: bool,
     pub only_within: Option<CodeRanges>,
+    pub user: Option<UserThreads>,
     /// As they are opened, which is not always as the recording has them.
     pub events: Vec<Event>,
     pub stats: SampleStats,
@@ -66,6 +68,7 @@ impl Inspector {
                 self.binaries.opener.forked(task.pid, task.parent_pid);
             }
         }
+        self.user.iter_mut().for_each(UserThreads::begin_round);
         let mut previous = None;
         while let Ok(Some(raw)) = RawRecord::first(records) {
             let (kind, size) = (raw.kind, raw.size());
@@ -98,6 +101,9 @@ impl Inspector {
                 if has_twin || self.overlap.is_some() {
                     continue;
                 }
+            }
+            if self.user.as_mut().is_some_and(|user| !user.has(sample.tid, sample.time)) {
+                continue;
             }
             let frames = kernel_frames(&sample, raw.misc);
             if self.only_within.as_ref().is_some_and(|code| !code.admits(frames)) {

@@ -45,6 +45,7 @@ pub fn list_existing(
             pipeline.drain(events, |_| {});
         }
     }
+    unreadable.retain(|&pid| pipeline.inspector.user.as_mut().is_none_or(|user| user.has_now(pid)));
     if !unreadable.is_empty() {
         pipeline.notify(unreadable_mappings(unreadable));
     }

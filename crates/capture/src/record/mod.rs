@@ -28,19 +28,21 @@ mod siblings;
 mod sieve;
 mod stacks;
 mod summary;
+mod user;
 
 pub use binary::cache::default_folder as default_cache;
+pub use cache::add_to_cache;
 pub use cgroups::legacy_controller;
-pub use control::Control;
+pub use control::{Control, Order};
 pub use doctor::probe;
 pub use header::machine_features;
-pub use history::Snapshot;
+pub use history::{Files, Snapshot, Switch};
 pub use output::Output;
 pub use recorder::Recorder;
 pub use summary::Summary;
 
 use crate::source::SourceError;
-pub use crate::source::{CallGraph, Options, Rate};
+pub use crate::source::{CallGraph, Gate, Options, Rate};
 use crate::sys::Cause;
 
 #[derive(Debug, thiserror::Error)]

@@ -6,7 +6,7 @@ use std::sync::mpsc::SyncSender;
 
 use perfdata::{Event, Features, Writer};
 
-use super::history::{History, Snapshot};
+use super::history::{Files, History, Series, Snapshot, Switch};
 
 pub enum Output {
     /// A new, empty file.
@@ -18,11 +18,18 @@ pub enum Output {
         bytes: usize,
         snapshots: SyncSender<Snapshot>,
     },
+    /// One file after another. The sources must have been made for a live recording.
+    Series {
+        first: File,
+        files: Files,
+        switch: Switch,
+    },
 }
 
 pub(super) enum OutputWriter {
     Stream(Box<Writer>),
     Recent(Box<History>, SyncSender<Snapshot>),
+    Series(Box<Series>),
 }
 
 impl OutputWriter {
@@ -38,6 +45,9 @@ impl OutputWriter {
             Output::Recent { bytes, snapshots } => {
                 Self::Recent(History::new(bytes, events, tracking).into(), snapshots)
             }
+            Output::Series { first, files, switch } => {
+                Self::Series(Series::new(first, files, switch, events, tracking, features)?.into())
+            }
         })
     }
 
@@ -45,6 +55,7 @@ impl OutputWriter {
         match self {
             Self::Stream(writer) => writer.write(records)?,
             Self::Recent(history, _) => history.write(records),
+            Self::Series(series) => series.write(records)?,
         }
         Ok(())
     }
@@ -53,6 +64,7 @@ impl OutputWriter {
         match self {
             Self::Stream(writer) => writer.finish_round()?,
             Self::Recent(history, _) => history.finish_round(now),
+            Self::Series(series) => series.finish_round(now)?,
         }
         Ok(())
     }
@@ -61,7 +73,12 @@ impl OutputWriter {
         match self {
             Self::Stream(writer) => writer.checkpoint(),
             Self::Recent(..) => Ok(()),
+            Self::Series(series) => series.checkpoint(),
         }
+    }
+
+    pub fn series(&mut self) -> Option<&mut Series> {
+        if let Self::Series(series) = self { Some(series) } else { None }
     }
 
     /// Returns `false` if the receiver is still busy with an earlier one.
@@ -74,6 +91,7 @@ impl OutputWriter {
     pub fn finish(self, features: &Features, stopped: u64) -> io::Result<u64> {
         match self {
             Self::Stream(writer) => writer.finish(features),
+            Self::Series(series) => series.finish(features),
             Self::Recent(history, snapshots) => {
                 let sent = snapshots.send(history.snapshot(features, stopped, true));
                 sent.map(|()| 0)

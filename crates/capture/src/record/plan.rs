@@ -68,8 +68,11 @@ impl Plan {
         }
         notices.dedup();
 
-        // A task may map its code before it reaches the CPUs or cgroups that are sampled.
-        let tracks_apart = whole_machine || specs[0].cpus.is_some() || specs[0].probe.is_some();
+        // A task may map its code before it reaches the CPUs, cgroups or times that are sampled.
+        let tracks_apart = whole_machine
+            || specs[0].cpus.is_some()
+            || specs[0].probe.is_some()
+            || options.gate.is_some();
         let tracking = if tracks_apart { specs.len() } else { 0 };
         if tracks_apart {
             specs.extend(event::parse("dummy:u")?);
@@ -82,11 +85,12 @@ impl Plan {
         specs[tracking].attr.set(flag::MMAP_DATA, copies_stacks);
         specs[tracking].attr.set(flag::CGROUP, options.all_cgroups);
 
-        for spec in &mut specs {
+        for (index, spec) in specs.iter_mut().enumerate() {
             let leads = !spec.joins_group;
+            let is_on = leads && (index == tracking || !options.starts_off());
             join_recording(&mut spec.attr, options.clockid);
             spec.attr.set(flag::DISABLED, leads);
-            spec.attr.set(flag::ENABLE_ON_EXEC, leads && matches!(scope, Scope::Command { .. }));
+            spec.attr.set(flag::ENABLE_ON_EXEC, is_on && matches!(scope, Scope::Command { .. }));
             spec.attr.set(flag::INHERIT, options.inherit && !whole_machine);
         }
         let unwinds = options.call_graph == CallGraph::Whole;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 pub use code_ranges::CodeRanges;
-pub use options::{CallGraph, Options, Rate};
+pub use options::{CallGraph, Gate, Options, Rate};
 use perfdata::{Attr, Event, Features, RecordBuf, Sample};
 pub use user_stack::UserStack;
 
@@ -94,6 +94,16 @@ pub trait Source: Send {
     /// Called before each write, after `finish` too, with what the records since the last tell.
     /// What it adds to the sink is written ahead of the kernel's records.
     fn follow_up(&mut self, _: &Activity, _: &mut Sink, _: &mut Features) {}
+
+    /// With a [`Gate`]: a source that measures must measure nothing while it is off.
+    fn turn(&mut self, _on: bool, _: &mut Sink) -> Result<(), SourceError> {
+        Ok(())
+    }
+
+    /// Hands over what has accrued until now, since the recording goes on in another file.
+    fn end_file(&mut self, _: &mut Sink) -> Result<(), SourceError> {
+        Ok(())
+    }
 
     /// Called after sampling has stopped. What the user must know goes into `sink` as notices.
     fn finish(&mut self, sink: &mut Sink, features: &mut Features) -> Result<(), SourceError>;

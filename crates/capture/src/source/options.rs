@@ -30,6 +30,14 @@ pub enum Rate {
     Period(u64),
 }
 
+/// Events are turned on and off during the recording.
+#[derive(Debug, Clone, Copy)]
+pub struct Gate {
+    pub starts_off: bool,
+    /// They are not turned on a second time, since a timeline can have no gap.
+    pub opens_once: bool,
+}
+
 #[derive(Debug, Clone)]
 pub struct Options {
     /// With none, cycles are sampled, or else cpu-clock.
@@ -56,6 +64,16 @@ pub struct Options {
     pub only_within: Option<CodeRanges>,
     /// Unless it is zero, only the samples and pauses that overlap a span this long are kept.
     pub min_span: Duration,
+    /// Of the machine, only the threads with this real user id are sampled.
+    pub user: Option<u32>,
+    /// `None` if events are on throughout.
+    pub gate: Option<Gate>,
+}
+
+impl Options {
+    pub fn starts_off(&self) -> bool {
+        self.gate.is_some_and(|gate| gate.starts_off)
+    }
 }
 
 impl Default for Options {
@@ -75,6 +93,8 @@ impl Default for Options {
             live: false,
             only_within: None,
             min_span: Duration::ZERO,
+            user: None,
+            gate: None,
         }
     }
 }

@@ -200,3 +200,14 @@ pub fn is_ignored(signal: i32) -> bool {
         current.sa_sigaction == libc::SIG_IGN
     }
 }
+
+/// A copy of a descriptor that we were started with. Call it before anything is opened.
+pub fn inherited_descriptor(number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes any number, and returns an error or a descriptor that nothing owns.
+    unsafe {
+        match libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) {
+            ..0 => Err(io::Error::last_os_error()),
+            copy => Ok(std::os::fd::FromRawFd::from_raw_fd(copy)),
+        }
+    }
+}

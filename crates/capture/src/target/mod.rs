@@ -5,6 +5,7 @@ pub mod binaries;
 mod command;
 mod exit;
 mod family;
+mod user;
 
 use std::ffi::OsString;
 use std::io;
@@ -14,11 +15,12 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 pub(crate) use attach::{InDoubt, Unopened, attach};
-pub use command::{Command, Stdout, exit_code, is_ignored};
+pub use command::{Command, Stdout, exit_code, inherited_descriptor, is_ignored};
 use exit::ExitWatch;
 pub use family::with_descendants;
 pub(crate) use family::{follow_family, is_in_family};
 use rustix::event::{PollFd, PollFlags, Timespec};
+pub use user::user_named;
 
 use crate::sys::limits;
 

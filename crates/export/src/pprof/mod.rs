@@ -72,7 +72,7 @@ fn build(selected: &Selected, span: Option<(u64, u64)>) -> message::Profile {
         period_type: Some(cost),
         period: signed(period),
         time_nanos: signed(about::unix_nanoseconds(recording, start).unwrap_or(0)),
-        duration_nanos: signed(end.saturating_sub(start)),
+        duration_nanos: signed(recording.about.time_on(start, end)),
         comment: notices.iter().map(|notice| builder.text(&about::notice_line(notice))).collect(),
         string_table: builder.strings.values,
         ..builder.message

@@ -146,6 +146,27 @@ impl Destination {
         let draft = Draft::new(place, PRIVATE_MODE).with_context(|| cannot(&self.path))?;
         Ok((draft.file.try_clone()?, Pending { destination: self, place, draft }))
     }
+
+    /// Gives the file the name that `other` has, in its own folder.
+    pub fn rename_to(&self, other: &Path) -> Result<()> {
+        let renamed = self.beside(other).and_then(|(Place { folder, name, .. }, new)| {
+            Ok(fs::renameat(folder, name, folder, new)?)
+        });
+        renamed.with_context(|| format!("cannot rename it to {}", other.display()))
+    }
+
+    /// Removes a file that [`Destination::rename_to`] has named.
+    pub fn remove_beside(&self, other: &Path) -> io::Result<()> {
+        let (place, name) = self.beside(other)?;
+        Ok(fs::unlinkat(&place.folder, name, AtFlags::empty())?)
+    }
+
+    fn beside<'a>(&self, other: &'a Path) -> io::Result<(&Place, &'a std::ffi::OsStr)> {
+        match (&self.kind, other.file_name()) {
+            (Kind::File(place), Some(name)) => Ok((place, name)),
+            _ => Err(io::ErrorKind::InvalidFilename.into()),
+        }
+    }
 }
 
 impl Pending<'_> {

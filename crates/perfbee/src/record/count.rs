@@ -25,6 +25,7 @@ pub struct Args {
     #[arg(conflicts_with_all = ["event", "freq", "count", "call_graph", "mmap_pages", "clockid", "compression_level"])]
     #[arg(conflicts_with_all = ["pid", "tid", "all_cpus", "cpu", "cgroup", "no_inherit"])]
     #[arg(conflicts_with_all = ["all_cgroups", "overwrite", "bpf_stats", "bpf_capture", "off_cpu_flags"])]
+    #[arg(conflicts_with_all = ["uid", "delay", "control"])]
     pub bpf_count: bool,
 }
 

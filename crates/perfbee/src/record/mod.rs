@@ -7,20 +7,24 @@ pub mod off_cpu;
 mod overwrite;
 pub mod sampling;
 mod spans;
+mod switching;
 pub mod target;
+pub mod user;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use capture::record::{Control, Error, Options, Output, Recorder, Summary, default_cache};
-use capture::target::{Stdout, exit_code};
+use capture::record::{
+    Control, Error, Gate, Options, Output, Recorder, Summary, Switch, default_cache,
+};
+use capture::target::{Stdout, Target, exit_code};
 use perfdata::extension::Notice;
 use rustix::time::ClockId;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2, SIGXFSZ};
 
 use crate::destination::{Destination, Pending, shown};
-use crate::{exact_file, output};
+use crate::{exact_file, output, steering};
 
 const EXAMPLE: &str = "\
 Examples:
@@ -88,6 +92,15 @@ pub struct Args {
     off_cpu: off_cpu::Args,
 
     #[command(flatten)]
+    switching: switching::Args,
+
+    #[command(flatten)]
+    steering: steering::Args,
+
+    #[command(flatten)]
+    user: user::Args,
+
+    #[command(flatten)]
     target: target::Args,
 }
 
@@ -96,6 +109,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.counting.bpf_count {
         return run_counted(&args);
     }
+    args.check_stretches()?;
+    let channel = args.steering.open()?;
     let options = args.options()?;
     // Before the names are looked up, since one from the v1 tree would only be called missing.
     if !args.target.cgroup.is_empty()
@@ -104,18 +119,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         anyhow::bail!("-G: {cause}");
     }
     let destination = Destination::of_recording(&args.output)?;
-    let mut target = args.target.open(if destination.is_stdout() {
-        Stdout::ToStderr
-    } else {
-        Stdout::Inherit
-    })?;
+    let stdout = if destination.is_stdout() { Stdout::ToStderr } else { Stdout::Inherit };
+    let scope = args.user.scope(args.target.scope()?);
+    let mut target = Target::new(scope, &args.target.command, stdout)?;
+    let switch = args.switching.switch_output;
     // Opening a FIFO waits for its reader, and Ctrl-C must end that.
-    let (output, pending, saver) = match args.overwrite {
-        Some(size) => {
-            let (output, saver) = overwrite::start(&args.output, size, &options, args.quiet)?;
+    let (output, pending, saver) = match (args.overwrite, switch) {
+        (Some(size), _) => {
+            let (output, saver) =
+                overwrite::start(&args.output, size, &options, args.quiet, switch.is_some())?;
             (output, None, Some(saver))
         }
-        None => open(&destination).map(|(output, pending)| (output, pending, None))?,
+        (None, Some(switch)) => {
+            let place = (&destination, &*args.output);
+            let (output, pending) = args.switching.start(switch, place, args.quiet)?;
+            (output, Some(pending), None)
+        }
+        (None, None) => open(&destination).map(|(output, pending)| (output, pending, None))?,
     };
     let control = catch_signals()?;
     let sources = [args.bpf.source(&options)?, args.off_cpu.source(&options, target.scope())?];
@@ -123,7 +143,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let started = Recorder::start(options, &mut target, sources, output);
     let recorder = started.map_err(|error| args.explain(error, ""))?;
+    args.steering.delay.iter().try_for_each(|delay| delay.follow(&control))?;
     pending.map(Pending::commit).transpose()?;
+    channel.map(|channel| channel.serve(&control, recorder.event_names())).transpose()?;
     if args.verbose > 0 {
         recorder.describe().iter().for_each(output::note);
     }
@@ -139,7 +161,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let status = target.finish().filter(|_| !control.is_stopped());
     args.tell(&summary.notices);
-    if !args.quiet {
+    if !args.quiet && switch.is_none() {
         tell_written(&summary, &args.output);
     }
     Ok(status.map_or(ExitCode::SUCCESS, |status| exit_code(status).into()))
@@ -167,8 +189,36 @@ impl Args {
             compression: self.compression_level.filter(|&level| level > 0),
             cache: default_cache().filter(|_| !self.no_buildid_cache),
             min_span: self.off_cpu.min_span.unwrap_or_default(),
-            live: self.overwrite.is_some(),
-            ..self.sampling.options(self.target.scope()?.as_ref())?
+            live: self.overwrite.is_some() || self.switching.switch_output.is_some(),
+            user: self.user.uid,
+            gate: self.steering.is_used().then(|| Gate {
+                starts_off: self.steering.starts_off(),
+                opens_once: self.off_cpu.has_timeline(),
+            }),
+            ..self.sampling.options(self.user.scope(self.target.scope()?).as_ref())?
+        })
+    }
+
+    /// Refuses what would be wrong for a recording that is not one stretch of time in one file.
+    fn check_stretches(&self) -> anyhow::Result<()> {
+        let stretches = self.steering.delay.as_ref().map_or(1, steering::Delay::stretches);
+        let (has_timeline, overwrites) = (self.off_cpu.has_timeline(), self.overwrite.is_some());
+        anyhow::bail!(match self.switching.switch_output {
+            _ if self.bpf.bpf_stats && self.steering.is_used() => {
+                "--bpf-stats cannot leave out the runs while events are off; `perfbee stat -b` \
+                 takes -D and --control"
+            }
+            _ if has_timeline && stretches > 1 => {
+                "--timeline and --span are of one stretch of time; give -D one range"
+            }
+            Some(_) if has_timeline && !overwrites => {
+                "--switch-output would cut --timeline and --span in pieces; use --min-span or \
+                 --overwrite for a long recording"
+            }
+            Some(Switch::Bytes(_) | Switch::Every(_)) if overwrites => {
+                "with --overwrite, --switch-output takes only `signal`"
+            }
+            _ => return Ok(()),
         })
     }
 

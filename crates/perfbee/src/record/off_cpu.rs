@@ -55,12 +55,16 @@ enum Capture {
 }
 
 impl Args {
+    pub fn has_timeline(&self) -> bool {
+        self.timeline || !self.span.is_empty()
+    }
+
     pub fn source(
         &self,
         options: &Options,
         scope: &Scope,
     ) -> anyhow::Result<Option<Box<dyn Source>>> {
-        let timeline = self.timeline || !self.span.is_empty();
+        let timeline = self.has_timeline();
         if !self.off_cpu && !timeline {
             return Ok(None);
         }

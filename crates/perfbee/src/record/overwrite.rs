@@ -30,6 +30,7 @@ pub fn start(
     size: Option<usize>,
     options: &Options,
     quiet: bool,
+    stamps_last: bool,
 ) -> anyhow::Result<(Output, Saver)> {
     let destination = Destination::of_recording(path)?;
     if !destination.is_file() {
@@ -43,7 +44,7 @@ pub fn start(
     let (snapshots, received) = mpsc::sync_channel(0);
     let path = path.to_owned();
     let thread = std::thread::Builder::new().name("perfbee-save".into());
-    let thread = thread.spawn(move || save_all(&received, &path, quiet))?;
+    let thread = thread.spawn(move || save_all(&received, &path, quiet, stamps_last))?;
     Ok((Output::Recent { bytes, snapshots }, Saver(thread)))
 }
 
@@ -54,13 +55,23 @@ impl Saver {
     }
 }
 
-fn save_all(snapshots: &Receiver<Snapshot>, path: &Path, quiet: bool) -> anyhow::Result<Summary> {
+fn save_all(
+    snapshots: &Receiver<Snapshot>,
+    path: &Path,
+    quiet: bool,
+    stamps_last: bool,
+) -> anyhow::Result<Summary> {
     loop {
         let snapshot = snapshots.recv()?;
-        if snapshot.is_last {
-            return save(snapshot, path);
-        }
         let stamped = unused_name(path);
+        if snapshot.is_last {
+            let path = if stamps_last { &stamped } else { path };
+            let summary = save(snapshot, path)?;
+            if stamps_last && !quiet {
+                tell_written(&summary, path);
+            }
+            return Ok(summary);
+        }
         match save(snapshot, &stamped) {
             Ok(_) if quiet => {}
             Ok(summary) => tell_written(&summary, &stamped),
@@ -78,7 +89,7 @@ fn save(snapshot: Snapshot, path: &Path) -> anyhow::Result<Summary> {
     Ok(summary)
 }
 
-fn unused_name(path: &Path) -> PathBuf {
+pub fn unused_name(path: &Path) -> PathBuf {
     let mut time = UNIX_EPOCH.elapsed().unwrap_or_default();
     loop {
         let mut name = path.as_os_str().to_owned();

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use clap::value_parser;
 
-use crate::record::target;
+use crate::record::{target, user};
+use crate::steering;
 use crate::values::{List, list, quantity};
 
 const EXAMPLE: &str = "\
@@ -101,6 +102,12 @@ pub struct Args {
     /// Show libbpf's log
     #[arg(short, long, action = clap::ArgAction::Count)]
     pub verbose: u8,
+
+    #[command(flatten)]
+    pub steering: steering::Args,
+
+    #[command(flatten)]
+    pub user: user::Args,
 
     #[command(flatten)]
     pub target: target::Args,

@@ -10,6 +10,8 @@ mod rows;
 mod fields;
 mod times;
 
+mod gate;
+
 mod text;
 
 mod printer;
@@ -19,8 +21,9 @@ use std::time::{Duration, Instant};
 
 pub use args::Args;
 use capture::counters::{Counters, TEND_EVERY, children_times};
-use capture::record::Control;
+use capture::record::{Control, Order};
 use capture::target::{Stdout, Target, exit_code};
+use gate::Gate;
 use perfdata::extension::{Notice, NoticeCode};
 use plan::Plan;
 use printer::Printer;
@@ -36,6 +39,12 @@ struct Session<'a> {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     capture::sys::set_verbose(args.verbose > 0);
+    let mut turns = args.steering.delay.iter().flat_map(|delay| &delay.turns);
+    anyhow::ensure!(
+        turns.all(|(_, order)| *order == Order::Enable),
+        "-D takes ranges only in `record`; use -D with --timeout, or --control"
+    );
+    let channel = args.steering.open()?;
     let plan = Plan::new(&args)?;
     let open = || -> anyhow::Result<_> {
         let target = Target::new(plan.scope.clone(), &args.target.command, Stdout::Inherit)?;
@@ -44,6 +53,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // The output file is replaced only once counting is sure to work.
     let mut opened = Some(open()?);
     let (printer, control) = (Printer::new(&args, &plan)?, crate::record::catch_signals()?);
+    let events = opened.iter().flat_map(|(counters, _)| counters.events());
+    let names = events.map(|event| event.name.clone()).collect();
+    channel.map(|channel| channel.serve(&control, names)).transpose()?;
     let mut session = Session { args: &args, plan: &plan, printer, control, saw_anything: false };
 
     let times_before = children_times();
@@ -68,7 +80,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     if args.interval_print.is_none() {
         let now = children_times();
-        let times = plan.scope.is_none().then(|| [0, 1].map(|kind| now[kind] - times_before[kind]));
+        // These are of the command's whole life.
+        let is_whole = plan.scope.is_none() && !args.steering.is_used();
+        let times = is_whole.then(|| [0, 1].map(|kind| now[kind] - times_before[kind]));
         session.printer.summary(&rows::of(&runs, &events, &plan), &runs, times)?;
     }
     if plan.each_cgroup && !session.saw_anything {
@@ -86,9 +100,16 @@ impl Session<'_> {
     fn measure(&mut self, counters: &mut dyn Counters, target: &mut Target) -> anyhow::Result<Run> {
         let interval = self.args.interval_print;
         counters.start()?;
-        let mut times = times::Times::start(counters, target.scope())?;
-        let started = Instant::now();
+        let mut gate = Gate::start(!self.args.steering.starts_off(), counters, target.scope())?;
+        let mut started = Instant::now();
         target.start()?;
+        // As in perf, intervals and the timeout begin after the delay.
+        if let Some(&(delay, _)) = self.args.steering.delay.iter().flat_map(|it| &it.turns).next()
+            && !self.wait(&mut gate, counters, target, Some(started + delay))?
+        {
+            gate.turn(true, counters)?;
+            started = Instant::now();
+        }
         let deadline = self.args.timeout.map(|timeout| started + timeout);
         let (mut since, mut intervals) = (started, 0);
         loop {
@@ -97,10 +118,10 @@ impl Session<'_> {
                 let past = (since - started).as_nanos() % interval.as_nanos();
                 since + interval - Duration::from_nanos(past as u64)
             });
-            let has_ended = self.wait(counters, target, next.into_iter().chain(deadline).min())?;
+            let has_ended =
+                self.wait(&mut gate, counters, target, next.into_iter().chain(deadline).min())?;
             let now = Instant::now();
-            let mut run = Run { readings: counters.take()?, elapsed: now - since };
-            times.fill(&mut run, counters.events());
+            let run = gate.take(counters)?;
             self.saw_anything |= !run.readings.is_empty();
             (since, intervals) = (now, intervals + 1);
             if interval.is_some() {
@@ -121,17 +142,30 @@ impl Session<'_> {
     /// Returns whether the target has ended, or the user has asked to stop.
     fn wait(
         &self,
+        gate: &mut Gate,
         counters: &mut dyn Counters,
         target: &mut Target,
         until: Option<Instant>,
     ) -> anyhow::Result<bool> {
-        loop {
+        // After a delay that was cut short, its wake-up is used up.
+        while !self.control.is_stopped() {
             let left = until
                 .map_or(Duration::MAX, |until| until.saturating_duration_since(Instant::now()));
             let mut wake_fds = counters.wake_fds();
             wake_fds.push(self.control.wake_fd());
             let has_ended = target.wait(Some(left.min(TEND_EVERY)), &wake_fds);
             self.control.clear_wakeups();
+            if let Some((order, answer)) = self.control.take_order() {
+                match order {
+                    Order::Enable => gate.turn(true, counters)?,
+                    Order::Disable | Order::Stop => gate.turn(false, counters)?,
+                    Order::Snapshot | Order::Ping => {}
+                }
+                answer(Ok(()));
+                if order == Order::Stop {
+                    self.control.request_stop();
+                }
+            }
             if has_ended || self.control.is_stopped() {
                 return Ok(true);
             }
@@ -140,5 +174,6 @@ impl Session<'_> {
             }
             counters.tend()?;
         }
+        Ok(true)
     }
 }

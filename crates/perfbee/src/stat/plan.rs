@@ -34,6 +34,7 @@ pub struct Plan {
     split: Split,
     inherit: bool,
     shared: bool,
+    user: Option<u32>,
 }
 
 impl Plan {
@@ -49,7 +50,12 @@ impl Plan {
         let each_cgroup = args.for_each_cgroup.is_some();
         let is_whole = programs.is_some() || each_cgroup || args.target.command.is_empty();
         let machine = Scope::Machine { cpus: None, cgroups: Vec::new() };
-        let scope = args.target.scope()?.or(is_whole.then_some(machine));
+        let scope = args.user.scope(args.target.scope()?).or(is_whole.then_some(machine));
+        let user = args.user.uid;
+        ensure!(
+            user.is_none() || !(programs.is_some() || each_cgroup || args.per_thread),
+            "-u cannot be used with -b, --for-each-cgroup or --per-thread"
+        );
         let on_cpus = matches!(scope, Some(Scope::Machine { .. }));
         ensure!(on_cpus || !args.no_aggr, "-A needs -a, -C or a cgroup");
         ensure!(scope.is_some() || !args.per_thread, "--per-thread needs -p, -t or -a");
@@ -57,7 +63,7 @@ impl Plan {
         let defaults = match programs {
             Some(Selection::All) => Vec::new(),
             Some(Selection::Named(_)) => vec!["cycles,instructions"],
-            None => default_events(on_cpus && !args.per_thread),
+            None => default_events(on_cpus && !args.per_thread && user.is_none()),
         };
         let chosen = if args.event.is_empty() {
             defaults
@@ -70,6 +76,12 @@ impl Plan {
         if let Some(time) = specs.iter().find(|spec| spec.time.is_some() && programs.is_some()) {
             bail!("-b cannot count {}; a program's time is `bpf-time`", time.name);
         }
+
+        let is_spent = |spec: &Spec| spec.time.is_some_and(|time| time != event::Time::Duration);
+        ensure!(
+            user.is_none() || !specs.iter().any(is_spent),
+            "the kernel keeps no user_time or system_time for -u; count task-clock"
+        );
 
         let mut spellings = Vec::new();
         let (cgroups, patterns) = match &args.for_each_cgroup {
@@ -93,6 +105,7 @@ impl Plan {
             split,
             inherit,
             shared,
+            user,
         })
     }
 
@@ -101,8 +114,16 @@ impl Plan {
             return Ok(Box::new(Programs::open(selection, &self.specs)?));
         }
         let (cgroups, split, inherit) = (self.cgroups.clone(), self.split, self.inherit);
-        let request =
-            Request { specs: self.specs.clone(), scope: scope.clone(), cgroups, split, inherit };
+        let request = Request {
+            cgroups,
+            split,
+            inherit,
+            user: self.user,
+            ..Request::new(self.specs.clone(), scope.clone())
+        };
+        if self.user.is_some() {
+            return Ok(Box::new(Shared::open(&request).context("cannot use -u")?));
+        }
         if self.shared {
             return Ok(Box::new(Shared::open(&request).context("--bpf-counters")?));
         }

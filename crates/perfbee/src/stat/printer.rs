@@ -169,6 +169,7 @@ fn title(args: &Args, plan: &Plan) -> String {
         _ if plan.programs.is_some() => {
             format!("'BPF program(s) {}'", args.bpf_prog.concat().join(","))
         }
+        _ if args.user.uid.is_some() => format!("user id '{}'", list(args.user.uid.as_slice())),
         (Some(Scope::Processes(pids)), _) => format!("process id '{}'", list(pids)),
         (Some(Scope::Threads(tids)), _) => format!("thread id '{}'", list(tids)),
         (Some(_), Some(cpus)) => format!("'CPU(s) {cpus}'"),

@@ -29,6 +29,11 @@ pub enum MachineRecord {
     Stopped {
         time: u64,
     },
+    /// Between those two, events were off for this stretch.
+    Off {
+        start: u64,
+        end: u64,
+    },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -29,7 +29,7 @@ impl SplitFiles {
         files.dedup();
         let mut buffers = Buffers::default();
         let packages = files.iter().filter_map(|file| {
-            let elf = Elf::open(&file.with_added_extension("dwp")).ok()?;
+            let elf = search.open(&file.with_added_extension("dwp"))?;
             watch.add(&elf.path);
             // The index has each unit's part of every section, so none may be left out.
             let empty = buffers.reader(None);

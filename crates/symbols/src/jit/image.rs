@@ -15,6 +15,7 @@ use super::followed::FollowedMap;
 use super::functions::{Found, JitFunction, JitFunctions};
 use super::map::MapLines;
 use super::missing::{ANY_RUNTIME, BAD_LINES, NOT_A_FILE, runtime_flag};
+use crate::archive::Member;
 use crate::files::{open_regular, path_of};
 use crate::search::Search;
 use crate::{SourceFrame, Symbol, running};
@@ -122,8 +123,10 @@ impl JitImage {
         search: &Search,
     ) -> Vec<PathBuf> {
         let copies = self.files.iter().map(|files| &files.name).filter(|name| !name.contains('/'));
-        let mut places: Vec<_> =
-            copies.flat_map(|name| search.cached(&format!("jit/{name}.{extension}"))).collect();
+        let archived =
+            search.archive.as_ref().and_then(|it| it.path_of(&self.member_name(extension)));
+        let mut places = Vec::from_iter(archived);
+        places.extend(copies.flat_map(|name| search.cached(&format!("jit/{name}.{extension}"))));
         places.extend(search.options.symfs.is_some().then(|| search.rooted(outside)));
         if search.maybe_this_boot
             && let Some(inside) = inside()
@@ -142,6 +145,21 @@ impl JitImage {
             places.push(outside.into());
         }
         places
+    }
+
+    fn member_name(&self, extension: &str) -> String {
+        let name = self.files.as_ref().map(|files| &files.name).filter(|name| !name.contains('/'));
+        format!("jit/{}.{extension}", name.cloned().unwrap_or_else(|| self.pid.to_string()))
+    }
+
+    /// The files that were read, for an archive.
+    pub fn members(&self) -> Vec<Member> {
+        let member =
+            |(extension, path): (_, &Path)| Member::of_file(self.member_name(extension), path);
+        [("map", &*self.map.path), ("dump", &self.dump.path)]
+            .into_iter()
+            .filter_map(member)
+            .collect()
     }
 
     fn map_places(&self, search: &Search) -> Vec<PathBuf> {

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::image::{Hit, JitImage};
 use super::process::{Parent, Process, REREAD_AFTER};
 use crate::ImageId;
+use crate::archive::Member;
 use crate::once_map::OnceMap;
 use crate::problems::Finding;
 use crate::search::Search;
@@ -165,6 +166,10 @@ impl Jits {
 
     pub(crate) fn problems(&self, search: &Search) -> Vec<Finding> {
         self.all().flat_map(|process| process.problems(search)).collect()
+    }
+
+    pub(crate) fn members(&self) -> impl Iterator<Item = Member> {
+        self.all().flat_map(|process| process.image().members())
     }
 
     fn all(&self) -> impl Iterator<Item = &Process> {

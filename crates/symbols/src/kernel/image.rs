@@ -12,6 +12,7 @@ use perfdata::record::Mmap;
 use perfdata::{Features, text};
 
 use super::kallsyms::Kallsyms;
+use crate::archive::{self, Member};
 use crate::debuginfod::Artifact;
 use crate::dso::Dso;
 use crate::elf::Elf;
@@ -43,6 +44,7 @@ pub struct PlacedKallsyms {
     /// What to add to its addresses.
     shift: u64,
     pub is_running: bool,
+    path: PathBuf,
 }
 
 struct Vmlinux {
@@ -130,34 +132,39 @@ impl Kernel {
     }
 
     fn find_kallsyms(&self, search: &Search) -> Option<PlacedKallsyms> {
-        if let Some(symbols) = self.named_kallsyms.clone() {
+        let archived = || {
+            let path = search.archive.as_ref()?.path_of(archive::KALLSYMS)?;
+            Some((Arc::new(Kallsyms::read(open_regular(&path).ok()?).ok()?), path))
+        };
+        let named = self.named_kallsyms.clone().zip(search.options.kallsyms.clone());
+        if let Some((symbols, path)) = named.or_else(archived) {
             let shift = self.shift(|name| symbols.core.address_of(name)).unwrap_or(0);
-            return Some(PlacedKallsyms { symbols, shift, is_running: false });
+            return Some(PlacedKallsyms { symbols, shift, is_running: false, path });
         }
         // Its recordings carry their symbols, so the running kernel has nothing to add.
         if search.identities.by_perfbee {
             return None;
         }
-        let placed = |file: io::Result<File>, is_running| {
+        let placed = |path: &Path, is_running| {
+            let file = if is_running { File::open(path) } else { open_regular(path) };
             let symbols = file.and_then(Kallsyms::read).ok()?;
             Some(PlacedKallsyms {
                 shift: self.shift(|name| symbols.core.address_of(name))?,
                 symbols: symbols.into(),
                 is_running,
+                path: path.into(),
             })
         };
         let cached = search.identities.build_id(KERNEL).and_then(|id| {
             let copies =
                 ["/kallsyms", ""].map(|name| search.cached(&format!("{}{name}", id.link())));
-            copies.iter().flatten().find_map(|path| placed(open_regular(path), false))
+            copies.iter().flatten().find_map(|path| placed(path, false))
         });
         if cached.as_ref().is_some_and(|list| list.shift == 0) {
             return cached;
         }
-        let running = search
-            .is_running_kernel()
-            .then(|| placed(File::open(RUNNING_KALLSYMS), true))
-            .flatten();
+        let running =
+            search.is_running_kernel().then(|| placed(RUNNING_KALLSYMS.as_ref(), true)).flatten();
         running.filter(|list| list.shift == 0).or(cached)
     }
 
@@ -184,7 +191,7 @@ impl Kernel {
 
     fn find_vmlinux(&self, search: &Search) -> Option<Elf> {
         let id = search.identities.build_id(KERNEL);
-        match (self.named_vmlinux.clone(), &id) {
+        match (self.named_vmlinux.clone().or_else(|| search.archived(archive::VMLINUX)), &id) {
             (Some(named), Some(id)) if !id.is_of(&named) => {
                 let subject = format!(
                     "{} (the kernel was recorded with build id {})",
@@ -278,6 +285,23 @@ impl Kernel {
         let Vmlinux { binary, shift } = self.vmlinux(true, search)?;
         let address = address.wrapping_sub(*shift);
         Some((address, binary.code(address, len)?))
+    }
+
+    /// What an archive needs of it. A vmlinux is large, so it goes only if it was named or gave names.
+    pub fn members(&self, search: &Search) -> impl Iterator<Item = Member> {
+        let list = self.kallsyms.get().and_then(Option::as_ref);
+        let kallsyms = list.and_then(|list| {
+            let for_perf = Self::build_id(search).map(|id| format!("{}/kallsyms", id.link()));
+            let names = [archive::KALLSYMS.into()].into_iter().chain(for_perf).collect();
+            Some(Member { names, bytes: std::fs::read(&list.path).ok()?.into() })
+        });
+        let gave_names = self.kallsyms.get().is_some() && list.is_none() && !self.has_recorded();
+        let is_wanted = gave_names || self.named_vmlinux.is_some();
+        let vmlinux = is_wanted.then(|| self.vmlinux(false, search)).flatten().map(|it| Member {
+            names: vec![archive::VMLINUX.into()],
+            bytes: it.binary.elf.bytes.clone(),
+        });
+        kallsyms.into_iter().chain(vmlinux)
     }
 
     pub fn build_id(search: &Search) -> Option<BuildId> {

@@ -2,11 +2,12 @@
 
 use std::sync::OnceLock;
 
-use binary::{BuildId, MappedFile};
+use binary::{BuildId, MappedFile, cache};
 use perfdata::record::Mmap;
 use perfdata::text;
 
 use super::image::{Kernel, shifted};
+use crate::archive::Member;
 use crate::debuginfod::Artifact;
 use crate::dso::Dso;
 use crate::elf::Elf;
@@ -79,6 +80,12 @@ impl Module {
         });
         let symbol = binary?.symbol(address.checked_sub(self.start)?, search)?;
         Some(shifted(symbol, self.start))
+    }
+
+    /// What an archive needs of it, if its file gave names.
+    pub fn member(&self, search: &Search) -> Option<Member> {
+        let name = format!("{}/{}", self.build_id(search)?.link(), cache::DEBUG_FILE);
+        Some(Member { names: vec![name], bytes: self.binary.last()??.elf.bytes.clone() })
     }
 
     fn find_file(&self, search: &Search) -> Option<Elf> {

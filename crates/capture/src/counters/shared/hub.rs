@@ -45,9 +45,9 @@ macro_rules! fields {
 
 fields! {
     words: lock reads_times switch_events count_tasks follow_forks count_cgroups split_cgroups
-        seed_mask seed_processes seed_until_exec
+        count_users seed_mask seed_processes seed_until_exec
         cgroups_born hotplug_steps cpus_revived switches_missed tasks_lost cgroups_lost;
-    arrays: watchers objects event_keys event_users seed_ids
+    arrays: watchers objects event_keys event_users seed_ids users
 }
 
 fn length<const N: usize>(_field: fn(&hub) -> [u64; N]) -> usize {
@@ -59,10 +59,10 @@ impl Hub {
     pub fn find(may_share: bool) -> Result<Self, Cause> {
         let mut place = MaybeUninit::uninit();
         let mut open = rendezvous::RendezvousSkelBuilder::default().open(&mut place)?;
-        open.maps.perfbee_hub_v1.set_max_entries(if may_share { 1 } else { 2 })?;
+        open.maps.perfbee_hub_v2.set_max_entries(if may_share { 1 } else { 2 })?;
         let maps = &open.load()?.maps;
         let token_map = maps.perfbee_token.as_fd().try_clone_to_owned()?;
-        let ours = maps.perfbee_hub_v1.as_fd();
+        let ours = maps.perfbee_hub_v2.as_fd();
         let oldest = if may_share { oldest_like(ours)? } else { None };
         let map = oldest.map_or_else(|| ours.try_clone_to_owned(), Ok)?;
         let memory = Mapping::new(&map, 0, size_of::<hub>(), ProtFlags::READ | ProtFlags::WRITE)?;

@@ -79,6 +79,11 @@ impl Member {
         }
     }
 
+    pub fn follow_user(&self, _: &Locked, user: u32) {
+        self.hub.users()[self.slot].store(user.into(), SeqCst);
+        self.hub.count_users().fetch_or(self.mask(), SeqCst);
+    }
+
     fn seed(&self, locked: &Locked, ids: &[u32], passes: usize) -> io::Result<()> {
         for ids in ids.chunks(self.hub.seed_ids().len()) {
             for (index, seed) in self.hub.seed_ids().iter().enumerate() {
@@ -99,9 +104,8 @@ impl Member {
             return Ok(());
         }
         let hub = &self.hub;
-        for mask in
-            [hub.follow_forks(), hub.count_tasks(), hub.count_cgroups(), hub.split_cgroups()]
-        {
+        let of_tasks = [hub.follow_forks(), hub.count_tasks(), hub.count_users()];
+        for mask in of_tasks.into_iter().chain([hub.count_cgroups(), hub.split_cgroups()]) {
             mask.fetch_and(!leaving, SeqCst);
         }
         // After this, no fork or mkdir passes their bits on.

@@ -71,6 +71,7 @@ impl Shared {
         let slots = request.specs.iter().map(|spec| member.add_event(&locked, spec));
         let slots = slots.collect::<Result<_, _>>()?;
         member.follow_tasks(&locked, &request.scope, request.inherit)?;
+        request.user.into_iter().for_each(|user| member.follow_user(&locked, user));
         if splits_cgroups(request) {
             member.hub.split_cgroups().fetch_or(member.mask(), SeqCst);
         }
@@ -128,8 +129,8 @@ impl Shared {
     }
 
     fn collect_row(&mut self) -> Result<(), Error> {
-        let is_machine = matches!(self.request.scope, Scope::Machine { .. });
-        let row = if is_machine { self.member.hub.watchers().len() } else { self.member.slot };
+        let has_own_row = counts_tasks(&self.request);
+        let row = if has_own_row { self.member.slot } else { self.member.hub.watchers().len() };
         let rows = &self.member.objects.rows;
         let values = rows.lookup_percpu(&(row as u32).to_ne_bytes(), MapFlags::ANY)?;
         for (cpu, value) in cpus::possible()?.into_iter().zip(values.unwrap_or_default()) {
@@ -210,7 +211,8 @@ impl Counters for Shared {
     }
 
     fn tend(&mut self) -> Result<(), Error> {
-        if self.member.objects.bell.answer() {
+        // A task may take another user's id, and run on without a switch.
+        if self.member.objects.bell.answer() || self.request.user.is_some() {
             self.member.objects.settle()?;
         }
         if let Some(cgroups) = &mut self.cgroups {
@@ -247,7 +249,7 @@ impl Counters for Shared {
             let text = "a CPU came online, and its first moments were not counted";
             self.notices.warn(NoticeCode::CpuHotplug, text);
         }
-        let counts_tasks = !matches!(self.request.scope, Scope::Machine { .. });
+        let counts_tasks = counts_tasks(&self.request);
         if switches && (counts_tasks || self.cgroups.is_some()) {
             let text = "the kernel did not show some context switches to BPF, so a few time slices \
                         may be credited to the wrong task; leave out --bpf-counters to check";
@@ -276,6 +278,10 @@ fn losses(member: &Member) -> [u64; 4] {
     let hub = &member.hub;
     [hub.cpus_revived(), hub.switches_missed(), hub.tasks_lost(), hub.cgroups_lost()]
         .map(|count| count.load(SeqCst))
+}
+
+fn counts_tasks(request: &Request) -> bool {
+    request.user.is_some() || !matches!(request.scope, Scope::Machine { .. })
 }
 
 fn splits_cgroups(request: &Request) -> bool {

@@ -74,7 +74,7 @@ impl Objects {
             constants.stops_preemption = btf::has_field("bpf_subprog_info", "might_sleep");
         }
         open.progs.perfbee_resume.set_autoload(btf::has_tracepoint("sched_exit_tp"));
-        open.maps.perfbee_hub_v1.reuse_fd(hub.as_fd())?;
+        open.maps.perfbee_hub_v2.reuse_fd(hub.as_fd())?;
         open.maps.perfbee_events.set_max_entries(EventArray::size()?)?;
         let skeleton = open.load()?;
 

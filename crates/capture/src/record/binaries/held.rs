@@ -121,6 +121,7 @@ impl Held {
         };
         let root = Folder::open(root)?;
         let folder = root.below(cache::copies(digest))?;
+        folder.mark_used();
         for (name, original) in &files {
             let is_same = |kept: File| {
                 let source = Source::File(&kept);

@@ -5,8 +5,10 @@
 
 mod code;
 mod owned;
+mod part;
 mod past;
 mod sampled;
+mod series;
 mod snapshot;
 mod sweeper;
 mod tasks;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 
 use past::Past;
 use perfdata::{Event, Features};
+pub use series::{Files, Series, Switch};
 pub use snapshot::Snapshot;
 
 /// What keeping a part costs, beside its bytes.

@@ -78,7 +78,9 @@ impl Past {
                     start @ Extension::Timeline(TimelineRecord::Start(_)) => {
                         self.facts.extension(&start);
                     }
-                    Extension::Machine(MachineRecord::Started { .. })
+                    Extension::Machine(
+                        MachineRecord::Started { .. } | MachineRecord::Off { .. },
+                    )
                     | Extension::Timeline(_)
                     | Extension::Waits(WaitRecord::Times(_)) => {}
                     fact => self.facts.extension(&fact),

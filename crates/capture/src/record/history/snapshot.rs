@@ -1,21 +1,21 @@
 //! Makes a complete recording of what the history held at one moment.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 
 use perfdata::extension::{
-    BLOCKED_EVENT, BpfBtf, BpfProgram, BpfRecord, BpfStats, Item, MachineRecord, Notice,
-    NoticeCode, TimelineRecord, items,
+    BLOCKED_EVENT, BpfRecord, BpfStats, Item, MachineRecord, Notice, NoticeCode, TimelineRecord,
+    items,
 };
 use perfdata::record::kind;
 use perfdata::{Event, Extension, Features, RecordBuf, Writer};
 use rustc_hash::FxHashMap;
 
 use super::Round;
+use super::part::{Seen, leave_out_earlier};
 use super::sampled::{Contents, Unsampled};
 use crate::record::inspect::{kernel_frames, parse_sample};
-use crate::record::summary::{SampleStats, Summary};
+use crate::record::summary::Summary;
 
 /// It shares the history's memory, and can be written on any thread.
 pub struct Snapshot {
@@ -29,14 +29,6 @@ pub struct Snapshot {
     /// `None` if nothing has been dropped.
     pub(super) from: Option<u64>,
     pub(super) until: u64,
-}
-
-/// What is gathered for the header.
-#[derive(Default)]
-struct Seen {
-    stats: SampleStats,
-    programs: BTreeMap<u32, BpfProgram>,
-    btfs: BTreeMap<u32, BpfBtf>,
 }
 
 impl Snapshot {
@@ -62,10 +54,7 @@ impl Snapshot {
         out.extension(&Extension::Machine(MachineRecord::Stopped { time: self.until }));
         writer.write(out.as_bytes())?;
 
-        self.features.sample_time = seen.stats.span;
-        self.features.bpf_programs = seen.programs.into_values().collect();
-        self.features.bpf_btfs = seen.btfs.into_values().collect();
-        Ok(Summary { samples: seen.stats.samples, bytes: writer.finish(&self.features)?, notices })
+        Ok(Summary { notices, ..seen.close(writer, self.features)? })
     }
 
     /// `None` if no program's source depends on its samples.
@@ -122,33 +111,17 @@ impl Snapshot {
                     {
                         continue;
                     }
-                    if let Extension::Bpf(BpfRecord::Stats(all)) = &mut *extension {
-                        all.iter_mut().for_each(|runs| self.leave_out_earlier(runs));
-                    }
+                    leave_out_earlier(&mut extension, &self.earlier_runs);
                     out.extension(&extension);
                     if let Extension::Timeline(TimelineRecord::Start(_)) = *extension
                         && let Some(end) = self.from
                     {
                         out.extension(&Extension::Timeline(TimelineRecord::Lost { start: 0, end }));
                     }
-                    match *extension {
-                        Extension::Bpf(BpfRecord::Program(saved)) if !saved.code.is_empty() => {
-                            seen.programs.insert(saved.id, *saved);
-                        }
-                        Extension::Bpf(BpfRecord::Btf(btf)) => drop(seen.btfs.insert(btf.id, btf)),
-                        _ => {}
-                    }
+                    seen.add(*extension);
                 }
             }
         }
-    }
-
-    fn leave_out_earlier(&self, runs: &mut BpfStats) {
-        let Some(earlier) = self.earlier_runs.get(&runs.program) else { return };
-        runs.from = earlier.until;
-        runs.runs = runs.runs.saturating_sub(earlier.runs);
-        runs.nanoseconds = runs.nanoseconds.saturating_sub(earlier.nanoseconds);
-        runs.recursion_misses = runs.recursion_misses.saturating_sub(earlier.recursion_misses);
     }
 
     fn notices(&self) -> Vec<Notice> {

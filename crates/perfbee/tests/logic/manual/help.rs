@@ -68,7 +68,8 @@ fn every_command_has_a_man_page_and_completes() {
     scratch.ok(&["manual", "share"]);
     for command in commands(&scratch) {
         let page = scratch.path(&format!("share/man/man1/perfbee-{command}.1"));
-        assert!(fs::read_to_string(page).unwrap().contains(&format!("perfbee {command}")));
+        let text = fs::read_to_string(page).unwrap().replace("\\-", "-");
+        assert!(text.contains(&format!("perfbee {command}")));
     }
     let complete = ". share/bash-completion/completions/perfbee
         COMP_WORDS=(perfbee record --call) COMP_CWORD=2

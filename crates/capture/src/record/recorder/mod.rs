@@ -1,7 +1,8 @@
 //! The loop that drains the kernel's rings and the sources, round after round.
 
+mod orders;
+
 use std::io;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use perfdata::SampleId;
@@ -22,6 +23,7 @@ use super::pipeline::Pipeline;
 use super::plan::recorded_id;
 use super::sieve::Sieve;
 use super::summary::{SampleStats, Summary};
+use super::user::UserThreads;
 use super::{Control, Error, header, notices};
 use crate::event;
 use crate::source::{Activity, Options, Source};
@@ -39,6 +41,15 @@ pub struct Recorder {
     pipeline: Pipeline,
     /// CPUs that had records in the last round.
     busy: FxHashSet<u32>,
+    /// `None` while events are on.
+    off: Option<Off>,
+}
+
+#[derive(Clone, Copy)]
+struct Off {
+    /// `None` if they have not been on for this file.
+    since: Option<u64>,
+    were_on: bool,
 }
 
 impl Recorder {
@@ -59,6 +70,8 @@ impl Recorder {
                 && (options.events.is_empty() || options.events.iter().any(sees_kernel)),
         );
         let cgroups = options.all_cgroups.then(Cgroups::new).transpose()?;
+        let user = options.user.map(|user| UserThreads::follow(user, options.clockid)).transpose();
+        let user = user.map_err(|cause| Error::Refused(format!("cannot use -u: {cause}")))?;
         let mut events = Events::open(&options, &scope)?;
         let made_up: Vec<_> = sources.iter().flat_map(|source| source.events()).collect();
         let opened = [events.plan.opened_events(), made_up.clone()].concat();
@@ -77,6 +90,7 @@ impl Recorder {
             follows_family: options.inherit && !matches!(scope, Scope::Machine { .. }),
             hides_outsiders: !settings::in_first_pid_namespace(),
             only_within: options.only_within.clone(),
+            user,
             events: opened,
             stats: SampleStats::default(),
             garbled: false,
@@ -88,7 +102,9 @@ impl Recorder {
         pipeline.sieve = sieve;
         pipeline.sink.interpreters =
             events.copier.as_mut().and_then(|it| it.hooks.interpreters.take());
-        let mut recorder = Self { options, events, sources, pipeline, busy: FxHashSet::default() };
+        let off = options.starts_off().then_some(Off { since: None, were_on: false });
+        let busy = FxHashSet::default();
+        let mut recorder = Self { options, events, sources, pipeline, busy, off };
         recorder.begin(&scope)?;
         target.start()?;
         Ok(recorder)
@@ -112,7 +128,7 @@ impl Recorder {
         }
         self.events.enable(true)?;
         list_existing(scope, self.options.inherit, &mut self.events, &mut self.pipeline)?;
-        if !samples_at_once {
+        if !samples_at_once && self.off.is_none() {
             self.start_sampling()?;
         }
         // Only what was listed: the rest waits for a round.
@@ -123,6 +139,10 @@ impl Recorder {
     fn start_sampling(&mut self) -> io::Result<()> {
         self.pipeline.say(MachineRecord::Started { time: self.now() });
         self.events.enable(false)
+    }
+
+    pub fn event_names(&self) -> Vec<String> {
+        self.pipeline.inspector.events.iter().map(|event| event.name.clone()).collect()
     }
 
     /// One line for each event, for `-v`.
@@ -167,21 +187,12 @@ impl Recorder {
         let mut hotplug_checked = Instant::now();
         loop {
             tell(&self.pipeline.told.take_new());
-            self.sleep(pause.min(self.options.round).min(target.longest_sleep()), target, control);
+            let longest = pause.min(self.options.round).min(self.time_left_in_file());
+            self.sleep(longest.min(target.longest_sleep()), target, control);
             if control.is_stopped() || target.has_ended() {
                 return Ok(());
             }
-            let wants_snapshot = control.snapshot.swap(false, Ordering::SeqCst);
-            self.round(wants_snapshot)?;
-            if wants_snapshot {
-                let now = self.now();
-                self.pipeline.sieve.iter_mut().for_each(|sieve| sieve.keep_undecided(now));
-                self.pipeline.sift(u64::MAX).map_err(Error::Write)?;
-                self.pipeline.update_features();
-                let taken =
-                    self.pipeline.writer.offer_snapshot(&self.pipeline.features, self.now());
-                control.snapshot.fetch_or(!taken, Ordering::SeqCst);
-            }
+            self.steered_round(control)?;
             let saw_new = std::mem::take(&mut self.pipeline.inspector.binaries.saw_new);
             pause = if saw_new { SHORTEST_ROUND } else { (pause * 2).min(self.options.round) };
             if hotplug_checked.elapsed() >= HOTPLUG_CHECK {
@@ -258,6 +269,7 @@ impl Recorder {
         self.follow_hotplug();
         self.events.disable();
         let time = self.now();
+        let stopped = self.close_stretch(time);
         self.drain()?;
         for source in &mut self.sources {
             let Pipeline { sink, features, .. } = &mut self.pipeline;
@@ -274,10 +286,10 @@ impl Recorder {
         notices::losses(self.pipeline.inspector.stats, self.events.ring_bytes)
             .chain(notices::skipped_stacks(skipped, self.pipeline.inspector.stats, copy_ring))
             .for_each(|notice| self.pipeline.told.add(notice));
-        self.pipeline.say(MachineRecord::Stopped { time });
+        self.pipeline.say(MachineRecord::Stopped { time: stopped });
         self.write(u64::MAX, true)?;
         self.pipeline.finish_round(self.now()).map_err(Error::Write)?;
-        Ok(time)
+        Ok(stopped)
     }
 
     fn count_last_losses(&mut self, time: u64) {
