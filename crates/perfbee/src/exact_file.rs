@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use perfdata::Writer;
 use perfdata::exact::ExactRecording;
+use perfdata::{Features, Writer};
 
 use crate::destination::{Destination, shown};
 
@@ -18,8 +18,13 @@ pub fn check(destination: &Destination) -> Result<()> {
 }
 
 /// Returns its size.
-pub fn save(recording: &ExactRecording, destination: &Destination, path: &Path) -> Result<u64> {
-    let features = capture::record::machine_features();
+pub fn save(
+    recording: &ExactRecording,
+    compression: Option<u32>,
+    destination: &Destination,
+    path: &Path,
+) -> Result<u64> {
+    let features = Features { compression, ..capture::record::machine_features() };
     let cannot = || format!("cannot write {}", shown(path));
     if !destination.is_file() {
         let pipe = destination.open_in_place(false)?;

@@ -126,7 +126,7 @@ int count_lines(struct __sk_buff *skb)
 		shared->count++; // hits: 1
 	bpf_spin_unlock(&shared->lock);
 
-	if (len == 65) // hits: 1
+	if (table[4] == 65) // hits: 1
 		sink = bpf_ktime_get_ns(); // hits: 0
 	if (is_enabled) // hits: 1
 		sink = never_called(); // hits: 0

@@ -37,6 +37,8 @@ pub struct Counting {
     btfs: FxHashSet<Rc<[u8]>>,
     /// The names of programs, by why they are not counted.
     uncounted: BTreeMap<String, BTreeSet<String>>,
+    /// Those that the kernel refused as they were.
+    rejected: BTreeSet<String>,
     has_dispatcher: bool,
 }
 
@@ -79,8 +81,12 @@ impl Counting {
             return;
         }
         // Counters must not get a program past the verifier that it would have stopped.
-        let Ok(log) = load.rehearse() else { return };
         let name = load.program.whole_name();
+        let Ok(log) = load.rehearse() else {
+            self.rejected.insert(name);
+            return;
+        };
+        self.rejected.remove(&name);
         if load.program.instructions.iter().any(|it| it.helper() == Some(SYS_BPF)) {
             let why = "a light skeleton loads them inside the kernel";
             self.leave(format!("the programs that {name} loads"), why.into());
@@ -132,6 +138,13 @@ impl Counting {
         for (why, names) in &self.uncounted {
             let text = format!("cannot count {}: {why}", list(names));
             counts.add(Notice::warning(NoticeCode::BpfNotCounted, text));
+        }
+        if !self.rejected.is_empty() {
+            let text = format!(
+                "cannot count {}: the kernel refuses it without counters too; `perfbee verify` shows why",
+                list(&self.rejected)
+            );
+            counts.add(Notice::note(NoticeCode::BpfNotCounted, text));
         }
         if self.has_dispatcher {
             let text = "libxdp's xdp_dispatcher is not counted, since libxdp could not unload it \

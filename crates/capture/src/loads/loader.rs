@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 use rustix::thread::{CapabilitySet, LinkNameSpaceType};
 
-use crate::sys::{memory, procfs};
+use crate::sys::{limits, memory, procfs};
 
 /// Stands for a descriptor that the loader does not have, so that the kernel refuses ours too.
 const NO_DESCRIPTOR: RawFd = RawFd::MAX;
@@ -32,6 +32,7 @@ impl Loader {
         let id = Pid::from_raw(pid as i32).ok_or(io::ErrorKind::NotFound)?;
         let open = || rustix::process::pidfd_open(id, PidfdFlags::empty());
         let process = (pid != std::process::id()).then(open).transpose()?;
+        limits::match_locked_memory(pid);
         let theirs = |kind| format!("/proc/{tid}/ns/{kind}");
         let inode = |path: String| fs::metadata(path).map(|it| it.ino()).ok();
         let shares = |kind| inode(theirs(kind)) == inode(format!("/proc/self/ns/{kind}"));

@@ -31,3 +31,20 @@ pub fn allow_events(count: usize) -> bool {
     }
     is_allowed()
 }
+
+/// Gives us as much locked memory as another process may have. Before Linux 5.11, BPF objects count
+/// against it for the whole user, and loaders raise theirs.
+pub fn match_locked_memory(pid: u32) {
+    let mut theirs = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: it changes nothing, and writes only `theirs`.
+    unsafe { libc::prlimit(pid as i32, libc::RLIMIT_MEMLOCK, std::ptr::null(), &mut theirs) };
+    let wanted = Some(theirs.rlim_cur).filter(|&limit| limit != libc::RLIM_INFINITY);
+    let ours = rustix::process::getrlimit(Resource::Memlock).maximum;
+    if ours.is_some_and(|ours| theirs.rlim_cur > ours) {
+        // If this is refused, the load that meets the limit fails.
+        let _ = rustix::process::setrlimit(
+            Resource::Memlock,
+            Rlimit { current: wanted, maximum: wanted },
+        );
+    }
+}

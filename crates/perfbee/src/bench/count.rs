@@ -47,7 +47,7 @@ pub fn run(mut bench: Bench, pcap: &Path) -> Result<(Counted, Recordings)> {
     for (side, counting) in countings.iter().enumerate() {
         let mut counts = counting.counts();
         // Counts are all that was asked for, and a gate would take the lack of some for a gain.
-        if let Some(notice) = counts.notices.first() {
+        if let Some(notice) = counts.notices.iter().find(|it| it.warning) {
             bail!("{}", notice.text);
         }
         BpfImages::complete(&mut counts.recording, &[bench.subject(side).file.path().into()]);

@@ -22,7 +22,7 @@ pub struct Args {
     /// Take no samples, but count exactly how often each line runs in the BPF programs that the
     /// command loads
     #[arg(long, requires = "command")]
-    #[arg(conflicts_with_all = ["event", "freq", "count", "call_graph", "mmap_pages", "clockid", "compression_level"])]
+    #[arg(conflicts_with_all = ["event", "freq", "count", "call_graph", "mmap_pages", "clockid"])]
     #[arg(conflicts_with_all = ["pid", "tid", "all_cpus", "cpu", "cgroup", "no_inherit"])]
     #[arg(conflicts_with_all = ["all_cgroups", "overwrite", "bpf_stats", "bpf_capture", "off_cpu_flags"])]
     #[arg(conflicts_with_all = ["uid", "delay", "control"])]

@@ -173,7 +173,8 @@ fn run_counted(args: &Args) -> anyhow::Result<ExitCode> {
     let stdout = if destination.is_stdout() { Stdout::ToStderr } else { Stdout::Inherit };
     let (counts, status) = count::run(&args.target.command, stdout, catch_signals)?;
     args.tell(&counts.notices);
-    exact_file::save(&counts.recording, &destination, &args.output)?;
+    let compression = args.compression_level.filter(|&level| level > 0);
+    exact_file::save(&counts.recording, compression, &destination, &args.output)?;
     if !args.quiet {
         output::status(count::written(&counts, &args.output));
     }

@@ -108,7 +108,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     });
     input::tell(&results.notices);
     let saved = destination.zip(args.output).map(|(destination, path)| {
-        exact_file::save(&results.recording, &destination, &path)
+        exact_file::save(&results.recording, None, &destination, &path)
             .map(|_| output::status(format!("wrote the recording to {}", shown(&path))))
     });
     // A reader that closes the pipe early must not hide a verdict.

@@ -8,9 +8,12 @@
 mod exclusive;
 mod operation;
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 
-use perfdata::bpf_code::{Class, Instruction, LineInfo, Submitted};
+use perfdata::bpf_code::{Instruction, LineInfo, Submitted};
 use perfdata::btf::Btf;
 use perfdata::extension::BpfCounts;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -108,14 +111,15 @@ fn sum_of_copies(
         let construct = construct(&pieces[0].record).given(code);
         let (mut votes, mut end) = (Votes::default(), 0);
         for piece in pieces {
-            // Another line's arithmetic may move into the middle of a macro, but not its calls.
+            // Another line's arithmetic may move into the middle of a macro, but not its effects.
             let is_straight =
-                |at: usize| flow.code[at].class() != Class::Jump && flow.arrivals[at].len() < 2;
+                |at: usize| !operation::has_effect(&flow.code[at]) && flow.arrivals[at].len() < 2;
             if construct != Construct::Macro || !(end..piece.range.start).all(is_straight) {
                 votes.end_piece();
             }
             end = piece.range.end;
-            for at in flow.indices(piece.range.clone()) {
+            let own = flow.indices(piece.range.clone());
+            for at in own.filter(|&at| !operation::finds_element(flow.code, at)) {
                 votes.add(construct, &flow.code[at], at, executed[at]);
             }
         }

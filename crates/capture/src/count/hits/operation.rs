@@ -3,8 +3,10 @@
 //! The source text there tells. One `^` makes one xor, so five of them are five copies, while a
 //! macro may make any number of anything.
 
-use perfdata::bpf_code::{CALL, Class, FRAME_POINTER, GOTO, GOTO_FAR, Instruction};
+use perfdata::bpf_code::{CALL, Class, FRAME_POINTER, GOTO, GOTO_FAR, Instruction, LOAD_CONSTANT};
 use rustc_hash::FxHashMap;
+
+const ADD_REGISTER: u8 = 0x0f;
 
 const ADD: u8 = 0;
 const OR: u8 = 4;
@@ -99,6 +101,19 @@ pub fn only_moves(it: &Instruction) -> bool {
     }
 }
 
+pub fn has_effect(it: &Instruction) -> bool {
+    let stores = matches!(it.class(), Class::Store | Class::StoreConstant);
+    it.class() == Class::Jump || stores && it.destination != FRAME_POINTER
+}
+
+/// It adds an index to the address of a global. That often moves, and takes another line's column.
+pub fn finds_element(code: &[Instruction], at: usize) -> bool {
+    let is_base = |it: &Instruction| {
+        it.code == LOAD_CONSTANT && it.source != 0 && it.destination == code[at].destination
+    };
+    code[at].code == ADD_REGISTER && at.checked_sub(2).is_some_and(|before| is_base(&code[before]))
+}
+
 /// What copies have in common. They seldom have the same registers.
 type Likeness = Instruction;
 
@@ -125,6 +140,10 @@ impl Votes {
                 self.vote(like(it.code, callee), count, construct == Construct::Call);
             }
             Class::Jump => self.vote(like(either_way(it.code), constant), count, false),
+            // The parts of one copy of a struct are at different offsets.
+            _ if construct == Construct::Macro && (it.class() == Class::Load || has_effect(it)) => {
+                self.vote(Likeness::new(it.code, 0, 0, it.offset, 0), count, false);
+            }
             _ if matches!(construct, Construct::Macro | Construct::Call) => {}
             Class::Load | Class::Special => {
                 // A load of eight bytes may be that of the array's address.

@@ -69,8 +69,8 @@ fn ten_libbpf_tools_load_with_counters() {
                 kill -KILL $tool; wait' $tool &
         done; wait";
     let said = in_private_namespaces(&scratch, script).stderr;
-    let counted = said.lines().filter(|it| it.contains("BPF program") && !it.contains(" of 0 "));
-    assert!(counted.count() >= 10 && !said.contains("cannot count"), "{said}");
+    let counted = said.lines().filter(|it| it.contains("wrote ") && !it.contains(" of 0 "));
+    assert!(counted.count() == 10 && !said.contains("warning: cannot count"), "{said}");
     let (programs, _) = rows(&scratch, "prog", &["-i", "runqlat.data"]);
     assert!(programs.iter().any(|it| it["prog"].to_string().contains("switch")), "{programs:?}");
 }

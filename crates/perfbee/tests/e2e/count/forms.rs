@@ -36,6 +36,7 @@ fn limits_are_kept_and_the_loader_gets_its_own_verdict_and_log() {
     assert_eq!(executed(&programs, "deep"), 21 + 3 * 25);
     assert_eq!(executed(&programs, "logged"), 4 * 3);
     assert!(programs.iter().all(|it| it["prog"] != "invalid"), "{programs:?}");
+    assert!(said.contains("note: cannot count invalid: the kernel refuses it without"), "{said}");
     // The newest kernels have room for both.
     for (name, cause, instructions) in [("full_stack", "stack", 96), ("all_maps", "maps", 4 * 66)] {
         match said.lines().find_map(|line| line.split_once(name)) {

@@ -80,8 +80,17 @@ fn one_more_turn_fails_a_gate_that_the_same_work_never_does() {
     let scratch = Scratch::new();
     for (file, object) in [("a", "line_counts"), ("b", "line_counts"), ("c", "line_counts_longer")]
     {
-        count(&scratch, "bpf_repeat", &[object, "1", "10"]);
-        std::fs::rename(scratch.path("perf.data"), scratch.path(file)).unwrap();
+        scratch.ok(&[
+            "record",
+            "--bpf-count",
+            "-z",
+            "-o",
+            file,
+            &workload("bpf_repeat"),
+            object,
+            "1",
+            "10",
+        ]);
     }
     let gate = |new| run(&mut scratch.perfbee(&["diff", "a", new, "--fail-above", "0.01"])).code;
     assert_eq!([gate("b"), gate("c")], [Some(0), Some(3)]);
