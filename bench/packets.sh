@@ -44,6 +44,27 @@ beside_bpftool "$debian/xdpfilt_alw_udp.o" xdpfilt_alw_udp
 beside_bpftool "$WORKLOADS/xdp_filter.bpf.o" inspect_payload
 beside_bpftool "$WORKLOADS/tail_slots.bpf.o" slots_first
 
+# demo_filter PORT [COMMAND...]: the demo filter's time for `frame`, if COMMAND loads it, and if
+# packets to PORT have their payload inspected. Being pinned, it keeps any counters.
+demo_filter() {
+  # shellcheck disable=SC2016 # for the inner shell
+  local script='port=$1 && shift && mount -t bpf bpf /sys/fs/bpf && to=/sys/fs/bpf &&
+    "$@" bpftool prog loadall "$0" $to/all pinmaps $to &&
+    bpftool map update pinned $to/checks key 0 0 0 0 value pinned $to/all/inspect_payload &&
+    bpftool map update pinned $to/rules_by_destination_port key 0 $port value 0 0 0 0 &&
+    bpftool prog run pinned $to/all/filter_incoming_packets data_in frame repeat 1000000'
+  unshare --mount sh -c "$script" "$WORKLOADS/xdp_filter.bpf.o" "$@" | grep -o '[0-9]*ns' | tr -d ns
+}
+
+for path in 80:passed 53:inspected; do
+  rm -f ours theirs
+  for ((run = 0; run < 7; run++)); do
+    demo_filter "${path%:*}" "$PERFBEE" record --quiet --bpf-count -- >>ours
+    demo_filter "${path%:*}" >>theirs
+  done
+  compare "with counters, a packet that is ${path#*:}" ns "$(median <ours)" "$(median <theirs)" "at most 2" without
+done
+
 capture million.pcap 1000000 1000
 /usr/bin/time -o usage -f '%e %M' "$PERFBEE" bench "$debian/xdpfilt_alw_all.o" --pcap million.pcap >/dev/null
 read -r elapsed kilobytes <usage
