@@ -2,8 +2,17 @@
 
 use analysis::diff::{Change, Diff};
 use analysis::{Notice, NoticeCode};
+use anyhow::{Result, bail};
 
 use super::text;
+
+/// A program that ran without counters would pass for one that did no work.
+pub fn check_counted(diff: &Diff) -> Result<()> {
+    match diff.notices.iter().find(|it| it.warning && it.code == NoticeCode::BpfNotCounted) {
+        Some(notice) => bail!("--fail-above cannot judge incomplete counts: {}", notice.text),
+        None => Ok(()),
+    }
+}
 
 /// Names the largest growth above the limit. One beyond noise comes before one that may be chance.
 pub fn judge(diff: &Diff, limit: f64) -> Option<Notice> {

@@ -158,6 +158,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Json => run::notices(runs(), |run| analysis::notices(&run.recording())),
         Format::Text | Format::Svg => run::notices(runs(), run::told),
     });
+    if args.fail_above.is_some() {
+        gate::check_counted(&diff)?;
+    }
     let gate = args.fail_above.and_then(|limit| gate::judge(&diff, limit));
     diff.notices.extend(gate.clone());
     told.extend(gate.clone());

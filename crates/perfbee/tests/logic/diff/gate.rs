@@ -1,6 +1,6 @@
 //! `--fail-above` fails for what became more costly, and for nothing else.
 
-use perfdata::extension::{BpfRecord, BpfStats};
+use perfdata::extension::{BpfRecord, BpfStats, Extension, Notice, NoticeCode};
 use synthetic::{MILLISECOND, Program, Synthetic, XDP};
 
 use super::write;
@@ -153,4 +153,26 @@ fn a_counted_bpf_program_is_judged_by_its_time_per_run() {
     let [program] = with_verdict(&diff, "programs", "grew")[..] else { panic!("{diff:#}") };
     assert!(program["old"]["ns_per_run"] == 4000.0 && program["new"]["ns_per_run"] == 10_000.0);
     assert_eq!(with_verdict(&diff, "functions", "grew").len(), 2, "{diff:#}");
+}
+
+#[test]
+fn a_program_that_went_uncounted_is_no_gain() {
+    let scratch = Scratch::new();
+    write(&scratch, "whole", &[100]);
+    let text = "cannot count filter: its stack is full";
+    for (name, notice) in [
+        ("warned", Notice::warning(NoticeCode::BpfNotCounted, text)),
+        ("noted", Notice::note(NoticeCode::BpfNotCounted, text)),
+    ] {
+        let mut file = Synthetic::new();
+        (0..100).for_each(|_| _ = file.numbered_sample(1, &[0], 1000));
+        file.extension(Extension::Notice(notice));
+        file.save(scratch.path(name));
+    }
+    for [old, new] in [["whole", "warned"], ["warned", "whole"]] {
+        let line = scratch.refused(&["diff", old, new, "--fail-above", "5"]);
+        assert!(line.contains("incomplete counts: warned: cannot count filter"), "{line}");
+    }
+    scratch.ok(&["diff", "whole", "warned"]);
+    scratch.ok(&["diff", "whole", "noted", "--fail-above", "5"]);
 }
