@@ -22,6 +22,13 @@ impl Choice {
     pub fn whole(function: &Function) -> Self {
         Self { function: function.whole(), is_whole: true }
     }
+
+    /// In the order of their loads, with or without samples.
+    pub fn of_all_programs(recording: &Recording) -> Vec<Self> {
+        let mut ids: Vec<u32> = recording.names.bpf.programs().map(|program| program.id).collect();
+        ids.sort_unstable();
+        ids.into_iter().map(|id| Self::whole(&Function::in_program(recording, id, 0))).collect()
+    }
 }
 
 impl CodeCosts {

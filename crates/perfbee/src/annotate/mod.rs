@@ -103,6 +103,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let costs: Vec<CodeCosts> = selections.iter().map(costs).collect();
     let choices = match args.name.as_ref().or(args.symbol.as_ref()) {
         Some(name) => find(recording, &costs, values::text::trim(name))?,
+        None if selections[0].total.samples == 0 => Choice::of_all_programs(recording),
         None => vec![hottest(recording, &costs)?],
     };
     if browses {
@@ -157,7 +158,9 @@ fn selections(
         selections.retain(|selection| !Kind::is_wait(&recording.events()[selection.events[0]]));
         selections
     };
-    selections.retain(|selection| selection.total.samples > 0);
+    // That a counted program never ran is a result.
+    let has_programs = recording.names.bpf.programs().next().is_some();
+    selections.retain(|it| it.total.samples > 0 || (has_programs && it.is_exact(recording)));
     if selections.is_empty() {
         bail!("there are no samples in the chosen time; record for longer, or with a higher -F");
     }

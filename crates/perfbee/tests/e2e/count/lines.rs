@@ -97,6 +97,18 @@ fn one_more_turn_fails_a_gate_that_the_same_work_never_does() {
 }
 
 #[test]
+fn a_program_that_never_ran_has_zeros() {
+    let scratch = Scratch::new();
+    count(&scratch, "bpf_repeat", &["line_counts", "0", "0"]);
+    for name in [&[][..], &["count_lines"]] {
+        let listed = lines(&annotations(&scratch, name).0);
+        assert_eq!(with(&listed, "line", line("value * 33"))["hits"], 0);
+    }
+    let text = scratch.ok(&["annotate", "--stdio"]).stdout;
+    assert!(text.contains("value * 33") && !text.contains("NaN"), "{text}");
+}
+
+#[test]
 fn a_program_that_runs_with_interrupts_off_has_counts() {
     let scratch = Scratch::new();
     let ran = count(&scratch, "bpf_switches", &["20"]);
