@@ -7,13 +7,16 @@ use libbpf_rs::libbpf_sys as raw;
 
 use super::dispatcher::Seat;
 use super::hook::{self, Hook, LARGEST_FRAME, Ran};
-use super::link_layer::ETHERNET_HEADER;
+use super::link_layer::{ETHERNET_HEADER, with_type};
 use crate::sys::bpf;
 use crate::sys::programs::Runs;
 
 const RETURN_ZERO: [u64; 2] = [0xb7, 0x95];
 /// `return xdp->data_end - xdp->data`.
 const RETURN_LENGTH: [u64; 4] = [0x0004_1061, 0x1161, 0x101f, 0x95];
+
+/// It has room for any IP header.
+const SMALL_FRAME: [u8; 64] = [0; 64];
 
 pub struct Empty {
     program: OwnedFd,
@@ -30,7 +33,16 @@ impl Empty {
     }
 
     pub fn run(&self, packet: &[u8], repeat: u32) -> io::Result<Ran> {
+        let packet = if packet.len() < SMALL_FRAME.len() { &SMALL_FRAME } else { packet };
         hook::run(self.program.as_fd(), packet, repeat, None)
+    }
+
+    /// The shortest frame of this type that a test run takes. Newer kernels want a whole IP header.
+    pub fn shortest_frame(&self, protocol: [u8; 2]) -> usize {
+        let mut frame = SMALL_FRAME;
+        frame[..ETHERNET_HEADER].copy_from_slice(&with_type(protocol));
+        let fits = |&end: &usize| hook::run(self.program.as_fd(), &frame[..end], 1, None).is_ok();
+        (ETHERNET_HEADER..frame.len()).find(fits).unwrap_or(ETHERNET_HEADER)
     }
 
     /// The mean time of a repeat, and that in the kernel's run-time statistics if they are on.
@@ -59,7 +71,7 @@ impl Empty {
             let middle = fitting.midpoint(too_long);
             if fits(middle) { fitting = middle } else { too_long = middle }
         }
-        Ok(fitting - hook.lead())
+        Ok(fitting)
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Difference {
 pub struct Differences {
     pub count: u64,
     pub first: Vec<Difference>,
+    /// Packets that both redirect. A test run does not tell where to.
+    pub redirected: u64,
 }
 
 impl Bench {
@@ -65,14 +67,14 @@ impl Bench {
             old.clear();
             for (side, (instance, round)) in instances.iter().zip(&mut rounds).enumerate() {
                 for (place, (index, frame)) in batch.frames().enumerate() {
-                    let ran =
-                        instance.run_with(frame, 1, compares.then_some((hook, &mut output)))?;
+                    let ran = instance.run_with(frame, 1, compares.then_some((hook, &mut output)));
+                    let ran = ran.map_err(|it| packets.blame(index, it))?;
                     round.times.push(ran.nanoseconds);
                     sides[side].tally.add_packet(hook, hook.verdict(ran.returned));
                     if !compares {
                         continue;
                     }
-                    let outcome = Outcome::of(hook, ran.returned, &output);
+                    let outcome = Outcome::of(hook, ran.returned, frame, &output);
                     if side == 0 {
                         old.push(outcome);
                     } else if old[place] != outcome {
@@ -81,6 +83,8 @@ impl Bench {
                             let number = packets.numbers[index].0;
                             differences.first.push(old[place].against(&outcome, hook, number));
                         }
+                    } else if hook.redirects(outcome.verdict) {
+                        differences.redirected += 1;
                     }
                 }
             }
@@ -101,14 +105,13 @@ struct Outcome {
 }
 
 impl Outcome {
-    fn of(hook: Hook, returned: u32, output: &Output) -> Self {
+    fn of(hook: Hook, returned: u32, frame: &[u8], output: &Output) -> Self {
         let verdict = hook.verdict(returned);
         let data = match hook {
             _ if !hook.keeps_packet(verdict) => return Self { verdict, ..Self::default() },
-            // The kernel puts a blank header back.
+            // A filter can only cut the packet.
             Hook::Socket(_) => {
-                let seen =
-                    output.data().get(super::link_layer::ETHERNET_HEADER..).unwrap_or_default();
+                let seen = &frame[hook.start()..];
                 &seen[..seen.len().min(returned as usize)]
             }
             _ => output.data(),

@@ -43,6 +43,15 @@ impl Hook {
         }
     }
 
+    /// For a socket filter, the header that its packets start with.
+    pub fn header(self) -> Option<&'static str> {
+        match self {
+            Self::Socket(Socket::Ethernet) => Some("ethernet"),
+            Self::Socket(Socket::Ip) => Some("ip"),
+            _ => None,
+        }
+    }
+
     pub(super) fn kind(self) -> u32 {
         match self {
             Self::Xdp => raw::BPF_PROG_TYPE_XDP,
@@ -77,9 +86,13 @@ impl Hook {
         }
     }
 
-    /// The bytes before each frame. A test run hides one Ethernet header from a socket filter.
-    pub(super) fn lead(self) -> usize {
-        if self == Self::Socket(Socket::Ethernet) { ETHERNET_HEADER } else { 0 }
+    pub(super) fn redirects(self, verdict: u32) -> bool {
+        matches!((self, verdict), (Self::Xdp, 4) | (Self::Tc, 7))
+    }
+
+    /// Where in a frame the program's packet starts.
+    pub(super) fn start(self) -> usize {
+        if self == Self::Socket(Socket::Ip) { ETHERNET_HEADER } else { 0 }
     }
 }
 

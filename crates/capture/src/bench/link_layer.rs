@@ -3,8 +3,10 @@
 use pcap_parser::Linktype;
 
 pub const ETHERNET_HEADER: usize = 14;
-const IPV4: [u8; 2] = [0x08, 0x00];
-const IPV6: [u8; 2] = [0x86, 0xdd];
+pub const IPV4: [u8; 2] = [0x08, 0x00];
+pub const IPV6: [u8; 2] = [0x86, 0xdd];
+/// 802.1Q and 802.1ad.
+const VLAN_TYPES: [[u8; 2]; 2] = [[0x81, 0x00], [0x88, 0xa8]];
 /// The number that most systems give raw IP, and that some tools write in place of 101.
 const SYSTEM_RAW: Linktype = Linktype(12);
 /// The kinds of device whose protocol field is no Ethernet type: frame relay, radio and netlink.
@@ -38,6 +40,20 @@ pub fn as_ethernet(
     Ok((Some(header), payload))
 }
 
+/// Takes the outer VLAN tag out of the frame at `start`, if it has one.
+pub fn untag(bytes: &mut Vec<u8>, start: usize) -> bool {
+    let is_tagged = bytes.len() >= start + ETHERNET_HEADER + 4
+        && VLAN_TYPES.contains(&type_of(&bytes[start..]));
+    if is_tagged {
+        bytes.drain(start + 12..start + 16);
+    }
+    is_tagged
+}
+
+pub fn type_of(frame: &[u8]) -> [u8; 2] {
+    [frame[12], frame[13]]
+}
+
 /// `-i any` keeps the sender's address, and of the receiver's only its kind.
 fn cooked(
     direction: u8,
@@ -63,7 +79,7 @@ fn of_ip(packet: &[u8]) -> Result<[u8; ETHERNET_HEADER], Unusable> {
     Ok(with_type(if version == 6 { IPV6 } else { IPV4 }))
 }
 
-fn with_type(protocol: [u8; 2]) -> [u8; ETHERNET_HEADER] {
+pub fn with_type(protocol: [u8; 2]) -> [u8; ETHERNET_HEADER] {
     let mut header = [0; ETHERNET_HEADER];
     header[12..].copy_from_slice(&protocol);
     header

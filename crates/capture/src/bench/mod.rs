@@ -10,6 +10,7 @@ mod pcap;
 mod hook;
 mod packets;
 
+mod context;
 mod dispatcher;
 mod empty;
 mod map;

@@ -8,7 +8,7 @@ use pcap_parser::Linktype;
 use perfdata::extension::{Notice, NoticeCode};
 
 use super::hook::Hook;
-use super::link_layer::{ETHERNET_HEADER, Unusable, as_ethernet};
+use super::link_layer::{ETHERNET_HEADER, IPV4, IPV6, Unusable, as_ethernet, type_of, untag};
 use super::pcap::{CaptureFile, Captured};
 use crate::sys::Cause;
 
@@ -60,11 +60,20 @@ impl Batch<'_> {
     }
 }
 
+/// The lengths of the frames that the kernel takes.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub shortest_ipv4: usize,
+    pub shortest_ipv6: usize,
+    pub longest: usize,
+}
+
 pub struct Packets {
     file: CaptureFile,
     hook: Hook,
-    /// The longest frame that the kernel takes.
-    limit: usize,
+    limits: Limits,
+    /// How many frames lost a VLAN tag.
+    pub untagged: u64,
     pub census: Census,
     pub notices: Vec<Notice>,
     /// For each frame, its packet's number in the file, from 1, and its length.
@@ -81,13 +90,24 @@ struct Reading {
     numbers: Vec<(u32, u32)>,
     other_link: Option<Linktype>,
     is_torn: bool,
+    untagged: u64,
 }
 
 impl Packets {
-    pub fn new(file: CaptureFile, hook: Hook, limit: usize) -> Result<Self, Cause> {
+    pub fn new(file: CaptureFile, hook: Hook, limits: Limits) -> Result<Self, Cause> {
         let (census, notices, numbers, kept, passes, sample) = Default::default();
-        let mut packets =
-            Self { file, hook, limit, census, notices, numbers, kept, passes, sample };
+        let mut packets = Self {
+            file,
+            hook,
+            limits,
+            untagged: 0,
+            census,
+            notices,
+            numbers,
+            kept,
+            passes,
+            sample,
+        };
         let (mut kept, mut sample) = (Some(Frames::default()), Vec::new());
         let reading = packets.read(None, 0, |batch| {
             kept.take_if(|kept| kept.bytes.len() > KEPT_BYTES);
@@ -106,7 +126,7 @@ impl Packets {
             Ok(())
         })?;
         let (name, Census { read, run, cut_short, .. }) = (&packets.file.name, reading.census);
-        let why = reasons(&reading, limit);
+        let why = reasons(&reading, limits.longest);
         if run == 0 {
             return Err(Cause::without_fix(match read {
                 0 => format!("{name} has no packets"),
@@ -129,11 +149,18 @@ impl Packets {
             );
             warn(NoticeCode::BenchPacketsCut, text);
         }
-        Ok(Self { census: reading.census, numbers: reading.numbers, kept, sample, ..packets })
+        let Reading { census, numbers, untagged, .. } = reading;
+        Ok(Self { census, numbers, untagged, kept, sample, ..packets })
     }
 
     pub fn count(&self) -> usize {
         self.numbers.len()
+    }
+
+    /// Says which packet the frame at `index` is.
+    pub fn blame(&self, index: usize, cause: Cause) -> Cause {
+        let (number, length) = self.numbers[index];
+        cause.context(&format!("packet {number} of {} ({length} bytes)", self.file.name))
     }
 
     /// Some frames from all over the capture.
@@ -219,22 +246,29 @@ impl Packets {
         let header = header.as_ref().map_or(&[][..], |header| header);
         let missing = packet.length.saturating_sub(packet.data.len());
         let length = header.len() + payload.len() + missing;
-        if length > self.limit {
+        if length > self.limits.longest {
             census.too_large += 1;
+            return None;
+        }
+        let start = batch.bytes.len();
+        batch.bytes.extend_from_slice(header);
+        batch.bytes.extend_from_slice(payload);
+        batch.bytes.resize(start + length, 0);
+        // The kernel moves the tag out of the packet after XDP, and before tc and sockets.
+        let was_tagged = self.hook != Hook::Xdp && untag(&mut batch.bytes, start);
+        let shortest = match type_of(&batch.bytes[start..]) {
+            IPV4 => self.limits.shortest_ipv4,
+            IPV6 => self.limits.shortest_ipv6,
+            _ => ETHERNET_HEADER,
+        };
+        if batch.bytes.len() - start < shortest {
+            batch.bytes.truncate(start);
+            census.too_short += 1;
             return None;
         }
         census.run += 1;
         census.cut_short += u64::from(missing > 0);
-        let (start, lead) = (batch.bytes.len(), self.hook.lead());
-        batch.bytes.resize(start + lead, 0);
-        batch.bytes.extend_from_slice(header);
-        batch.bytes.extend_from_slice(payload);
-        batch.bytes.resize(start + lead + length, 0);
-        batch.bytes.copy_within(start + lead..start + 2 * lead, start);
-        // Only the loopback device's address, which is zeros, makes it a packet for this host.
-        if lead > 0 && batch.bytes[start] & 1 == 0 {
-            batch.bytes[start..start + 6].fill(0);
-        }
+        reading.untagged += u64::from(was_tagged);
         batch.ends.push(batch.bytes.len());
         Some(length)
     }
@@ -247,7 +281,7 @@ fn scramble(number: usize) -> usize {
 fn reasons(Reading { census, other_link, .. }: &Reading, limit: usize) -> String {
     let link = other_link.unwrap_or(Linktype::ETHERNET);
     let reasons = [
-        (census.too_short, "too short for a link header".to_owned()),
+        (census.too_short, "too short for a link or IP header".to_owned()),
         (census.too_large, format!("too large for a test run, which takes {limit} bytes")),
         (census.other_link, format!("neither Ethernet nor IP (link type {link})")),
     ];

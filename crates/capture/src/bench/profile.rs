@@ -57,7 +57,12 @@ impl Bench {
                 let start = Instant::now();
                 loop {
                     self.packets.each_batch(|batch| {
-                        batch.frames().try_for_each(|(_, frame)| instance.run(frame).map(drop))
+                        batch.frames().try_for_each(|(index, frame)| {
+                            instance
+                                .run(frame)
+                                .map(drop)
+                                .map_err(|it| self.packets.blame(index, it))
+                        })
                     })?;
                     if start.elapsed() >= duration {
                         return Ok(());

@@ -117,7 +117,7 @@ impl Bench {
             for at in (0..sides.len()).map(|place| (place + turn) % instances.len()) {
                 let (side, instance) = (&mut sides[at], &instances[at]);
                 for (index, frame) in (0..passes).flat_map(|_| batch.frames()) {
-                    let ran = instance.run(frame)?;
+                    let ran = instance.run(frame).map_err(|it| packets.blame(index, it))?;
                     rounds[at].times.push(ran.nanoseconds);
                     side.tally.check(index, hook.verdict(ran.returned));
                     if undoes && index + 1 == packets.count() {

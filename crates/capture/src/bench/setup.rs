@@ -11,9 +11,10 @@ use super::dispatcher::{self, Seat};
 use super::dump::Contents;
 use super::empty::Empty;
 use super::hook::{Hook, Socket};
-use super::instance::Instance;
+use super::instance::{Feed, Instance};
 use super::json::Json;
-use super::packets::{Census, Packets};
+use super::link_layer::{ETHERNET_HEADER, IPV4, IPV6};
+use super::packets::{Census, Limits, Packets};
 use super::pcap::CaptureFile;
 use super::tally::{SlowPacket, Tally};
 use super::undo::Undo;
@@ -79,6 +80,66 @@ pub(super) struct Side {
     /// The load that was looked at, until it is run.
     unused: Option<LoadedObject>,
     seat: Seat,
+    feed: Feed,
+    uses: Uses,
+    /// The ways in which it may take other paths here than on a device.
+    unlike_live: Vec<String>,
+}
+
+impl Side {
+    fn new(mut subject: Subject, hook: Hook, cpu: usize) -> Result<Self, Cause> {
+        let mut object = subject.load()?;
+        let uses = Uses::of(&object);
+        check_runnable(&object, &uses)?;
+        let is_raw_socket = hook == Hook::Socket(Socket::Ethernet);
+        // A second Ethernet header would shift these loads. A test run of tc has the packet just
+        // as a raw socket does, and tc may do all that a socket filter may.
+        if is_raw_socket && uses.loads_relative() {
+            subject.file.change_kind(hook.kind(), Hook::Tc.kind());
+            object = subject.load()?;
+        }
+        subject.contents.fill(&object, cpu)?;
+        // This load's maps have other descriptors.
+        let uses = Uses::of(&object);
+        let doubles_header = is_raw_socket && !uses.loads_relative();
+        let is_for_host = doubles_header || (hook != Hook::Xdp && uses.reads_packet_type());
+        let (tally, undo, seat) = Default::default();
+        Ok(Self {
+            subject,
+            tally,
+            undo,
+            has_hidden_state: uses.has_hidden_state(),
+            unlike_live: uses.unlike_live(&object),
+            unused: Some(object),
+            seat,
+            feed: Feed { doubles_header, is_for_host },
+            uses,
+        })
+    }
+
+    fn takes_fragments(&self) -> bool {
+        let flags = self.unused.as_ref().map_or(0, |object| object.programs()[0].code.flags);
+        flags & raw::BPF_F_XDP_HAS_FRAGS != 0
+    }
+
+    fn warning(&self, packets: &Packets) -> Option<Notice> {
+        let mut unlike = self.unlike_live.clone();
+        if self.feed.is_for_host && !self.feed.doubles_header {
+            unlike.push(
+                "unicast ran with a destination MAC of zeros, for pkt_type to be PACKET_HOST"
+                    .into(),
+            );
+        }
+        if packets.untagged > 0 && self.uses.needs_vlan_tag() {
+            let count = packets.untagged;
+            unlike.push(format!(
+                "a test run has no VLAN metadata, so {count} tagged packets look untagged"
+            ));
+        }
+        let (name, why) = (&self.subject.program, unlike.join("; "));
+        let text = format!("{name} may take other paths on a device: {why}");
+        (!unlike.is_empty()).then(|| Notice::warning(NoticeCode::BenchUnlikeLive, text))
+    }
 }
 
 /// While it lives, the thread that made it stays on one CPU, whose per-CPU maps are then the state.
@@ -104,36 +165,23 @@ impl Bench {
         }
         let (allowed_cpus, cpu) =
             (sched_getaffinity(None).map_err(std::io::Error::from)?, sched_getcpu());
-        let (mut sides, mut notices, mut takes_fragments) = (Vec::new(), Vec::new(), true);
-        let mut natural_socket = Socket::Ethernet;
-        for subject in subjects {
-            let object = subject.load()?;
-            subject.contents.fill(&object, cpu)?;
-            let uses = Uses::of(&object);
-            check_runnable(&object, &uses)?;
-            takes_fragments &= object.programs()[0].code.flags & raw::BPF_F_XDP_HAS_FRAGS != 0;
-            if uses.reads_from_network_header() {
-                natural_socket = Socket::Ip;
-            }
-            let unlike = uses.unlike_live(&object).join("; ");
-            let text = format!("{} may take other paths on a device: {unlike}", subject.program);
-            let notice = Notice::warning(NoticeCode::BenchUnlikeLive, text);
-            if !unlike.is_empty() && !notices.contains(&notice) {
-                notices.push(notice);
-            }
-            let (tally, undo, seat) = Default::default();
-            let has_hidden_state = uses.has_hidden_state();
-            sides.push(Side { subject, tally, undo, has_hidden_state, unused: Some(object), seat });
-        }
         match &mut hook {
-            Hook::Socket(start) => *start = socket.unwrap_or(natural_socket),
+            Hook::Socket(start) => *start = socket.unwrap_or(Socket::Ethernet),
             _ if socket.is_some() => {
                 return Err(Cause::without_fix("--socket is for socket filters"));
             }
             _ => {}
         }
+        let sides = subjects.into_iter().map(|subject| Side::new(subject, hook, cpu));
+        let mut sides = sides.collect::<Result<Vec<_>, _>>()?;
+        // What comes out of two programs can be compared only if the same goes in.
+        if hook == Hook::Tc && sides.iter().any(|side| side.feed.is_for_host) {
+            sides.iter_mut().for_each(|side| side.feed.is_for_host = true);
+        }
         let empty = Empty::new(hook)?;
-        let mut packets = Packets::new(file, hook, empty.longest_frame(hook, takes_fragments)?)?;
+        let mut packets = Packets::new(file, hook, limits(hook, &sides, &empty)?)?;
+        let mut notices: Vec<_> = sides.iter().filter_map(|side| side.warning(&packets)).collect();
+        notices.dedup();
         notices.append(&mut packets.notices);
         let mut only = CpuSet::new();
         only.set(cpu);
@@ -191,7 +239,7 @@ impl Bench {
         if self.hook == Hook::Xdp {
             self.sides[side].seat.give_to(object.programs()[0].fd.as_fd());
         }
-        Instance::new(object)
+        Instance::new(object, self.sides[side].feed)
     }
 
     pub(super) fn instance(&mut self, side: usize) -> Result<Instance, Cause> {
@@ -203,6 +251,17 @@ impl Drop for Bench {
     fn drop(&mut self) {
         let _ = sched_setaffinity(None, &self.allowed_cpus);
     }
+}
+
+/// The frames that every side can run.
+fn limits(hook: Hook, sides: &[Side], empty: &Empty) -> Result<Limits, Cause> {
+    let added = sides.iter().map(|side| usize::from(side.feed.doubles_header) * ETHERNET_HEADER);
+    let (least, most) = (added.clone().min().unwrap_or(0), added.max().unwrap_or(0));
+    Ok(Limits {
+        shortest_ipv4: empty.shortest_frame(IPV4) - least,
+        shortest_ipv6: empty.shortest_frame(IPV6) - least,
+        longest: empty.longest_frame(hook, sides.iter().all(Side::takes_fragments))? - most,
+    })
 }
 
 fn check_runnable(object: &LoadedObject, uses: &Uses) -> Result<(), Cause> {

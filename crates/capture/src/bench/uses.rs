@@ -1,17 +1,22 @@
 //! What an object's programs call and refer to, which tells how far a test run can be trusted.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 
 use libbpf_rs::libbpf_sys as raw;
 use perfdata::bpf_code::{self, CALL, LOAD_CONSTANT};
 
+use super::context;
 use super::map::Map;
 use crate::object::LoadedObject;
 use crate::sys::btf::kernel_btf;
 
-/// The old loads from the packet, at a constant or a variable offset.
-const LOAD_FROM_PACKET: [u8; 6] = [0x20, 0x28, 0x30, 0x40, 0x48, 0x50];
+/// The offsets at which a classic load finds the link and the network header.
+const HEADER_OFFSETS: [i32; 2] = [libc::SKF_LL_OFF, libc::SKF_NET_OFF];
+/// In `struct __sk_buff`: `pkt_type`, and `vlan_present` to `vlan_proto`.
+const PACKET_TYPE: usize = 4;
+const VLAN_FIELDS: Range<usize> = 20..32;
 
 #[derive(Default)]
 pub struct Uses {
@@ -20,14 +25,21 @@ pub struct Uses {
     kernel_functions: BTreeSet<String>,
     /// The index and the kind of each map.
     maps: BTreeSet<(usize, u32)>,
-    has_relative_offsets: bool,
+    has_classic_loads: bool,
+    /// In any instruction, since a load may take its offset from a register.
+    has_header_offsets: bool,
+    context_fields: BTreeSet<usize>,
 }
 
 impl Uses {
     pub fn of(object: &LoadedObject) -> Self {
         let mut uses = Self::default();
         let programs = object.programs().iter();
-        for it in programs.flat_map(|program| bpf_code::decode(&program.code.instructions)) {
+        let programs: Vec<_> = programs.map(|it| bpf_code::decode(&it.code.instructions)).collect();
+        uses.context_fields = programs.iter().flat_map(|it| context::fields_read(it)).collect();
+        for it in programs.iter().flatten() {
+            uses.has_classic_loads |= it.is_classic_load();
+            uses.has_header_offsets |= HEADER_OFFSETS.contains(&(it.immediate & !0xffff));
             match (it.code, u32::from(it.source)) {
                 (CALL, 0) => _ = uses.helpers.insert(it.immediate as u32),
                 (CALL, raw::BPF_PSEUDO_KFUNC_CALL) => {
@@ -38,10 +50,6 @@ impl Uses {
                 (LOAD_CONSTANT, raw::BPF_PSEUDO_MAP_FD | raw::BPF_PSEUDO_MAP_VALUE) => {
                     let map = object.maps().find(|map| map.2.as_raw_fd() == it.immediate);
                     uses.maps.extend(map.map(|(index, declared, _)| (index, declared.kind)));
-                }
-                (code, _) if LOAD_FROM_PACKET.contains(&code) => {
-                    let from_network_header = libc::SKF_NET_OFF..libc::SKF_AD_OFF;
-                    uses.has_relative_offsets |= from_network_header.contains(&it.immediate);
                 }
                 _ => {}
             }
@@ -57,9 +65,21 @@ impl Uses {
         self.kernel_functions.iter().any(|name| name.contains(part_of_name))
     }
 
-    /// Whether it finds the IP header by the kernel's note of where that is.
-    pub fn reads_from_network_header(&self) -> bool {
-        self.has_relative_offsets || self.calls(&[raw::BPF_FUNC_skb_load_bytes_relative])
+    /// Whether it finds a header by the kernel's note of where that is.
+    pub fn loads_relative(&self) -> bool {
+        (self.has_classic_loads && self.has_header_offsets)
+            || self.calls(&[raw::BPF_FUNC_skb_load_bytes_relative])
+    }
+
+    /// Of a program whose context is a `struct __sk_buff`.
+    pub fn reads_packet_type(&self) -> bool {
+        self.context_fields.contains(&PACKET_TYPE)
+    }
+
+    /// Likewise.
+    pub fn needs_vlan_tag(&self) -> bool {
+        self.context_fields.range(VLAN_FIELDS).next().is_some()
+            || self.calls(&[raw::BPF_FUNC_skb_vlan_pop, raw::BPF_FUNC_skb_vlan_push])
     }
 
     /// A test run acts on no verdict, but these send a packet or track a connection at once.

@@ -96,6 +96,11 @@ impl ObjectFile {
         &self.types
     }
 
+    /// Has the programs of one type load as another.
+    pub(crate) fn change_kind(&mut self, from: u32, to: u32) {
+        self.programs.iter_mut().filter(|it| it.kind == from).for_each(|it| it.kind = to);
+    }
+
     /// Replaces all of a section of global data.
     pub(crate) fn set_section(&mut self, name: &str, data: Vec<u8>) {
         if let Some(section) = self.sections.iter_mut().find(|section| section.name == name) {

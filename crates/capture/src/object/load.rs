@@ -31,6 +31,12 @@ pub struct Code {
     pub btf: Vec<u8>,
 }
 
+/// libbpf adds this only as it loads the program.
+fn section_flags(section: &str) -> u32 {
+    let takes_fragments = section.trim_start_matches('?').starts_with("xdp.frags");
+    if takes_fragments { raw::BPF_F_XDP_HAS_FRAGS } else { 0 }
+}
+
 /// Where the verifier is to write. It ends its text with a zero.
 pub struct Log<'a> {
     pub level: u32,
@@ -145,7 +151,7 @@ impl ObjectFile {
                 section: declared.section.clone(),
                 kind: declared.kind,
                 expected_attach_type: raw::bpf_program__expected_attach_type(it),
-                flags: raw::bpf_program__flags(it),
+                flags: raw::bpf_program__flags(it) | section_flags(&declared.section),
                 license: license.clone(),
                 instructions: handle::items(raw::bpf_program__insns(it).cast(), size),
                 functions: handle::items(raw::bpf_program__func_info(it), functions),

@@ -7,7 +7,7 @@ use analysis::diff::{LineCost, ProgramLines};
 use analysis::text::printable;
 use analysis::{Notice, NoticeCode};
 use anyhow::{Result, bail};
-use capture::bench::{Bench, Census, Differences};
+use capture::bench::{Bench, Census, Differences, Hook};
 use capture::count::Counting;
 use serde_json::{Value, json};
 use symbols::bpf::BpfImages;
@@ -19,7 +19,7 @@ const LINES: usize = 10;
 
 pub struct Counted {
     pcap: String,
-    kind: &'static str,
+    hook: Hook,
     census: Census,
     /// One, or the old and the new.
     sides: Vec<Side>,
@@ -64,7 +64,7 @@ pub fn run(mut bench: Bench, pcap: &Path) -> Result<(Counted, Recordings)> {
     };
     let counted = Counted {
         pcap: pcap.display().to_string(),
-        kind: bench.hook().name(),
+        hook: bench.hook(),
         census: bench.census(),
         sides: recordings.lines()?.into_iter().enumerate().map(side).collect(),
         notices: outcome::notices(&bench, &differences),
@@ -107,7 +107,11 @@ impl Counted {
         writeln!(out, "# {}: {}, counted", printable(&self.pcap), text::packets(&self.census))?;
         for (label, side) in text::labels(self.sides.len()).iter().zip(&self.sides) {
             let (program, object) = (printable(&side.program), printable(&side.object));
-            writeln!(out, "\n# {label}{program} ({}) in {object}\n# Packets  Verdict", self.kind)?;
+            writeln!(
+                out,
+                "\n# {label}{program} ({}) in {object}\n# Packets  Verdict",
+                text::kind(self.hook)
+            )?;
             side.verdicts
                 .iter()
                 .try_for_each(|(name, packets)| writeln!(out, "{packets:9}  {name}"))?;
@@ -172,7 +176,7 @@ impl Counted {
             }
             sides => side(&sides[0]),
         };
-        let head = json!({"pcap": self.pcap, "type": self.kind, "packets": self.census});
+        let head = json::head(&self.pcap, self.hook, &self.census);
         json::joined([head, body, json!({"notices": self.notices})])
     }
 }

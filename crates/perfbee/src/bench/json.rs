@@ -2,13 +2,13 @@
 
 use analysis::Estimate;
 use analysis::diff::LineCost;
-use capture::bench::Differences;
+use capture::bench::{Census, Differences, Hook};
 use serde_json::{Map, Value, json};
 
 use super::outcome::{Outcome, Side, direction};
 
 pub fn document(outcome: &Outcome) -> Value {
-    let head = json!({"pcap": outcome.pcap, "type": outcome.kind, "packets": outcome.census});
+    let head = head(&outcome.pcap, outcome.hook, &outcome.census);
     let body = match (&outcome.sides[..], &outcome.change) {
         ([old, new], Some(change)) => {
             let lines = outcome.line_changes().into_iter().map(|it| {
@@ -36,11 +36,16 @@ pub fn document(outcome: &Outcome) -> Value {
     joined([head, body, json!({"notices": outcome.notices})])
 }
 
+pub fn head(pcap: &str, hook: Hook, census: &Census) -> Value {
+    let socket = hook.header().map_or(Value::Null, |header| json!({"socket": header}));
+    joined([json!({"pcap": pcap, "type": hook.name()}), socket, json!({"packets": census})])
+}
+
 pub fn differences(all: &Differences) -> Value {
     let first = all.first.iter().map(|it| {
         json!({"packet": it.number, "old": it.verdicts[0], "new": it.verdicts[1], "output": it.output})
             });
-    json!({"different_packets": all.count, "differences": Value::from_iter(first)})
+    json!({"different_packets": all.count, "differences": Value::from_iter(first), "redirects_not_compared": all.redirected})
 }
 
 pub fn joined<const N: usize>(objects: [Value; N]) -> Value {

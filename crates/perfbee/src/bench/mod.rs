@@ -46,7 +46,7 @@ pub struct Args {
     /// Fill maps from what `bpftool map dump` wrote
     #[arg(long, value_name = "[NAME=]FILE")]
     maps: Vec<PathBuf>,
-    /// The header that a socket filter's packets start with [default: as its code suggests]
+    /// The header that a socket filter's packets start with [default: ethernet]
     #[arg(long, value_name = "HEADER")]
     socket: Option<Header>,
     /// How long to measure, at the least

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use analysis::diff::{LineCost, ProgramLines};
 use analysis::{Estimate, Notice, NoticeCode};
-use capture::bench::{Bench, Census, Differences, SlowPacket, Tally};
+use capture::bench::{Bench, Census, Differences, Hook, SlowPacket, Tally};
 
 const SLOWEST: usize = 5;
 
 pub struct Outcome {
     pub pcap: String,
-    pub kind: &'static str,
+    pub hook: Hook,
     pub census: Census,
     /// One, or the old and the new.
     pub sides: Vec<Side>,
@@ -98,7 +98,7 @@ impl Outcome {
         };
         Self {
             pcap: pcap.display().to_string(),
-            kind: bench.hook().name(),
+            hook: bench.hook(),
             census: bench.census(),
             sides: bench.tallies().iter().enumerate().map(side).collect(),
             change: change(&bench.tallies()),

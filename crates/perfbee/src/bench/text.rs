@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use analysis::Estimate;
 use analysis::diff::LineCost;
 use analysis::text::printable;
-use capture::bench::{Census, Differences};
+use capture::bench::{Census, Differences, Hook};
 
 use super::outcome::{Outcome, Side, direction};
 
@@ -13,7 +13,8 @@ const LINES: usize = 10;
 const DIFFERENCES: usize = 20;
 
 pub fn write(outcome: &Outcome, out: &mut dyn Write) -> io::Result<()> {
-    let Outcome { pcap, kind, census, sides, .. } = outcome;
+    let Outcome { pcap, hook, census, sides, .. } = outcome;
+    let kind = kind(*hook);
     let (run, passes) = (census.run, sides[0].passes);
     writeln!(out, "# {}: {}, {passes} timed passes", printable(pcap), packets(census))?;
     for (label, side) in labels(sides.len()).iter().zip(sides) {
@@ -31,6 +32,11 @@ pub fn write(outcome: &Outcome, out: &mut dyn Write) -> io::Result<()> {
         Some(change) => comparison(outcome, change, out),
         None => details(&sides[0], out),
     }
+}
+
+pub fn kind(hook: Hook) -> String {
+    let start = hook.header().map(|header| format!(", from the {header} header"));
+    format!("{}{}", hook.name(), start.unwrap_or_default())
 }
 
 pub fn packets(Census { run, read, .. }: &Census) -> String {
@@ -88,8 +94,13 @@ fn comparison(outcome: &Outcome, change: &Estimate, out: &mut dyn Write) -> io::
 }
 
 pub fn differences(differences: &Differences, out: &mut dyn Write) -> io::Result<()> {
+    if differences.redirected > 0 {
+        let count = differences.redirected;
+        writeln!(out, "\nBoth redirect {count} packets. Redirect targets are not compared.")?;
+    }
     if differences.count == 0 {
-        return writeln!(out, "\nEvery packet has the same verdict and output.");
+        let output = if differences.redirected > 0 { "bytes" } else { "output" };
+        return writeln!(out, "\nEvery packet has the same verdict and {output}.");
     }
     writeln!(out, "\n#  Packet  Difference")?;
     for it in differences.first.iter().take(DIFFERENCES) {

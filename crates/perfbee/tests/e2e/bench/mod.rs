@@ -2,6 +2,7 @@
 
 mod captures;
 mod counts;
+mod live;
 mod maps;
 mod times;
 
