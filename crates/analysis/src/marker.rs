@@ -16,6 +16,8 @@ pub(crate) enum Marker<'a> {
     /// The frames that it calls are those of this thread, which its caller waited for.
     Thread(&'a str),
     MoreThreads,
+    /// Time of a Go span in which its thread did something else.
+    Parked,
     /// These three say what ended a wait on a critical path.
     Interrupt(&'a str),
     WokenBy(&'a str),
@@ -36,6 +38,7 @@ impl Marker<'_> {
                     .into()
             }
             Self::Thread(name) => format!("{THREAD}{name}]").into(),
+            Self::Parked => "[goroutine parked or elsewhere]".into(),
             Self::MoreThreads => "[more threads]".into(),
             Self::Interrupt(source) => format!("[{source}]").into(),
             Self::WokenBy(name) => format!("[woken by {name}]").into(),

@@ -25,6 +25,7 @@ pub struct Shown {
     lists_programs: bool,
     has_callers: bool,
     has_waits: bool,
+    has_spans: bool,
     /// Its figures for short waits come from samples, and are what it is about.
     has_short_waits: bool,
     /// By location.
@@ -34,7 +35,8 @@ pub struct Shown {
 impl Shown {
     /// For a view of every sample so far.
     pub fn everything(recording: &Recording) -> Self {
-        let mut shown = Self { has_callers: true, has_waits: true, ..Self::default() };
+        let mut shown =
+            Self { has_callers: true, has_waits: true, has_spans: true, ..Self::default() };
         recording.ids.locations().for_each(|(at, _)| shown.add(recording, at));
         shown.processes.extend(recording.ids.threads().map(|thread| thread.pid));
         shown
@@ -117,6 +119,7 @@ impl Shown {
                 && profile.charged_spans == 0
                 && matches!(selection.view, Some(View::OffCpu) | None);
         }
+        self.has_spans |= profile.charged_spans > 0;
         let rows = profile.rows.iter().filter(move |row| events[usize::from(row.event)]);
         let (mut threads, mut stacks) = (Vec::<bool>::new(), Vec::<bool>::new());
         for row in rows.clone() {
@@ -186,6 +189,7 @@ impl Shown {
             | OffCpuWindow
             | TimelineLost
             | PerfSummedWaits => self.has_waits,
+            SpansUnfinished => self.has_spans,
             ShortWaitsSampled => self.has_short_waits,
             // These say why something is missing from the view.
             BpfObjectDiffers | BpfObjectUnused | DebuginfodFailed => return true,
@@ -221,10 +225,7 @@ impl Shown {
 
 /// Whether the recorder said it, and there is nothing to do about it when reading.
 pub fn is_for_header(notice: &Notice) -> bool {
-    use NoticeCode::{CacheFailed, CpuClock, Overwritten, Privilege, RateLowered, SpansUnfinished};
+    use NoticeCode::{CacheFailed, CpuClock, Overwritten, Privilege, RateLowered};
     !notice.warning
-        && matches!(
-            notice.code,
-            CpuClock | Privilege | RateLowered | Overwritten | CacheFailed | SpansUnfinished
-        )
+        && matches!(notice.code, CpuClock | Privilege | RateLowered | Overwritten | CacheFailed)
 }

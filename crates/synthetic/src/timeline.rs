@@ -14,7 +14,7 @@ impl Synthetic {
         self.timeline_record(TimelineRecord::Start(TimelineStart {
             span_names,
             command,
-            min_span: 0,
+            ..TimelineStart::default()
         }))
     }
 

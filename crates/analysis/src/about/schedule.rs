@@ -117,6 +117,10 @@ impl Schedule {
         self.span_names().get(usize::from(span.name)).map(String::as_str)
     }
 
+    pub(crate) fn is_goroutine(&self, span: &Span) -> bool {
+        self.start.as_ref().is_some_and(|start| start.go_functions.contains(&span.name))
+    }
+
     /// The parts of a stretch of time during which some span lasted.
     pub(crate) fn in_spans(&self, time: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let later = &self.spanned[self.spanned.partition_point(|it| it.end <= time.start)..];

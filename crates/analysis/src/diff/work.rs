@@ -14,6 +14,9 @@ use crate::{Profile, Recording, Replay, Row, programs};
 /// Lengths or totals that are this close were probably fixed, and are no result of the work.
 const ALIKE: f64 = 0.05;
 
+/// A span's waits are measured, not sampled. One is taken to vary by this part of its length.
+const WAIT_SPREAD: f64 = 0.25;
+
 /// What the figures of a comparison are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Basis {
@@ -75,7 +78,12 @@ impl Run {
                 let name = depth.map(|depth| programs::name_at(recording, stack[depth]));
                 *name.and_then(|name| weights.programs.get(&name)).unwrap_or(&weights.rest)
             };
-            (*row, Cost::of(row).times(weight))
+            let mut cost = Cost::of(row);
+            if is_wait && profile.charged_spans > 0 {
+                cost =
+                    cost.measured_as(row.period as f64, row.samples as f64 / WAIT_SPREAD.powi(2));
+            }
+            (*row, cost.times(weight))
         });
         weighed.collect()
     }

@@ -28,6 +28,11 @@ impl SpanChoice {
         self.min_length.is_some() || !self.ids.is_empty()
     }
 
+    /// Whether it leaves out all that a recorder would with this `--min-span`.
+    pub fn has_only_from(&self, length: u64) -> bool {
+        self.min_length.unwrap_or(0) >= length || !self.ids.is_empty()
+    }
+
     pub fn has(&self, id: usize, span: &Span) -> bool {
         self.min_length.is_none_or(|least| span.length >= least)
             && (self.ids.is_empty() || self.ids.binary_search(&id).is_ok())

@@ -86,7 +86,7 @@ impl<'a> Paths<'a> {
         let touched = spans.iter().filter(|span| about.schedule.has_loss(span)).count();
         if touched > 0 {
             let text = format!(
-                "records were lost during {touched} of {} spans, which are marked; their paths may \
+                "records are missing for {touched} of {} spans, which are marked; their paths may \
                  be wrong, so record with a larger -m",
                 spans.len()
             );
@@ -100,10 +100,12 @@ impl<'a> Paths<'a> {
         profile.clear_rows();
         let mut ledger = Ledger::new(self, profile, view);
         let roots = ledger.roots(spans);
-        let mut walker = Walker::new(self.recording, &self.threads, view == View::CriticalPath);
+        let mut walker = Walker::new(self.recording, &self.threads);
         for is_charging in [false, true] {
             ledger.is_charging = is_charging;
             for (life, time, chain) in &roots {
+                walker.follows_wakers =
+                    *chain != NO_CHAIN && !ledger.goroutines.contains_key(chain);
                 walker.walk(*life, time.clone(), *chain, &mut ledger);
             }
         }
@@ -153,13 +155,15 @@ struct Ledger<'a> {
     /// By thread.
     thread_markers: Vec<Option<LocationId>>,
     more_threads: LocationId,
+    /// By the root of a chain: the Go function that its spans are calls of.
+    goroutines: FxHashMap<u32, &'a str>,
     totals: FxHashMap<usize, ThreadTotals>,
 }
 
 impl<'a> Ledger<'a> {
     fn new(paths: &'a Paths<'a>, profile: &'a mut Profile, view: View) -> Self {
         let more_threads = paths.recording.ids.marker(Marker::MoreThreads);
-        let (chains, pools, thread_markers, totals) = Default::default();
+        let (chains, pools, thread_markers, goroutines, totals) = Default::default();
         let is_charging = false;
         Self {
             paths,
@@ -170,6 +174,7 @@ impl<'a> Ledger<'a> {
             pools,
             thread_markers,
             more_threads,
+            goroutines,
             totals,
         }
     }
@@ -189,7 +194,10 @@ impl<'a> Ledger<'a> {
         let roots = spans.iter().filter_map(|span| {
             let marker =
                 Marker::Span { name: schedule.name_of(span), has_loss: schedule.has_loss(span) };
-            root(span.tid, span.start..span.end(), self.chains.root(recording.ids.marker(marker)))
+            let chain = self.chains.root(recording.ids.marker(marker));
+            let function = schedule.name_of(span).filter(|_| schedule.is_goroutine(span));
+            self.goroutines.extend(function.map(|function| (chain, function)));
+            root(span.tid, span.start..span.end(), chain)
         });
         roots.collect()
     }
@@ -294,7 +302,14 @@ impl<'a> Ledger<'a> {
         moment: Option<&Moment>,
     ) -> Option<Row> {
         let recording = self.paths.recording;
-        let stack = moment.map(|moment| moment.row.stack);
+        let (mut leaf, mut stack) = (leaf, moment.map(|moment| moment.row.stack));
+        if let Some((&function, own)) = self.goroutines.get(&chain).zip(stack) {
+            let is_call =
+                |&at: &LocationId| recording.symbol(at).is_some_and(|it| *it.name == *function);
+            if !self.profile.stack(own).iter().any(is_call) {
+                (leaf, stack) = (Some(recording.ids.marker(Marker::Parked)), None);
+            }
+        }
         let end = End { leaf, stack, thread: self.marker_of(charge.row.thread) };
         charge.row.stack = self.chains.stack(recording, self.profile, chain, end);
         self.profile.charge(recording, charge, moment).then_some(charge.row)

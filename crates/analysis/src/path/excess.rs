@@ -74,7 +74,10 @@ fn labels(recording: &Recording, profile: &Profile, row: &Row) -> Vec<Label> {
     let mut state: Arc<str> = match waits::state(recording, row) {
         "blocked" => match recording.function(stack[0]).name().trim_matches(['[', ']']) {
             cause @ ("timer" | "disk" | "network" | "interrupt") => format!("waits for {cause}"),
-            cause => format!("is {cause}"),
+            cause => match cause.strip_prefix("woken by ") {
+                Some(outsider) => format!("waits for {outsider}"),
+                None => format!("is {cause}"),
+            },
         }
         .into(),
         "runnable" => "waits for a CPU".into(),

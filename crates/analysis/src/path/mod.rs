@@ -1,6 +1,9 @@
 //! Whose time a span is: the critical path through a timeline, and what makes spans slow.
 
 mod threads;
+
+mod stand_in;
+
 mod walk;
 
 mod chains;

@@ -43,12 +43,9 @@ impl Route {
     pub fn of(paths: &Paths, span: Span) -> Option<Self> {
         let life = paths.recording.about.schedule.life_at(span.tid, span.end())?;
         let mut route = Self { span, lane: life, stretches: Vec::new() };
-        Walker::new(paths.recording, &paths.threads, true).walk(
-            life,
-            span.start..span.end(),
-            0,
-            &mut route,
-        );
+        let mut walker = Walker::new(paths.recording, &paths.threads);
+        walker.follows_wakers = !paths.recording.about.schedule.is_goroutine(&span);
+        walker.walk(life, span.start..span.end(), 0, &mut route);
         route.stretches.sort_by_key(|(_, time)| Reverse(time.end - time.start));
         route.stretches.truncate(MOST_STRETCHES);
         route.stretches.sort_by_key(|(_, time)| time.start);

@@ -38,7 +38,7 @@ impl Threads {
         };
         let count = schedule.lives.len();
         let mut samples = vec![(Vec::new(), Vec::new(), None); count];
-        for (Moment { time, row, .. }, index) in moments.iter().zip(0..) {
+        for (Moment { time, began, row, .. }, index) in moments.iter().zip(0..) {
             let Some(life) = schedule.life_at(recording.thread(row.thread).tid, *time) else {
                 continue;
             };
@@ -48,9 +48,11 @@ impl Threads {
                 None => on_cpu.push(index),
                 Some(_) if row.wait.has(wait_flag::LOST | wait_flag::REST) => {}
                 Some(kind) => {
-                    let begun = schedule.lives[life].pauses.partition_point(|it| it.left < *time);
-                    let pause = (begun as u32).checked_sub(1);
-                    waits.extend(pause.map(|pause| (pause, kind == Kind::Runnable, index)));
+                    let pauses = &schedule.lives[life].pauses;
+                    let last = pauses.partition_point(|it| it.left < *time).checked_sub(1);
+                    // Its own pause may have been lost, or left out.
+                    let pause = last.filter(|&last| *began <= pauses[last].resumed);
+                    waits.extend(pause.map(|pause| (pause as u32, kind == Kind::Runnable, index)));
                 }
             }
         }
@@ -91,7 +93,7 @@ impl Threads {
         let own = all[all.partition_point(|it| (it.0 as usize) < pause)..].iter();
         let mut found = [None; 2];
         for &(_, is_runnable, index) in own.take_while(|it| it.0 as usize == pause) {
-            found[usize::from(is_runnable)] = Some(&self.moments[index as usize]);
+            found[usize::from(is_runnable)].get_or_insert(&self.moments[index as usize]);
         }
         found
     }

@@ -2,24 +2,17 @@
 //!
 //! A thread's time is its own unless it is blocked. Then it is its waker's, until the wait's start.
 //!
-//! In two cases a waker stands in for those of earlier waits, back to where the waiter set it to work:
-//!
-//! - A parent that waits for several children is woken by each as it ends, yet only the last holds
-//!   it up. Without this, the path of a parallel build would hop among its jobs.
-//! - A wait that times out and begins again is one wait. PostgreSQL looks for a deadlock after a
-//!   second, and Python asks for its lock anew every 5 ms.
+//! Some wakers take earlier waits too, back to where the waiter set them to work: see `stand_in`.
 
 use std::ops::Range;
 
-use perfdata::extension::{Pause, Waker};
+use perfdata::extension::Waker;
 use rustc_hash::FxHashMap;
 
+use super::stand_in::{Takes, takes};
 use super::threads::Threads;
+use crate::Recording;
 use crate::about::Schedule;
-use crate::{Recording, StackId};
-
-/// A child counts as one through so many generations.
-const MOST_GENERATIONS: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -62,21 +55,11 @@ struct Awaited {
     takes: Takes,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Takes {
-    /// A child process takes any wait that a thread ended.
-    AnyWait,
-    /// A child thread may be told to stop through memory, so only waits at one place are surely for it.
-    WaitsAt(StackId),
-    /// Those that a timer ended at this place, with no other sleep since.
-    TimeoutsAt(StackId),
-}
-
 pub(super) struct Walker<'a> {
     recording: &'a Recording<'a>,
     schedule: &'a Schedule,
     threads: &'a Threads,
-    follows_wakers: bool,
+    pub follows_wakers: bool,
     links: Vec<Link>,
     /// By life: its index in `links`.
     depths: Vec<Option<u32>>,
@@ -85,10 +68,10 @@ pub(super) struct Walker<'a> {
 }
 
 impl<'a> Walker<'a> {
-    pub fn new(recording: &'a Recording<'a>, threads: &'a Threads, follows_wakers: bool) -> Self {
+    pub fn new(recording: &'a Recording<'a>, threads: &'a Threads) -> Self {
         let (schedule, depths) = (&recording.about.schedule, vec![None; threads.all.len()]);
         let (links, awaited) = Default::default();
-        Self { recording, schedule, threads, follows_wakers, links, depths, awaited }
+        Self { recording, schedule, threads, follows_wakers: false, links, depths, awaited }
     }
 
     pub fn walk(&mut self, life: usize, span: Range<u64>, chain: u32, visitor: &mut impl Visitor) {
@@ -177,19 +160,7 @@ impl<'a> Walker<'a> {
             }
         }
         let waker = waker?;
-        let pid = |life: usize| self.recording.thread(threads.all[life].thread).pid;
-        let is_child = self.is_child(waker, life, span_start);
-        let sleep_before = || pauses[..index].iter().rfind(|it| it.waker != Waker::Preempted);
-        let takes = if is_child && matches!(pause.waker, Waker::Exit(_)) && pid(waker) != pid(life)
-        {
-            Some(Takes::AnyWait)
-        } else if is_child && self.is_last_act(waker, pause) {
-            place().map(Takes::WaitsAt)
-        } else if sleep_before().is_some_and(|it| it.waker == Waker::Timer) {
-            place().map(Takes::TimeoutsAt)
-        } else {
-            None
-        };
+        let takes = takes(self.recording, threads, (life, index), waker, span_start);
         if let Some(takes) = takes {
             self.awaited.entry(life).or_default().push(Awaited {
                 life: waker,
@@ -198,22 +169,5 @@ impl<'a> Walker<'a> {
             });
         }
         Some((waker, false))
-    }
-
-    /// Whether `parent` started it, or an ancestor of it, since that time.
-    fn is_child(&self, life: usize, parent: usize, since: u64) -> bool {
-        let parent_of = |&life: &usize| {
-            let (born, tid) = self.schedule.lives[life].birth().filter(|it| it.0 >= since)?;
-            self.schedule.life_at(tid, born)
-        };
-        let ancestors = std::iter::successors(parent_of(&life), parent_of);
-        ancestors.take(MOST_GENERATIONS).any(|ancestor| ancestor == parent)
-    }
-
-    /// Whether the waker ends without another sleep.
-    fn is_last_act(&self, waker: usize, ended: &Pause) -> bool {
-        let pauses = &self.schedule.lives[waker].pauses;
-        let later = &pauses[pauses.partition_point(|pause| pause.left < ended.woken)..];
-        later.len() <= MOST_GENERATIONS && later.iter().all(|it| it.waker == Waker::Preempted)
     }
 }

@@ -140,7 +140,8 @@ impl Profile {
                 stack: stack(&mut self.stacks),
                 ..self.bare_row(sample, wait, sample.period)
             };
-            let moment = Moment { time: sample.time, row, gap: sample.gap };
+            let began = sample.wait.map_or(sample.time, |it| it.end.saturating_sub(it.length));
+            let moment = Moment { time: sample.time, began, row, gap: sample.gap };
             Arc::make_mut(self.moments.get_or_insert_default()).push(moment);
         }
         let row = self.count(recording, sample, || locations.iter().copied())?;
@@ -194,7 +195,12 @@ impl Profile {
     ) -> bool {
         let (row, stack) = (charge.row, self.stacks.get(charge.row.stack));
         *slot(&mut self.totals, row.event.into()) += row.total();
-        let sample = Moment { time: charge.time, row, gap: moment.and_then(|it| it.gap) };
+        let sample = Moment {
+            time: charge.time,
+            began: charge.time,
+            row,
+            gap: moment.and_then(|it| it.gap),
+        };
         let passes = row.period > 0
             && self.filter.matches(recording, &sample.sample(stack[0]), || stack.iter().copied());
         if passes {

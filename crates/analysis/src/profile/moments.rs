@@ -6,6 +6,8 @@ use crate::{Sample, StackGap};
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Moment {
     pub time: u64,
+    /// For a wait. Else it is `time`.
+    pub began: u64,
     pub row: Row,
     pub gap: Option<StackGap>,
 }
@@ -13,7 +15,7 @@ pub(crate) struct Moment {
 impl Moment {
     /// For a filter, which gets its stack apart from it.
     pub fn sample(&self, leaf: crate::LocationId) -> Sample<'static> {
-        let Self { time, gap, row: Row { event, thread, cpu, cgroup, period, .. } } = *self;
+        let Self { time, gap, row: Row { event, thread, cpu, cgroup, period, .. }, .. } = *self;
         let (event, stack, raw) = (event.into(), &[][..], &[][..]);
         let (number, ip, weight, addr, wait) = (0, 0, 0, 0, None);
         Sample {

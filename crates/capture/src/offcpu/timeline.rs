@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::messages::{BLOCKED, RUNNING, Totals};
 use super::programs::Programs;
 use super::skeleton::types::{stay as Stay, timeline_message as Message};
-use super::spans::{SpanPlan, Spans};
+use super::spans::{SpanKind, SpanPlan, Spans};
 use crate::source::{Options, Sink};
 use crate::sys::{Cause, Plain, clock};
 use crate::target::Scope;
@@ -47,7 +47,10 @@ impl Timeline {
         let spans = Spans::attach(plans, programs.shared_maps(), min_span, options.live)?;
         let span_names = plans.iter().map(|plan| plan.name.clone()).collect();
         let command = if let Scope::Command { pid } = scope { *pid } else { 0 };
-        write(TimelineRecord::Start(TimelineStart { span_names, min_span, command }), sink);
+        let in_go = plans.iter().zip(0..).filter(|(plan, _)| plan.kind == SpanKind::GoFunction);
+        let go_functions = in_go.map(|(_, index)| index).collect();
+        let start = TimelineStart { span_names, go_functions, min_span, command };
+        write(TimelineRecord::Start(start), sink);
         Ok(Self {
             spans,
             pauses: Pauses::default(),

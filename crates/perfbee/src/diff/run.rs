@@ -44,6 +44,17 @@ pub fn check_comparable(
         other_name.display(),
         other.selection.name
     );
+    let [least, other_least] = [run, other].map(|run| {
+        let recorded = run.recording().about.schedule.start.as_ref().map_or(0, |it| it.min_span);
+        recorded.max(run.profile.filter.spans.min_length.unwrap_or(0))
+    });
+    ensure!(
+        least == other_least,
+        "{} and {} keep different spans; add --min-span {}ns",
+        name.display(),
+        other_name.display(),
+        least.max(other_least)
+    );
     let differences = [
         (
             ours.has(flag::EXCLUDE_KERNEL) != theirs.has(flag::EXCLUDE_KERNEL),

@@ -71,6 +71,12 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         waits = longest.into_waits();
         waits.retain(|wait| wait.length >= spans.min_length.unwrap_or(0));
     } else {
+        let kept = schedule.start.as_ref().map_or(0, |start| start.min_span);
+        ensure!(
+            profile.filter.is_empty() || spans.has_only_from(kept),
+            "spans under {0} were only counted, so no filter can choose among them; add --min-span {kept}ns",
+            export::duration(kept)
+        );
         profile.filter.spans = spans;
         latencies = Latency::all(&Paths::new(recording, &profile)?, &mut profile, args.slowest);
         profile.filter.report_gaps(recording);

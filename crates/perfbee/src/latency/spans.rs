@@ -25,7 +25,7 @@ pub fn write(out: &mut impl Write, recording: &Recording, all: &[Latency<'_>]) -
         let plural = if latency.count == 1 { "" } else { "s" };
         write!(out, "{}: {} span{plural}", printable(latency.name), latency.count)?;
         if latency.count > latency.kept as u64 {
-            write!(out, ", of which the recording keeps the slowest {}", latency.kept)?;
+            write!(out, ", of which the recording keeps {}", latency.kept)?;
         }
         writeln!(out, "\n")?;
         if latency.count > 0 {

@@ -26,6 +26,8 @@ pub enum TimelineRecord {
 pub struct TimelineStart {
     /// One for each `--span`, such as `PortalRun`.
     pub span_names: Vec<String>,
+    /// The indexes of those that are Go functions, whose thread runs other goroutines meanwhile.
+    pub go_functions: Vec<u16>,
     /// From `record --min-span`, or 0. With it, only what bears on a kept span is there.
     pub min_span: u64,
     /// The pid of the recorded command, or 0.

@@ -45,7 +45,8 @@ fn it_gives_the_lengths_the_slowest_and_what_sets_them_apart() {
 #[test]
 fn spans_that_were_only_counted_are_in_the_figures_and_in_no_view() {
     let mut file = timeline(&["serve"], 0);
-    let start = TimelineStart { span_names: vec!["serve".into()], min_span: 20 * MS, command: 0 };
+    let start =
+        TimelineStart { span_names: vec!["serve".into()], min_span: 20 * MS, ..Default::default() };
     file.timeline_record(TimelineRecord::Start(start));
     file.timeline_record(TimelineRecord::Counted(vec![CountedSpans {
         name: 0,
@@ -57,11 +58,20 @@ fn spans_that_were_only_counted_are_in_the_figures_and_in_no_view() {
         Waker::Timer,
         &["nap"],
     );
-    file.span_since(0, 500 * MS).thread_times(400 * MS, 130 * MS, 0);
+    // The recorder kept this sample, and not its pause.
+    file.span_since(0, 500 * MS).at(531 * MS).blocked(MS, &["later"]).thread_times(
+        400 * MS,
+        130 * MS,
+        0,
+    );
     let scratch = Scratch::with(&file);
     let serve = &scratch.ok(&["latency", "--json"]).json()["spans"][0];
     let figures = ["count", "kept", "p999_ns", "max_ns"].map(|field| &serve[field]);
     assert_eq!(figures, [1000, 1, MS, 30 * MS]);
+    assert!(scratch.refused(&["latency", "--comms", "front"]).contains("were only counted"));
+    server(1).save(scratch.path("all.data"));
+    let diff = ["diff", "--view", "critical-path", "perf.data", "all.data"];
+    assert!(scratch.refused(&diff).contains("keep different spans"));
     assert_eq!(folded(&scratch, "wall", &[]), ["front;nap;[blocked] 28", "front;parse 2"]);
 }
 

@@ -1,6 +1,6 @@
 //! Whose time each part of a span is.
 
-use perfdata::extension::{Pause, Span, TimelineRecord, Waker};
+use perfdata::extension::{Pause, Span, TimelineRecord, TimelineStart, Waker};
 use synthetic::{MILLISECOND as MS, Synthetic};
 
 use super::{folded, server, timeline};
@@ -114,6 +114,54 @@ fn a_child_in_the_background_gets_no_time_from_before_it_was_told_to_stop() {
     assert_eq!(periods, [30 * MS - 1, MS, 4 * MS]);
 }
 
+/// Two threads get work at 1 ms, and answer after 80 and 100.
+#[test]
+fn a_fan_out_is_the_time_of_the_thread_that_answers_last() {
+    for (is_pool, second_place) in [(false, "join_b"), (true, "join_a")] {
+        let mut file = timeline(&["serve"], 0);
+        for (tid, name, length) in [(2, "short", 80), (3, "long", 100)] {
+            file.at(0).thread(1, tid, name).at(MS);
+            if is_pool {
+                file.pause(0, MS, Waker::Thread(1))
+            } else {
+                file.born_of(1)
+            };
+            file.runs(length * MS, &["work"]);
+        }
+        file.at(0).thread(1, 1, "front").at(MS).sleeps(80 * MS, Waker::Thread(2), &["join_a"]);
+        file.sleeps(20 * MS, Waker::Thread(3), &[second_place]).span_since(0, MS);
+        let path = path(&file, &[]);
+        assert!(path.iter().all(|line| line.contains("[thread long];work")), "{path:?}");
+    }
+}
+
+#[test]
+fn a_helper_that_was_told_to_stop_gets_only_the_wait_for_its_end() {
+    for polls in [true, false] {
+        let mut file = timeline(&[], 1);
+        file.thread(1, 1, "main").at(MS).fork(2).born_of(1).exec("job").runs(95 * MS, &["work"]);
+        file.switch_to(1, 1).at(MS);
+        let pid = if polls { file.fork(3) } else { file.spawn(3) }.pid;
+        file.born_of(1).thread(pid, 3, "helper");
+        for _ in 0..9 + u64::from(polls) {
+            if polls {
+                file.sleeps(10 * MS, Waker::Timer, &["nap"])
+            } else {
+                file.runs(10 * MS, &["spin"])
+            };
+        }
+        let last = if polls { 5 * MS } else { MS };
+        file.switch_to(1, 1).at(MS).sleeps(95 * MS, Waker::Exit(2), &["wait"]);
+        file.sleeps(last, Waker::Exit(3), &["join"]).thread_times(0, 95 * MS + last, 0);
+        let (rows, _) =
+            rows(&Scratch::with(&file), "comm", &["--view", "critical-path", "--no-children"]);
+        assert_eq!(
+            ["job", "helper"].map(|it| with(&rows, "comm", it)["period"].clone()),
+            [95 * MS, last]
+        );
+    }
+}
+
 #[test]
 fn a_chain_of_any_length_is_followed_to_its_end() {
     const THREADS: u32 = 20_000;
@@ -211,4 +259,38 @@ fn diff_compares_span_for_span() {
     assert_eq!(diff["basis"], "span");
     let changed = crate::common::json::with_verdict(&diff, "functions", "slower");
     assert!(changed.is_empty() && diff["functions"].as_array().unwrap().len() == 4, "{diff}");
+}
+
+#[test]
+fn diff_finds_a_longer_wait_in_a_few_spans() {
+    let scratch = Scratch::new();
+    for (name, length) in [("old", 30 * MS), ("new", 120 * MS)] {
+        let mut file = timeline(&["serve"], 0);
+        (0..10).for_each(|it| {
+            _ = file.sleeps(length, Waker::Disk, &["fsync"]).span_since(0, it * length)
+        });
+        file.save(scratch.path(name));
+    }
+    let diff = scratch.ok(&["diff", "--view", "critical-path", "old", "new"]).stdout;
+    assert!(diff.contains("+300.00") && !diff.contains("Nothing changed"), "{diff}");
+}
+
+#[test]
+fn a_go_span_gets_nothing_of_other_goroutines() {
+    let mut file = timeline(&["main.nap"], 0);
+    let (span_names, go_functions) = (vec!["main.nap".into()], vec![0]);
+    file.timeline_record(TimelineRecord::Start(TimelineStart {
+        span_names,
+        go_functions,
+        ..Default::default()
+    }));
+    file.thread(1, 2, "other").runs(50 * MS, &["main.hold"]).at(0).thread(1, 1, "go");
+    file.runs(2 * MS, &["main.nap"]).runs(20 * MS, &["main.hold"]);
+    file.sleeps(5 * MS, Waker::Thread(2), &["runtime.park"]).span_since(0, 0);
+    let expected = [
+        "[goroutine parked or elsewhere] 20",
+        "[goroutine parked or elsewhere];[blocked] 5",
+        "main.nap 2",
+    ];
+    assert_eq!(path(&file, &[]), expected.map(|it| format!("[span main.nap];[thread go];{it}")));
 }
