@@ -4,6 +4,7 @@ use analysis::diff::{Change, Diff};
 use analysis::{Notice, NoticeCode};
 use anyhow::{Result, bail};
 
+use super::counts::Whole;
 use super::text;
 
 /// A program that ran without counters would pass for one that did no work.
@@ -15,13 +16,21 @@ pub fn check_counted(diff: &Diff) -> Result<()> {
 }
 
 /// Names the largest growth above the limit. One beyond noise comes before one that may be chance.
-pub fn judge(diff: &Diff, limit: f64) -> Option<Notice> {
+pub fn judge(diff: &Diff, limit: f64, exact: Option<Whole>) -> Option<Notice> {
     let above = changes(diff).filter(|(.., change)| change.delta > limit);
     let (name, whole, change) = above.max_by(|(.., a), (.., b)| {
         b.is_noise().cmp(&a.is_noise()).then(a.delta.total_cmp(&b.delta))
     })?;
-    let text =
-        format!("{name} grew by {:.2}% of {whole}, above the limit of {limit}%", change.delta);
+    let text = match exact.map(|exact| exact.counts(&change)) {
+        Some([old, new, delta]) => {
+            format!(
+                "{name} grew by {delta}, from {old} to {new}, above the limit of {limit}% of {whole}"
+            )
+        }
+        None => {
+            format!("{name} grew by {:.2}% of {whole}, above the limit of {limit}%", change.delta)
+        }
+    };
     let doubt = match (change.is_noise(), diff.test.is_single() && !diff.test.is_exact()) {
         (false, false) => return Some(Notice::warning(NoticeCode::DiffRegression, text)),
         (false, true) => {

@@ -1,5 +1,7 @@
 //! `perfbee diff`.
 
+mod counts;
+
 mod gate;
 mod json;
 mod run;
@@ -161,7 +163,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.fail_above.is_some() {
         gate::check_counted(&diff)?;
     }
-    let gate = args.fail_above.and_then(|limit| gate::judge(&diff, limit));
+    let whole = counts::Whole::of(&diff, sides[0].len());
+    let gate = args.fail_above.and_then(|limit| gate::judge(&diff, limit, whole));
     diff.notices.extend(gate.clone());
     told.extend(gate.clone());
     diff.notices.sort_by_key(|notice| !notice.warning);

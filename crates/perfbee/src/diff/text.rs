@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use analysis::diff::{Basis, Diff, Entry, FunctionName, LinePair, Program, Run};
 use analysis::text::printable;
 
+use super::counts::Whole;
 use super::{Args, names, verdict};
 
 pub fn write(
@@ -29,27 +30,28 @@ pub fn write(
         Basis::Span => "the old total, span for span",
         Basis::Typical => "the old total, for an estimate of the same work",
     };
-    writeln!(out, "# Costs are shares of {whole}.")?;
-    if diff.test.is_exact() {
-        writeln!(out, "# They are exact counts, which have no noise.")?;
+    let exact = Whole::of(diff, sides[0].len());
+    match exact {
+        Some(_) => writeln!(out, "# Costs are exact counts, which have no noise.")?,
+        None => writeln!(out, "# Costs are shares of {whole}.")?,
     }
     let limit = args.percent_limit;
     if diff.basis != Basis::Share {
         let total = Entry { what: (), costs: diff.totals.clone(), change: diff.total() };
-        table(out, "Total", &[total], 0.0, |()| "all work".into())?;
+        table(out, "Total", &[total], 0.0, exact, |()| "all work".into())?;
     }
     let (per_run, programs): (Vec<_>, Vec<_>) =
         diff.programs.iter().cloned().partition(|it| it.what.nanoseconds_per_run.is_some());
-    table(out, "BPF program's time per run, of its own old time", &per_run, limit, program)?;
-    table(out, "BPF program, with its helpers", &programs, limit, program)?;
-    table(out, "Function", &diff.functions, limit, function)?;
-    table(out, "Source line (for BPF, with its helpers)", &diff.lines, limit, line)?;
+    table(out, "BPF program's time per run, of its own old time", &per_run, limit, exact, program)?;
+    table(out, "BPF program, with its helpers", &programs, limit, exact, program)?;
+    table(out, "Function", &diff.functions, limit, exact, function)?;
+    table(out, "Source line (for BPF, with its helpers)", &diff.lines, limit, exact, line)?;
     if diff.total().is_noise()
         && diff.programs.iter().all(|program| program.change.is_noise())
         && diff.functions.iter().all(|function| function.change.is_noise())
         && diff.lines.iter().all(|line| line.change.is_noise())
     {
-        writeln!(out, "\nNothing changed beyond noise.")?;
+        writeln!(out, "\nNothing changed{}.", if exact.is_some() { "" } else { " beyond noise" })?;
     }
     Ok(())
 }
@@ -59,12 +61,32 @@ fn table<What>(
     heading: &str,
     entries: &[Entry<What>],
     limit: f64,
+    exact: Option<Whole>,
     name: impl Fn(&What) -> String,
 ) -> io::Result<()> {
     let is_shown = |Entry { change, .. }: &&Entry<What>| {
         !change.is_noise() || change.old.max(change.new) >= limit
     };
     for (index, Entry { what, change, .. }) in entries.iter().filter(is_shown).enumerate() {
+        if let Some([old, new, delta]) = exact.map(|exact| exact.counts(change)) {
+            if index == 0 {
+                writeln!(
+                    out,
+                    "\n#{:>11} {:>12} {:>12}  Verdict  {heading}",
+                    "Old", "New", "Delta"
+                )?;
+            }
+            let (delta, verdict) = match change.is_noise() {
+                true => ("0".to_owned(), "same"),
+                false => (format!("{delta:+}"), verdict(change)),
+            };
+            writeln!(
+                out,
+                "{old:12} {new:12} {delta:>12}  {verdict:7}  {}",
+                printable(&name(what))
+            )?;
+            continue;
+        }
         if index == 0 {
             writeln!(out, "\n#    Old      New    Delta    Noise  Verdict  {heading}")?;
         }

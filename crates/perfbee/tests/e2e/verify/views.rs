@@ -78,4 +78,21 @@ fn diff_sees_seven_instructions_and_nothing_else() {
     let [grown] = &changed[..] else { panic!("{ran:#?}") };
     assert_eq!([&grown["old"]["period"], &grown["new"]["period"]], [0, 7]);
     assert_eq!((ran.code, &grown["noise"]), (Some(3), &0.0.into()));
+
+    let ran = run(&mut scratch.perfbee(&[
+        "diff",
+        "old",
+        "new",
+        "--fail-above",
+        "0",
+        "--percent-limit",
+        "0",
+    ]));
+    let row = |text: &str| {
+        let row = ran.stdout.lines().find(|row| row.contains(text)).unwrap();
+        row.split_whitespace().take(4).collect::<Vec<_>>()
+    };
+    assert_eq!(row("STEPS(7)"), ["0", "7", "+7", "grew"]);
+    assert_eq!(row("COUNT_DOWN(600)")[2..], ["0", "same"]);
+    assert!(ran.stderr.contains("grew by 7, from "), "{ran:#?}");
 }
