@@ -12,6 +12,8 @@ use crate::sys::bpf;
 
 /// The level with only the verdict's reason and the statistics, which does not slow the verifier.
 pub const SUMMARY_LEVEL: u32 = 4;
+/// The level at which the kernel takes back each path that ends well.
+pub const LAST_PATH_LEVEL: u32 = 1 | SUMMARY_LEVEL;
 const EVERY_PATH: u32 = 2;
 /// Since Linux 6.4, a log that is full overwrites its start unless this is set.
 const FIXED: u32 = 8;

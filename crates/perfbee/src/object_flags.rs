@@ -53,7 +53,11 @@ impl Args {
     pub fn choose<'a>(&self, files: &'a [ObjectFile]) -> Result<Vec<Vec<&'a Declared>>> {
         let names = self.programs();
         let has = |file: &ObjectFile, name: &str| file.programs().iter().any(|it| it.name == name);
+        let are_all_empty = files.iter().all(|file| file.programs().is_empty());
         let chosen = files.iter().map(|file| {
+            if file.programs().is_empty() && !are_all_empty {
+                return Ok(Vec::new());
+            }
             let is_asked =
                 |name: &&String| has(file, name) || !files.iter().any(|it| has(it, name));
             let asked: Vec<_> = names.iter().filter(is_asked).cloned().collect();

@@ -1,11 +1,13 @@
 // A loader that makes its own system calls. It prints all that the kernel tells it.
 //
-// usage: bpf_by_hand [wait] [nobody] good|bad|table...
+// usage: bpf_by_hand [wait] [nobody] good|bad|table|tiny|probe...
 //   wait     says so, and waits for a line or the end of standard input
 //   nobody   gives up its privileges
 //   good     loads and runs a program of 600 turns, which returns a constant from a frozen map
 //   bad      loads a program that reads an unset register, at instruction 1
 //   table    loads a program that jumps through a table, which needs Linux 6.19
+//   tiny     loads two such programs as small as a library's probe: `probe_pkt`, and one with no name
+//   probe    loads what libbpf and bpftrace load to test the kernel
 #include <err.h>
 #include <errno.h>
 #include <linux/bpf.h>
@@ -86,6 +88,25 @@ static void bad(void)
 	LOAD("bad", code);
 }
 
+static void tiny(void)
+{
+	struct bpf_insn code[] = { { BPF_ALU64 | BPF_MOV | BPF_X, 0, 7 }, { BPF_JMP | BPF_EXIT } };
+
+	LOAD("", code);
+	LOAD("probe_pkt", code);
+}
+
+static void probe(void)
+{
+	static struct bpf_insn code[] = { { BPF_ALU64 | BPF_MOV | BPF_K }, { BPF_JMP | BPF_EXIT } };
+	static union bpf_attr link_test = { .prog_name = "ksys_read" };
+
+	LOAD("", code);
+	link_test.prog_type = BPF_PROG_TYPE_KPROBE;
+	link_test.insns = POINTER(code), link_test.insn_cnt = 2, link_test.license = POINTER("GPL");
+	bpf(BPF_PROG_LOAD, &link_test);
+}
+
 static void table(void)
 {
 	enum { INSTRUCTION_ARRAY = 34 };
@@ -119,6 +140,10 @@ int main(int count, char **words)
 			bad();
 		} else if (!strcmp(*word, "table")) {
 			table();
+		} else if (!strcmp(*word, "tiny")) {
+			tiny();
+		} else if (!strcmp(*word, "probe")) {
+			probe();
 		} else {
 			errx(2, "what is %s?", *word);
 		}

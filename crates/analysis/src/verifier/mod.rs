@@ -6,6 +6,8 @@ mod stacks;
 mod counts;
 mod summary;
 
+mod trail;
+
 mod walker;
 
 mod walk;

@@ -36,6 +36,10 @@ impl Rejection {
         if reason.is_empty() {
             reason.clone_from(&summary.messages);
         }
+        // libbpf writes over such a message in the long log, so it is not among the last words.
+        if let Some(provoked) = reason.iter().rfind(|line| hint(line).is_some()) {
+            reason = vec![provoked.clone()];
+        }
         let says = |words: &[&str]| {
             reason.iter().any(|line| words.iter().any(|it| line.to_lowercase().contains(it)))
         };

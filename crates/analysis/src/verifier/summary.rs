@@ -21,6 +21,8 @@ pub struct Summary {
     pub time: Duration,
     /// In bytes, for each function that the kernel has kept.
     stack_depths: Vec<u32>,
+    /// Of the deepest chain of calls, where the kernel tells it. It rounds each frame up.
+    deepest: Option<u32>,
     pub(super) messages: Vec<String>,
 }
 
@@ -39,6 +41,9 @@ impl Summary {
                 summary.peak_states = after(line, "peak_states ");
             } else if line.starts_with(b"verification time ") {
                 summary.time = Duration::from_micros(after(line, "time "));
+            } else if line.starts_with(b"stack depth max ") {
+                // It is 0 too if the verifier has not got that far.
+                summary.deepest = Some(after(line, "max ") as u32).filter(|&it| it > 0);
             } else if let Some(depths) = line.strip_prefix(b"stack depth ") {
                 // Newer kernels give a line to each function instead.
                 let depths = depths.split(|&byte| byte == b'+');
@@ -56,8 +61,19 @@ impl Summary {
     }
 
     /// The bytes of stack in the deepest chain of calls. `walked` has a count for each instruction,
-    /// or is empty.
-    pub fn stack_depth(&self, program: &Submitted, walked: &[u64]) -> u32 {
+    /// or is empty. Then the depth is `None` if it depends on which calls are dead.
+    pub fn stack_depth(&self, program: &Submitted, walked: &[u64]) -> Option<u32> {
+        if self.deepest.is_some() {
+            return self.deepest;
+        }
+        let frames = self.stack_depths.iter().filter(|&&bytes| bytes > 0);
+        if frames.clone().count() <= 1 {
+            return Some(frames.sum());
+        }
+        (!walked.is_empty()).then(|| self.deepest_chain(program, walked))
+    }
+
+    fn deepest_chain(&self, program: &Submitted, walked: &[u64]) -> u32 {
         let was_walked = |at: usize| walked.get(at).is_none_or(|&count| count > 0);
         let mut starts = program.function_starts();
         if starts.len() != self.stack_depths.len() {

@@ -80,6 +80,19 @@ fn a_verifier_that_joins_states_is_followed_by_its_blocks() {
 }
 
 #[test]
+fn a_path_keeps_its_start_when_blocks_come_in_any_order() {
+    let program = program(&[MOVE, branch(2), MOVE, op(GOTO, 1), MOVE, LEAVE]);
+    let log =
+        "from -1 to 0: R1=ctx()|0|1;|from 1 to 4: R1=0|4|from 1 to 2: R1=1|2|3|from 4 to 5: R0=0|5";
+    let whole = walk(&program, log);
+    assert_eq!(whole.path().collect::<Vec<_>>(), [0, 1, 4, 5]);
+    assert!(whole.path_has_start(&program));
+    assert!(
+        !walk(&program, "from -1 to 0: R1=ctx()|0|from 4 to 5: R0=0|5").path_has_start(&program)
+    );
+}
+
+#[test]
 fn a_callback_is_under_its_helper_and_a_global_function_is_by_itself() {
     let address = Instruction { source: 4, immediate: 4, ..op(0x18, 0) };
     let program = program(&[address, op(0, 0), op(CALL, 0), call(2), LEAVE, LEAVE, LEAVE]);
@@ -153,12 +166,22 @@ fn the_stack_depth_is_that_of_the_deepest_chain() {
     let line =
         |at, bytes| format!("subprog {at} (f) static insns_self 1 insns_total 1 stack {bytes}\n");
     let newest = format!("stack depth max 64\n{}{}{}", line(0, 8), line(1, 40), line(2, 16));
-    for depths in ["stack depth 8+40+0+16\n", "stack depth 8+40+16\n", &newest] {
+    for (depths, with_log, without) in [
+        ("stack depth 8+40+0+16\n", 48, None),
+        ("stack depth 8+40+16\n", 48, None),
+        ("stack depth 0+40+0\n", 40, Some(40)),
+        (&*newest, 64, Some(64)),
+    ] {
         let log = format!(
             "verification time 7 usec\n{depths}processed 6 insns (limit 0) total_states 2\n"
         );
         let summary = Summary::parse(log.as_bytes()).unwrap();
-        assert_eq!(summary.stack_depth(&program, &[1, 0, 1, 1, 1, 0, 1]), 48, "{depths}");
+        assert_eq!(
+            summary.stack_depth(&program, &[1, 0, 1, 1, 1, 0, 1]),
+            Some(with_log),
+            "{depths}"
+        );
+        assert_eq!(summary.stack_depth(&program, &[]), without, "{depths}");
         assert_eq!((summary.limit, summary.states, summary.time.as_micros()), (1_000_000, 2, 7));
     }
     assert_eq!(Summary::parse(b"\0processed 1 insns\n"), None);

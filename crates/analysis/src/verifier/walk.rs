@@ -6,7 +6,8 @@ use perfdata::bpf_code::Submitted;
 
 use super::counts::{Counts, Step};
 use super::line::{self, Line};
-use super::stacks::Stacks;
+use super::stacks::{Stack, Stacks};
+use super::trail::Trail;
 use super::walker::Walker;
 
 /// Of the lines after the last instruction.
@@ -19,6 +20,7 @@ pub struct Walk {
     /// For each instruction, the queued paths that were taken up from it.
     pub resumed: Vec<u64>,
     path: Vec<Step>,
+    last_calls: Vec<u32>,
     /// The log has its last line.
     pub(super) is_whole: bool,
     /// The last path ended as safe.
@@ -53,6 +55,10 @@ impl Walk {
                 Line::Restart => {
                     from = None;
                     walker.restart();
+                    if text.starts_with(b"from -1 ") {
+                        let new = || Trail::new(program.instructions.len());
+                        walker.trail.get_or_insert_with(new).restart();
+                    }
                 }
                 Line::GaveUp { at } => walker.give_up(at, from.take()),
                 Line::State | Line::End | Line::Other => {}
@@ -66,14 +72,23 @@ impl Walk {
             previous = line;
         })?;
 
-        let Walker { stacks, counts, resumed, path, is_pruned, .. } = walker;
+        let Walker { stacks, counts, resumed, path, trail, is_pruned, .. } = walker;
+        let last_calls = path.last().map_or(Vec::new(), |last| stacks.calls(last.stack).collect());
+        let path = trail.map_or(path, |trail| trail.path());
         let is_whole = previous == Line::End;
-        Ok(Self { stacks, counts, resumed, path, is_whole, is_pruned, last_words })
+        Ok(Self { stacks, counts, resumed, path, last_calls, is_whole, is_pruned, last_words })
+    }
+
+    /// Keeps its counts, and takes the last path and words from another log of the same program.
+    pub fn end_as(&mut self, other: Self) {
+        let Self { path, last_calls, is_whole, is_pruned, last_words, .. } = other;
+        (self.path, self.last_calls, self.last_words) = (path, last_calls, last_words);
+        (self.is_whole, self.is_pruned) = (is_whole, is_pruned);
     }
 
     /// Frees the last path, which is of use only if it leads to a fault.
     pub fn forget_path(&mut self) {
-        (self.path, self.last_words) = (Vec::new(), Vec::new());
+        (self.path, self.last_calls, self.last_words) = Default::default();
     }
 
     /// For each instruction, how often it was walked.
@@ -95,9 +110,15 @@ impl Walk {
         self.path.iter().map(|step| step.at)
     }
 
+    /// Whether the last path goes back to where the verifier began.
+    pub fn path_has_start(&self, program: &Submitted) -> bool {
+        let starts = program.function_starts();
+        self.path.first().is_some_and(|it| it.stack == Stack::ROOT && starts.contains(&it.at))
+    }
+
     /// The calls that led to the end of the last path, the innermost first.
     pub fn last_calls(&self) -> Vec<u32> {
-        self.path.last().map_or(Vec::new(), |last| self.stacks.calls(last.stack).collect())
+        self.last_calls.clone()
     }
 
     fn stack(&self, step: Step) -> impl Iterator<Item = u32> {

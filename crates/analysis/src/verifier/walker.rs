@@ -9,6 +9,7 @@ use perfdata::bpf_code::{CALL, EXIT, GOTO_REGISTER, Instruction, MAY_GOTO};
 use super::counts::{Counts, Step};
 use super::line::Origin;
 use super::stacks::{Stack, Stacks};
+use super::trail::Trail;
 
 /// Twice the longest path that a verifier with a limit walks. Past it, the start is forgotten.
 const MOST_STEPS: usize = 2_000_000;
@@ -34,6 +35,8 @@ pub(super) struct Walker<'a> {
     pub resumed: Vec<u64>,
     /// From the start of the program to the latest step.
     pub path: Vec<Step>,
+    /// Only of a verifier that joins states, whose `path` may lack its start.
+    pub trail: Option<Trail>,
     queue: Vec<Fork>,
     /// For each instruction, the place of its latest fork in the queue.
     latest_fork: Vec<Option<u32>>,
@@ -54,6 +57,7 @@ impl<'a> Walker<'a> {
             counts: Counts::new(code.len()),
             resumed: vec![0; code.len()],
             path: Vec::new(),
+            trail: None,
             queue: Vec::new(),
             latest_fork: vec![None; code.len()],
             latest: vec![(0, Stack::ROOT); code.len()],
@@ -76,6 +80,9 @@ impl<'a> Walker<'a> {
         self.counts.add(step);
         self.latest[at as usize] = (self.path.len() as u32, step.stack);
         self.path.push(step);
+        if let Some(trail) = &mut self.trail {
+            trail.add(step, from.map(|from| from.at));
+        }
         self.is_pruned = is_pruned;
         // Any call may queue its callback, or a second result.
         if matches!(instruction.code, CALL | GOTO_REGISTER | MAY_GOTO) && !is_pruned {

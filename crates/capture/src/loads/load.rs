@@ -147,21 +147,9 @@ impl Load {
         })
     }
 
-    /// Whether it is one of the few straight instructions with which libbpf, aya, cilium/ebpf and
-    /// bpftrace find out what the kernel can do.
+    /// Whether a library loads it only to find out what the kernel can do.
     pub fn is_probe(&self) -> bool {
-        const MOST_SLOTS: usize = 8;
-        const NAMES: &[&str] =
-            &["libbpf_", "det_arg_ctx", "global_reloc", "aya_", "feature_test", "probe_"];
-        let Submitted { name, instructions, lines, kind, .. } = &self.program;
-        let is_straight = instructions.iter().all(|it| it.jump_target(MOST_SLOTS).is_none());
-        // A test of whether some function can be traced has any name, and only returns.
-        let tries_target = *kind == raw::BPF_PROG_TYPE_TRACING && instructions.len() == 2;
-        let has_its_name = name.is_empty() || NAMES.iter().any(|start| name.starts_with(start));
-        instructions.len() <= MOST_SLOTS
-            && lines.is_empty()
-            && is_straight
-            && (has_its_name || tries_target)
+        super::probes::is_probe(&self.program)
     }
 
     /// Then no other form of it can be loaded.

@@ -3,6 +3,7 @@
 mod filter;
 mod jump_tables;
 mod loader;
+mod probes;
 
 mod keeper;
 mod load;

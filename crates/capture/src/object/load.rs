@@ -11,7 +11,7 @@ use object::{Object, ObjectSection};
 use super::elf;
 use super::file::{Declared, ObjectFile};
 use super::handle::{self, Handle};
-use super::maps::DeclaredMap;
+use super::maps::{self, DeclaredMap};
 use crate::sys::{Capabilities, Cause, bpf, explain, limits};
 
 /// A program as the kernel is given it: relocated, with its sub-functions appended.
@@ -67,10 +67,12 @@ pub struct LoadedObject {
 type Relocated = (*mut raw::bpf_program, Code);
 
 impl ObjectFile {
-    /// Loads one program and no other, so its tail-call tables stay empty.
+    /// Loads one program and no other, so its tail-call tables stay empty. A map that is left for
+    /// its loader to size gets one entry.
     pub fn load_alone(&self, program: &str, log: Log<'_>) -> Result<Attempt, Cause> {
         let chosen = self.choose(&[program.into()])?;
-        let (handle, programs) = self.prepare(&elf::without_slots(self.bytes()), &chosen[..1])?;
+        let (handle, programs) =
+            self.prepare(&elf::without_slots(self.bytes()), &chosen[..1], true)?;
         let (program, code) = programs.into_iter().next().ok_or_else(|| self.failure("no code"))?;
         log.buffer.iter_mut().take(1).for_each(|first| *first = 0);
         // SAFETY: the program is the handle's, which is closed before the buffer's loan ends.
@@ -94,7 +96,7 @@ impl ObjectFile {
     pub fn load(&self, program: &str) -> Result<LoadedObject, Cause> {
         let mut chosen = self.choose(&[program.into()])?;
         chosen.extend(self.programs().iter().filter(|it| it.is_tail_called && it.name != program));
-        let (handle, programs) = self.prepare(self.bytes(), &chosen)?;
+        let (handle, programs) = self.prepare(self.bytes(), &chosen, false)?;
         let (outcome, complaint) = load(&handle);
         outcome.map_err(|error| {
             self.rejection(&chosen).unwrap_or_else(|| self.refusal(error, complaint))
@@ -114,9 +116,14 @@ impl ObjectFile {
         &self,
         bytes: &[u8],
         chosen: &[&Declared],
+        sizes_maps: bool,
     ) -> Result<(Handle, Vec<Relocated>), Cause> {
         limits::raise_limits();
         let handle = self.instance(bytes)?;
+        if sizes_maps {
+            // SAFETY: the maps are the handle's, and not made yet.
+            handle.maps().for_each(|map| unsafe { maps::give_an_entry(map) });
+        }
         let programs: Vec<_> = handle.programs().zip(self.programs()).collect();
         let choose = || {
             for (program, declared) in &programs {

@@ -74,3 +74,31 @@ impl DeclaredMap {
         }
     }
 }
+
+/// Gives one entry to a map, and to its inner maps, if it has none and its kind needs some.
+///
+/// # Safety
+/// The map's object is open, and the map is not made yet.
+pub(super) unsafe fn give_an_entry(map: *mut raw::bpf_map) {
+    const NEED_NO_SIZE: [u32; 7] = [
+        // libbpf gives it an entry for each CPU.
+        raw::BPF_MAP_TYPE_PERF_EVENT_ARRAY,
+        raw::BPF_MAP_TYPE_CGROUP_STORAGE,
+        raw::BPF_MAP_TYPE_PERCPU_CGROUP_STORAGE,
+        raw::BPF_MAP_TYPE_SK_STORAGE,
+        raw::BPF_MAP_TYPE_INODE_STORAGE,
+        raw::BPF_MAP_TYPE_TASK_STORAGE,
+        raw::BPF_MAP_TYPE_CGRP_STORAGE,
+    ];
+    // SAFETY: as the caller promises. An inner map belongs to its outer one.
+    unsafe {
+        if raw::bpf_map__max_entries(map) == 0 && !NEED_NO_SIZE.contains(&raw::bpf_map__type(map)) {
+            // libbpf rounds a ring up to a page.
+            raw::bpf_map__set_max_entries(map, 1);
+        }
+        let inner = raw::bpf_map__inner_map(map);
+        if !inner.is_null() {
+            give_an_entry(inner);
+        }
+    }
+}

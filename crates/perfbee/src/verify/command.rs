@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
-use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use analysis::{Notice, NoticeCode};
@@ -11,8 +12,9 @@ use anyhow::{Context, Result, ensure};
 use capture::loads::{Load, Loads, Request};
 use capture::sys::Capabilities;
 use capture::sys::settings::sysctl;
-use capture::target::{Stdout, Target};
+use capture::target::{Stdout, Target, exit_code, is_ignored};
 use perfdata::bpf_code::Instruction;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::measure::{Plan, measure};
 use super::results::{Origin, Results};
@@ -20,23 +22,26 @@ use super::results::{Origin, Results};
 /// What libbpf calls the program with which a light skeleton loads the others.
 const LIGHT_SKELETON: &str = "__loader.prog";
 
-/// Returns the command's status, unless a signal has stopped us first.
-pub fn verify(
-    words: &[OsString],
-    stdout: Stdout,
-    plan: Plan,
-    results: &mut Results,
-) -> Result<Option<ExitStatus>> {
+/// Returns the command's exit code, or 128 plus the signal that has stopped us first.
+pub fn verify(words: &[OsString], stdout: Stdout, plan: Plan, results: &mut Results) -> Result<u8> {
     ensure!(
         Capabilities::current().bpf || sysctl("kernel.unprivileged_bpf_disabled") == Some(0),
         "verifying needs CAP_BPF here; run perfbee itself as root, not only the command"
     );
     let (mut loads, target) = Loads::of_children(|| Target::new(None, words, stdout))?;
     let mut target = target?;
+    let caught = Arc::new(AtomicUsize::new(0));
+    for signal in
+        [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&it| it != SIGHUP || !is_ignored(it))
+    {
+        signal_hook::flag::register_usize(signal, caught.clone(), signal as usize)?;
+    }
     let control = crate::record::catch_signals()?;
     target.start()?;
     let mut previous = None;
-    while !target.wait(None, &[loads.as_fd(), control.wake_fd()]) && !control.is_stopped() {
+    while caught.load(Ordering::SeqCst) == 0
+        && !target.wait(None, &[loads.as_fd(), control.wake_fd()])
+    {
         control.clear_wakeups();
         if let Some(request) = loads.next(Duration::ZERO).context("cannot watch BPF loads")? {
             see(request, &mut previous, plan, results);
@@ -45,11 +50,27 @@ pub fn verify(
     // From here on, loads go on unseen.
     drop(loads);
     if results.verified.is_empty() && results.unverified.is_empty() {
-        let text =
-            "the command loaded no BPF program while it ran; a daemon must stay in the foreground";
+        let text = match results.probes {
+            0 => "the command loaded no BPF program while it ran".to_owned(),
+            probes => format!(
+                "the command loaded only what looks like a library's probes of the kernel \
+                 ({probes}), which are not verified"
+            ),
+        };
+        let text = format!("{text}; a daemon must stay in the foreground");
         results.notices.push(Notice::warning(NoticeCode::NotVerified, text));
     }
-    Ok(target.finish().filter(|_| !control.is_stopped()))
+    let ended = target.finish();
+    Ok(match caught.load(Ordering::SeqCst) as i32 {
+        0 => ended.map_or(1, exit_code),
+        signal => {
+            let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
+            let text =
+                format!("stopped by {name}, so what the command had yet to load is not verified");
+            results.notices.push(Notice::warning(NoticeCode::NotVerified, text));
+            128 + signal as u8
+        }
+    })
 }
 
 /// Enough of a load to know it when its loader repeats it.

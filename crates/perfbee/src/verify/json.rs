@@ -71,6 +71,7 @@ fn rejection(findings: Findings, it: &Rejection) -> Value {
         "too_large": it.is_too_large,
         "at": at,
         "callers": callers.map(|at| place(json!({}), &at)).collect::<Vec<_>>(),
+        "path_has_start": findings.walk.path_has_start(findings.program),
         "path": path.map(|(at, times)| place(json!({"times": times}), &at)).collect::<Vec<_>>(),
     })
 }

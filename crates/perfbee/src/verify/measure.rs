@@ -4,7 +4,7 @@
 use std::io::{self, BufReader};
 
 use analysis::verifier::{Rejection, Summary, Walk};
-use capture::verifier_log::{self, SUMMARY_LEVEL};
+use capture::verifier_log::{self, LAST_PATH_LEVEL, SUMMARY_LEVEL};
 use perfdata::bpf_code::Submitted;
 
 /// Only the part that is written takes memory.
@@ -52,6 +52,13 @@ pub fn measure(
         let mut walk = walk.map_err(|error| format!("cannot read the verifier's log: {error}"))?;
         let rejection = answer.err().map(|error| {
             let mut rejection = Rejection::find(&program, &summary, &walk);
+            if log.is_cut()
+                && !rejection.is_too_large
+                && let Some(last) = last_path(&load)
+            {
+                walk.end_as(last);
+                rejection = Rejection::find(&program, &summary, &walk);
+            }
             if rejection.reason.is_empty() {
                 rejection.reason.push(error.to_string());
             }
@@ -65,6 +72,13 @@ pub fn measure(
     };
     verifier_log::follow(plan.log_size, |level, buffer| drop(load(level, buffer)), read)
         .map_err(|error| format!("there is no memory for the verifier's log: {error}"))?
+}
+
+/// A log that is cut lacks the fault, which is at its end. This one has little else.
+fn last_path(load: impl Fn(u32, &mut [u8]) -> Loaded) -> Option<Walk> {
+    let mut log = vec![0; SUMMARY_BYTES];
+    let (program, _) = load(LAST_PATH_LEVEL, &mut log).ok()?;
+    Walk::read(&program, log.split(|&byte| byte == 0).next()?).ok()
 }
 
 fn verdict(load: impl Fn(u32, &mut [u8]) -> Loaded) -> Result<(Measured, io::Result<()>), String> {

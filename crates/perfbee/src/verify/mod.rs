@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use budget::Budget;
-use capture::target::{Stdout, exit_code};
+use capture::target::Stdout;
 use capture::verifier_log::SIZES;
 use measure::Plan;
 use results::Results;
@@ -93,8 +93,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         let stdout =
             if args.json || records_to_stdout { Stdout::ToStderr } else { Stdout::Inherit };
-        let ended = command::verify(&args.command, stdout, plan, &mut results)?;
-        status = ended.map_or(status, |ended| exit_code(ended).into());
+        status = command::verify(&args.command, stdout, plan, &mut results)?.into();
     }
     results.complete(&[&args.objects[..], &args.bpf_object].concat());
 

@@ -1,5 +1,6 @@
 //! Verifies each program of object files by itself.
 
+use analysis::{Notice, NoticeCode};
 use anyhow::{Result, bail};
 use capture::object::{Code, Declared, Log, ObjectFile};
 use perfdata::bpf_code::{self, FuncInfo, LineInfo, Submitted};
@@ -14,6 +15,10 @@ pub fn verify(
     results: &mut Results,
 ) -> Result<()> {
     for (file, programs) in files.iter().zip(chosen) {
+        if file.programs().is_empty() {
+            let text = format!("{} has no programs", file.path().display());
+            results.notices.push(Notice::warning(NoticeCode::NotVerified, text));
+        }
         for Declared { name, .. } in programs {
             let measured = measure(plan, |level, buffer| {
                 let attempt = file.load_alone(name, Log { level, buffer });

@@ -46,9 +46,10 @@ impl Verified {
         percent(self.measured.summary.walked, self.measured.summary.limit)
     }
 
-    pub fn stack_depth(&self) -> u32 {
-        let Measured { summary, program, walk, .. } = &self.measured;
-        summary.stack_depth(program, walk.walked())
+    pub fn stack_depth(&self) -> Option<u32> {
+        let Measured { summary, program, walk, log, .. } = &self.measured;
+        let is_cut = log.is_some_and(|log| log.is_cut);
+        summary.stack_depth(program, if is_cut { &[] } else { walk.walked() })
     }
 
     /// By how much its lines fall short of the kernel's count.

@@ -65,7 +65,7 @@ fn programs(results: &Results, out: &mut impl Write) -> io::Result<()> {
             summary.walked.to_string(),
             format!("{:.2}%", it.percent_of_limit()),
             summary.states.to_string(),
-            it.stack_depth().to_string(),
+            it.stack_depth().map_or("-".into(), |bytes| bytes.to_string()),
             program.instructions.len().to_string(),
             format!("{:.2} ms", summary.time.as_secs_f64() * 1e3),
             it.origin.to_string(),
@@ -100,6 +100,9 @@ fn path(findings: Findings, most: usize, out: &mut impl Write) -> io::Result<()>
     let path = findings.path();
     let skipped = path.len().saturating_sub(most);
     let title = match skipped {
+        _ if !findings.walk.path_has_start(findings.program) => {
+            "\n  The end of the path that led there, whose start is unknown:\n".to_owned()
+        }
         0 => "\n  The path that led there:\n".to_owned(),
         _ => format!("\n  The path that led there, without its first {skipped} lines:\n"),
     };

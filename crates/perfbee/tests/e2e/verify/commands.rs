@@ -79,10 +79,34 @@ fn xdp_filter_and_libbpf_tools_work_as_without_it() {
     let watched = scratch.ok(&[&["verify", "--json", "--"], &command[..]].concat());
     assert!(alone.stdout.contains("53") && watched.stderr.contains(&alone.stdout), "{watched:#?}");
     with(&whole_programs(&watched.json()), "name", "xdpfilt_alw_udp");
+    assert!(list(&watched.json()["programs"]).iter().all(|it| it["name"] != "xdp_pass"));
 
     let script = "exec runqlat -p $$ 1 1";
     let watched = scratch.ok(&["verify", "--json", "--", "sh", "-c", script]);
     assert!(watched.stderr.contains("Tracing run queue latency"), "{watched:#?}");
     let programs = whole_programs(&watched.json());
     assert!(programs.iter().any(|it| it["name"].as_str().unwrap().contains("sched_switch")));
+}
+
+#[test]
+fn a_small_program_is_no_probe_and_probes_are_not_nothing() {
+    let (scratch, loader) = (Scratch::new(), workload("bpf_by_hand"));
+    let results = verify(&scratch, &["--", &loader, "tiny", "probe"], 3);
+    let verdicts: Vec<_> =
+        list(&results["programs"]).iter().map(|it| it["verdict"].clone()).collect();
+    assert_eq!(verdicts, ["rejected", "rejected"]);
+
+    let said = scratch.ok(&["verify", "--", &loader, "probe"]).stderr;
+    assert!(said.contains("probes of the kernel (2)") && !said.contains("no BPF"), "{said}");
+}
+
+#[test]
+fn a_signal_fails_the_gate() {
+    for (name, code) in [("TERM", 143), ("INT", 130)] {
+        let script = format!("{} good; kill -{name} $PPID; exec sleep 60", workload("bpf_by_hand"));
+        let results =
+            verify(&Scratch::new(), &["--budget", "50%", "--", "sh", "-c", &script], code);
+        assert_eq!(results["programs"][0]["verdict"], "accepted");
+        assert!(results["notices"].to_string().contains(&format!("stopped by SIG{name}")));
+    }
 }

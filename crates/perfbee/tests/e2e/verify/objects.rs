@@ -75,3 +75,27 @@ fn what_is_no_object_gets_one_line_and_loses_no_recording() {
     assert_eq!(std::fs::read_to_string(scratch.path("v.data")).unwrap(), "earlier");
     assert_eq!(std::fs::read_dir(scratch.dir()).unwrap().count(), 1);
 }
+
+#[test]
+fn neither_a_map_without_a_size_nor_an_object_without_programs_stops_the_rest() {
+    let (scratch, empty) = (Scratch::new(), workload("no_programs.bpf.o"));
+    let results = verify(&scratch, &[&workload("verify_cases.bpf.o"), "--prog", "looks_up"], 0);
+    assert_eq!(results["programs"][0]["verdict"], "accepted");
+
+    let results = verify(&scratch, &[&empty, &workload("three_loops.bpf.o")], 0);
+    assert_eq!(results["programs"][0]["verdict"], "accepted");
+    assert!(results["notices"].to_string().contains("no_programs.bpf.o has no programs"));
+    assert!(scratch.refused(&["verify", &empty]).contains("has no programs"));
+}
+
+#[test]
+fn a_dead_call_adds_no_stack_with_or_without_a_log() {
+    let (scratch, object) = (Scratch::new(), workload("verify_cases.bpf.o"));
+    let depth = |flags: &[&str]| {
+        let results = verify(&scratch, &[&[&*object, "--prog", "dead_call"], flags].concat(), 0);
+        results["programs"][0]["stack_depth"].as_u64()
+    };
+    assert_eq!((depth(&[]), depth(&["--set", "calls_deep=1"])), (Some(256), Some(320)));
+    // Older kernels do not tell it.
+    assert!(matches!(depth(&["--lines", "0"]), Some(256) | None));
+}

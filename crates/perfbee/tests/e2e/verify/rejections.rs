@@ -46,3 +46,24 @@ fn a_program_past_the_limit_has_its_loop_on_top() {
     assert!(top["source"].as_str().unwrap().starts_with("for (u32 turn"), "{top}");
     assert!(top["walked"].as_u64() > Some(999_900), "{top}");
 }
+
+#[test]
+fn a_remark_is_not_part_of_the_reason() {
+    let results =
+        verify(&Scratch::new(), &[&workload("verify_cases.bpf.o"), "--prog", "untyped"], 3);
+    let reason = results["programs"][0]["rejection"]["reason"].as_str().unwrap();
+    assert!(reason.starts_with("invalid func") && !reason.contains("arg#0"), "{reason}");
+}
+
+#[test]
+fn a_log_that_is_cut_keeps_the_fault_and_its_path() {
+    let object = workload("rejected.bpf.o");
+    let results =
+        verify(&Scratch::new(), &[&object, "--prog", "unchecked_access", "--log-size", "1K"], 3);
+    with(&list(&results["notices"]), "code", "verifier-log-cut");
+    let rejection = &results["programs"][0]["rejection"];
+    assert_eq!(rejection["at"]["source"], "return data[23]; // past the check");
+    assert_eq!(line(&rejection["callers"], "read_protocol(")["function"], "unchecked_access");
+    assert_eq!(line(&rejection["path"], "the way")["source"], "STEPS(4); // on the way");
+    assert_eq!(rejection["path_has_start"], true);
+}
