@@ -11,17 +11,17 @@ const MOST_STEPS: usize = 1 << 20;
 pub(super) struct Trail {
     /// Each with the place of the step before it.
     steps: Vec<(Step, Option<u32>)>,
-    /// For each instruction, where it was last among the steps.
-    latest: Vec<u32>,
+    /// For each instruction, how often it is among the steps, and where it was last.
+    visits: Vec<(u32, u32)>,
 }
 
 impl Trail {
     pub fn new(instructions: usize) -> Self {
-        Self { steps: Vec::new(), latest: vec![0; instructions] }
+        Self { steps: Vec::new(), visits: vec![(0, 0); instructions] }
     }
 
     pub fn restart(&mut self) {
-        self.steps.clear();
+        self.steps.drain(..).for_each(|(step, _)| self.visits[step.at as usize] = (0, 0));
     }
 
     /// `from` is the instruction that the log names at the start of a block.
@@ -31,12 +31,12 @@ impl Trail {
         }
         let end = self.steps.len() as u32;
         let before = match from {
-            Some(from) => self.latest.get(from as usize).copied().filter(|&place| {
-                self.steps.get(place as usize).is_some_and(|(step, _)| step.at == from)
-            }),
+            // The log does not say which of several visits a block goes on from.
+            Some(from) => self.visits.get(from as usize).filter(|it| it.0 == 1).map(|it| it.1),
             None => end.checked_sub(1),
         };
-        self.latest[step.at as usize] = end;
+        let visits = &mut self.visits[step.at as usize];
+        *visits = (visits.0 + 1, end);
         self.steps.push((step, before));
     }
 

@@ -114,8 +114,10 @@ impl Channel {
             Ok(()) => acks.iter().for_each(|acks| acknowledge(acks)),
             Err(why) => output::warn(format!("--control: cannot {command}: {why}")),
         });
-        while order == Order::Stop {
-            std::thread::park();
+        if order == Order::Stop {
+            loop {
+                std::thread::park();
+            }
         }
     }
 }

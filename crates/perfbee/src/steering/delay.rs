@@ -57,7 +57,7 @@ impl Delay {
         let give_all = move || {
             for (time, order) in turns {
                 std::thread::sleep(time.saturating_sub(began.elapsed()));
-                control.ask(order, |done| done.unwrap_or_else(|why| output::warn(why)));
+                control.ask(order, |done| done.unwrap_or_else(output::warn));
             }
         };
         std::thread::Builder::new().name("perfbee-delay".into()).spawn(give_all).map(drop)

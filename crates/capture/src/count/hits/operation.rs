@@ -160,10 +160,10 @@ impl Votes {
                 }
             }
             // One `i++` may step several registers, and steps in a row would have been merged.
-            Class::Arithmetic if it.code >> 4 == ADD && !it.has_register_operand() => {
-                if kinds.contains(&ADD) {
-                    self.vote(*it, count, false);
-                }
+            Class::Arithmetic
+                if it.code >> 4 == ADD && !it.has_register_operand() && kinds.contains(&ADD) =>
+            {
+                self.vote(*it, count, false);
             }
             Class::Arithmetic if kinds.contains(&(it.code >> 4)) => {
                 self.vote(like(it.code, constant), count, true);
