@@ -4,7 +4,7 @@
 GUESTS ?= arm64 5.10 6.1 6.12 7.x 7.x+preempt 7.x+lockdown 7.x+nobtf arm64+icount
 ARCHES ?= amd64 arm64
 
-.PHONY: build demo test test-kernels test-dist lint bench dist
+.PHONY: build demo test test-kernels test-dist test-bare lint bench dist
 .NOTPARALLEL:
 
 build:
@@ -26,6 +26,10 @@ test-kernels:
 test-dist: dist
 	@scripts/need guests
 	@scripts/test-dist
+
+test-bare:
+	@scripts/need bare debian
+	@scripts/test-bare demo test
 
 lint:
 	@scripts/need build lint

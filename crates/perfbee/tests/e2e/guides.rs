@@ -1,4 +1,4 @@
-//! Runs the `sh` blocks of each guide, in order, as one script.
+//! Runs the `sh` blocks of each guide, in order, as one script, and the steps of `make demo`.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
@@ -8,7 +8,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::common::markdown::{checkout, lines, pages};
-use crate::support::{Running, Scratch, perfbee_path, wait_until};
+use crate::support::{Running, Scratch, perfbee_path, wait_until, workload};
 
 /// The process group of a guide, with whatever it left in the background.
 struct Group(Pid);
@@ -52,4 +52,18 @@ fn every_guide_runs() {
         .filter_map(|guide| Some(format!("\n{}:\n{}", guide.display(), failure(guide)?)))
         .collect();
     assert!(failures.is_empty(), "{failures}");
+}
+
+#[test]
+fn the_demos_steps_show_its_lines_with_no_warning_and_at_most_one_note() {
+    host_only!();
+    let script = fs::read_to_string(checkout().join("scripts/demo")).unwrap();
+    let (scratch, demo) = (Scratch::new(), workload("xdp_demo"));
+    let mut runs = vec![scratch.ok(&["record", "-g", "--", &demo, "500"])];
+    let steps = script.lines().filter_map(|line| line.strip_prefix("show "));
+    runs.extend(steps.map(|step| scratch.ok(&Vec::from_iter(step.split(' ')))));
+    let said: String = runs.iter().map(|ran| ran.stderr.as_str()).collect();
+    assert!(!said.contains("warning: ") && said.matches("note: ").count() <= 1, "{said}");
+    assert!(runs[1].stdout.contains("xdp_filter.bpf.c:"), "{}", runs[1].stdout);
+    assert!(fs::read_to_string(scratch.path("profile.html")).unwrap().contains("<script"));
 }
