@@ -64,6 +64,12 @@ impl<'a> Recording<'a> {
         self.ids.extent(id, || self.find_extent(self.location(id)))
     }
 
+    /// Whether it is user code that has no symbol of its own.
+    pub(crate) fn is_stripped(&self, id: LocationId) -> bool {
+        self.location(id).module.kind == CodeKind::User
+            && self.extent(id).is_none_or(|it| it.stripped)
+    }
+
     fn find_extent(&self, location: &Location) -> Option<Extent> {
         let (module, symbolizer) = (&location.module, &self.names.symbolizer);
         if let Some(code) = &module.function {

@@ -12,6 +12,9 @@ use crate::{
     Selection, programs, slot,
 };
 
+/// Functions without a name are worth a note from this share of an event on.
+const LEAST_STRIPPED: f64 = 0.02;
+
 #[derive(Default)]
 pub struct Shown {
     /// The names of the binaries whose functions it names.
@@ -28,8 +31,10 @@ pub struct Shown {
     has_spans: bool,
     /// Its figures for short waits come from samples, and are what it is about.
     has_short_waits: bool,
-    /// By location.
-    seen: Vec<bool>,
+    /// Hardly any of its stacks has a function without a name.
+    is_named: bool,
+    /// By location: whether its function is stripped, once it is added.
+    seen: Vec<Option<bool>>,
 }
 
 impl Shown {
@@ -45,7 +50,16 @@ impl Shown {
     /// For a view of whole stacks.
     pub fn of_stacks(&Selected { recording, profile, selection, .. }: &Selected) -> Self {
         let mut shown = Self { has_callers: true, ..Self::default() };
-        _ = shown.add_rows(recording, profile, [selection], usize::MAX);
+        _ = shown.add_rows(recording, profile, [selection], true);
+        shown
+    }
+
+    /// For a view of the whole stacks of every event.
+    pub fn of_profile(recording: &Recording, profile: &Profile) -> Self {
+        let mut shown = Self { has_callers: true, has_spans: true, ..Self::default() };
+        let events = Selection::for_each_part(recording, profile);
+        _ = shown.add_rows(recording, profile, &events, true);
+        shown.has_short_waits = false;
         shown
     }
 
@@ -82,8 +96,8 @@ impl Shown {
         };
         let reads_stacks = query.graph.is_some() || has(&[Key::Site, Key::Reason, Key::Parent]);
         let names_frames = query.keys.iter().any(|key| key.is_of_frame());
-        let depth = if reads_stacks { usize::MAX } else { 0 };
-        let rows = shown.add_rows(recording, profile, all.iter().map(|it| &it.selection), depth);
+        let rows =
+            shown.add_rows(recording, profile, all.iter().map(|it| &it.selection), reads_stacks);
         if names_frames {
             let examples = all.iter().flat_map(|it| &it.entries).filter_map(|entry| entry.example);
             examples.for_each(|example| shown.add(recording, example.location));
@@ -103,13 +117,13 @@ impl Shown {
         shown
     }
 
-    /// Adds the rows of the selections, with the innermost `depth` frames, and returns them.
+    /// Adds the rows of the selections, and returns them.
     fn add_rows<'a, 'b, All: IntoIterator<Item = &'b Selection>>(
         &mut self,
         recording: &Recording,
         profile: &'a Profile,
         selections: All,
-        depth: usize,
+        with_stacks: bool,
     ) -> impl Iterator<Item = &'a Row> + use<'a, 'b, All> {
         let mut events = vec![false; recording.events().len()];
         for selection in selections {
@@ -121,23 +135,35 @@ impl Shown {
         }
         self.has_spans |= profile.charged_spans > 0;
         let rows = profile.rows.iter().filter(move |row| events[usize::from(row.event)]);
-        let (mut threads, mut stacks) = (Vec::<bool>::new(), Vec::<bool>::new());
+        let (mut threads, mut stacks) = (Vec::<bool>::new(), Vec::<Option<bool>>::new());
+        let mut totals = vec![(0.0, 0.0); recording.events().len()];
         for row in rows.clone() {
             if !std::mem::replace(slot(&mut threads, row.thread.index()), true) {
                 self.processes.insert(recording.thread(row.thread).pid);
             }
-            if depth > 0 && !std::mem::replace(slot(&mut stacks, row.stack.index()), true) {
-                profile.stack(row.stack).iter().take(depth).for_each(|&at| self.add(recording, at));
+            if !with_stacks {
+                continue;
             }
+            let is_stripped = *slot(&mut stacks, row.stack.index()).get_or_insert_with(|| {
+                let stack = profile.stack(row.stack);
+                stack.iter().for_each(|&at| self.add(recording, at));
+                stack.iter().any(|at| self.seen[at.index()] == Some(true))
+            });
+            let (stripped, all) = &mut totals[usize::from(row.event)];
+            *all += row.period as f64;
+            *stripped += if is_stripped { row.period as f64 } else { 0.0 };
         }
+        self.is_named =
+            with_stacks && totals.iter().all(|(stripped, all)| *stripped <= LEAST_STRIPPED * all);
         rows
     }
 
     #[inline]
     fn add(&mut self, recording: &Recording, at: LocationId) {
-        if std::mem::replace(slot(&mut self.seen, at.index()), true) {
+        if slot(&mut self.seen, at.index()).is_some() {
             return;
         }
+        self.seen[at.index()] = Some(recording.is_stripped(at));
         let module = &recording.location(at).module;
         if module.kind == CodeKind::Bpf {
             self.programs.insert(programs::name_at(recording, at));
@@ -190,6 +216,7 @@ impl Shown {
             | TimelineLost
             | PerfSummedWaits => self.has_waits,
             SpansUnfinished => self.has_spans,
+            StrippedBinary => !self.is_named,
             ShortWaitsSampled => self.has_short_waits,
             // These say why something is missing from the view.
             BpfObjectDiffers | BpfObjectUnused | DebuginfodFailed => return true,

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use perfdata::Event;
 use perfdata::attr::{flag, kind};
+use perfdata::extension::RUNNABLE_EVENT;
 use rustc_hash::FxHashMap;
 
 /// How Intel's and Arm's PMUs for one kind of core are named.
@@ -103,8 +104,14 @@ pub fn is_cycles(event: &Event) -> bool {
 
 /// The events whose samples divide running time: the first clock, or cycles of every kind of core.
 pub fn cpu_events(events: &[Event]) -> Vec<usize> {
-    let clock = events.iter().position(|event| event.attr.is_clock());
-    let cycles = || (0..events.len()).filter(|&index| is_cycles(&events[index])).collect();
+    // Switches give all of a thread's running time, which samples of one side of it must not share.
+    let has_switches = events.iter().any(|event| event.name == RUNNABLE_EVENT);
+    let can_divide = |event: &Event| {
+        !has_switches || event.attr.flags & (flag::EXCLUDE_USER | flag::EXCLUDE_KERNEL) == 0
+    };
+    let clock = events.iter().position(|event| event.attr.is_clock() && can_divide(event));
+    let is_chosen = |&index: &usize| is_cycles(&events[index]) && can_divide(&events[index]);
+    let cycles = || (0..events.len()).filter(is_chosen).collect();
     clock.map_or_else(cycles, |index| vec![index])
 }
 

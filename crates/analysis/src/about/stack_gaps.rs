@@ -14,6 +14,8 @@ use crate::{GapCause, Ids, Sample, UNKNOWN};
 /// A cause that nearly every recording has gives a warning only beyond so many stacks and percent.
 const USUAL: (u64, f64) = (20, 5.0);
 const WARNING_PERCENT: f64 = 1.0;
+/// Fewer stacks than this give a warning only from so many percent.
+const FEW: (u64, f64) = (3, 25.0);
 const MOST_NAMED: usize = 3;
 
 #[derive(Debug, Default, Clone)]
@@ -121,7 +123,7 @@ impl StackGaps {
         match if is_usual {
             count > USUAL.0 && percent > USUAL.1
         } else {
-            percent >= WARNING_PERCENT
+            percent >= WARNING_PERCENT && (count >= FEW.0 || percent >= FEW.1)
         } {
             true => Some(Notice::warning(code, text)),
             false => (cause != GapCause::NoFramePointers).then(|| Notice::note(code, text)),

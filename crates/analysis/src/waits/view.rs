@@ -95,7 +95,8 @@ impl View {
             let other = |event: &Event| Kind::of(event).is_none();
             events.extend(recording.events().iter().position(other));
             profile.retain_rows(|row| !events.contains(&usize::from(row.event)));
-            let text = "no clock or cycles event was recorded, so running time has no stacks";
+            let text = "no clock or cycles event covers both user and kernel code, so running time \
+                has no stacks; --view events has the samples";
             recording.about.add_notice(Notice::note(NoticeCode::RunningTimeNotSampled, text));
         }
         let Some(&event) = events.first() else { return };

@@ -132,7 +132,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             })
         }
     }?;
-    input::tell(&shown.unwrap_or_else(|| Shown::everything(recording)).notices(recording));
+    input::tell(
+        &shown.unwrap_or_else(|| Shown::of_profile(recording, &profile)).notices(recording),
+    );
     match (args.output.is_none() && path != Path::new("-"), source_note) {
         (true, Some(note)) => {
             output::status(format_args!("wrote {}, which {note}", path.display()))

@@ -55,7 +55,9 @@ pub fn add_views(
 
 /// Whoever sends the page on must know this.
 pub fn source_note(page: &Page) -> Option<String> {
-    let files = page.source_files();
+    // A program's own files matter more than headers, or than the BPF programs that it ran into.
+    let mut files = Vec::from_iter(page.source_files());
+    files.sort_by_key(|path| path.ends_with(".h") || path.ends_with(".bpf.c"));
     let name = |path: &str| printable(path.rsplit('/').next().unwrap_or(path)).into_owned();
     let named: Vec<_> = files.iter().take(FILES_NAMED).map(|path| name(path)).collect();
     let more = match files.len() - named.len() {

@@ -8,6 +8,9 @@ use capture::record::{Control, Order};
 use crate::output;
 use crate::values::{quantity, text};
 
+/// Turning waits on or off loads programs, which can take this long.
+const LATE: Duration = Duration::from_millis(50);
+
 const FORMS: &str = "expected milliseconds, a time such as 2s, -1, or ranges such as 10-20,30-40";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,10 +57,21 @@ impl Delay {
     /// Gives each order at its time from now.
     pub fn follow(&self, control: &Control) -> io::Result<()> {
         let (turns, control, began) = (self.turns.clone(), control.clone(), Instant::now());
+        let has_ranges = self.stretches() > 1;
         let give_all = move || {
             for (time, order) in turns {
                 std::thread::sleep(time.saturating_sub(began.elapsed()));
-                control.ask(order, |done| done.unwrap_or_else(output::warn));
+                control.ask(order, move |done| {
+                    done.unwrap_or_else(output::warn);
+                    let late = began.elapsed().saturating_sub(time);
+                    if late > LATE && has_ranges {
+                        let (time, late) = (time.as_millis(), late.as_millis());
+                        output::warn(format!(
+                            "--delay: the turn at {time} ms was done {late} ms late, so its range \
+                             is not the one asked for; use longer ranges, further apart"
+                        ));
+                    }
+                });
             }
         };
         std::thread::Builder::new().name("perfbee-delay".into()).spawn(give_all).map(drop)

@@ -66,3 +66,17 @@ fn each_wait_has_its_cause_and_the_thread_its_totals() {
     let times = ["running_ns", "blocked_ns", "runnable_ns"].map(|state| &thread[state]);
     assert_eq!(times, [4 * MS, 50 * MS, 6 * MS]);
 }
+
+#[test]
+fn samples_of_user_code_alone_do_not_share_the_time_in_the_kernel() {
+    let mut file = Synthetic::new();
+    file.events[0].attr.flags |= perfdata::attr::flag::EXCLUDE_KERNEL;
+    file.thread(1, 1, "dd").samples(1, &["0x1000"]).blocked(MS, &["nap"]).thread_times(
+        60 * MS,
+        MS,
+        0,
+    );
+    let (rows, notices) = rows(&Scratch::with(&file), "symbol", &["--no-children"]);
+    assert_eq!(with(&rows, "symbol", "[not sampled]")["period"], 60 * MS);
+    assert_eq!(with(&notices, "code", "running-time-not-sampled")["warning"], false);
+}

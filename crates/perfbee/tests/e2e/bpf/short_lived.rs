@@ -186,13 +186,15 @@ fn a_recorder_that_cannot_react_has_what_the_kernel_copied_and_counts_the_rest()
         let (missed, bare) =
             (lives.missed(&Recorded::read(&scratch)), lives.check(&hits(&scratch)));
         assert_eq!(missed.len(), if copies { 0 } else { lives.0.len() }, "{mode}: {told}");
-        assert_eq!(
-            (bare.is_empty(), !told.contains("use --bpf-capture exact")),
-            (copies, copies),
-            "{told}"
-        );
-        let notices = &scratch.ok(&["report", "--json", "--sort", "srcline"]).json()["notices"];
-        assert_eq!(notices.to_string().contains("bpf-source-missing"), !copies, "{notices}");
+        assert_eq!(bare.is_empty(), copies, "{told}");
+        let report = scratch.ok(&["report", "--json", "--sort", "srcline"]);
+        let notices = report.json()["notices"].to_string();
+        let said = [
+            notices.contains("bpf-missed"),
+            notices.contains("bpf-source-missing"),
+            report.stderr.contains("--bpf-capture exact"),
+        ];
+        assert_eq!(said, [!copies; 3], "{notices}");
     }
 }
 

@@ -76,7 +76,7 @@ fn names_outlast_the_samples_that_are_overwritten() {
     succeed(recorder(&scratch, &["--overwrite=256K", "--", SYSTEMS]).args(scenes));
     let all = stacks(&scratch, &[]);
     assert_eq!(outlines_in_spin(&all), [format!("spin {}deep <module>", "descend ".repeat(301))]);
-    assert!(scratch.ok(&["report", "--stdio"]).stderr.contains("only the last"));
+    assert!(scratch.ok(&["report", "--header"]).stdout.contains("only the last"));
 }
 
 #[track_caller]
