@@ -168,6 +168,9 @@ impl Shown {
         if module.kind == CodeKind::Bpf {
             self.programs.insert(programs::name_at(recording, at));
         } else if !self.binaries.contains(&module.name) {
+            // The name of a JIT's code, or of a deleted file, is not that of its path.
+            self.binaries
+                .extend(module.path.rsplit('/').next().filter(|it| !it.is_empty()).map(Arc::from));
             self.binaries.insert(module.name.clone());
         }
         if module.kind == CodeKind::Kernel {
@@ -196,7 +199,7 @@ impl Shown {
             // A few stacks that end in `[incomplete]` say so themselves.
             StacksTruncated | StackCopyShort | UnwindStopped | DeferredMissing
             | NoFramePointers => self.has_callers && notice.warning,
-            KernelSymbolsHidden | MissingKernelSymbols | ModuleReplaced => self.has_kernel,
+            KernelSymbolsHidden | MissingKernelSymbols | ModuleReplaced => return self.has_kernel,
             BpfMissed | BpfLimited | BpfHidden | BpfUnwatched | BpfRefused | BpfRecordsLost
             | BpfCpuUnwatched | BpfInterpreted | BpfHardened => has_bpf || self.has_unknown_kernel,
             BpfLinesDropped | BpfStatsUnavailable | BpfHelpersUncounted | BpfPerfRecording => {
@@ -230,7 +233,12 @@ impl Shown {
             NoticeSubject::Recording => true,
             NoticeSubject::Binaries(paths) => paths.iter().any(|path| {
                 let name = path.rsplit('/').next().unwrap_or(path);
-                self.binaries.iter().any(|it| it.starts_with(name) || name.starts_with(&**it))
+                // Views call `overlay.ko` `[overlay]`.
+                self.has_kernel && name.contains(".ko")
+                    || self
+                        .binaries
+                        .iter()
+                        .any(|it| it.starts_with(name) || name.starts_with(&**it))
             }),
             NoticeSubject::Programs(names) => {
                 self.lists_programs || names.iter().any(|name| self.programs.contains(&**name))
