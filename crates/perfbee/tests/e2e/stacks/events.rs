@@ -40,7 +40,7 @@ fn the_default_event_and_a_second_clock() {
         let flags = format!("-g {events} {ROOMY} -F 199 --bpf-capture user");
         shell.ok(&format!(
             "perfbee record {flags} -- stack_shapes {} plain large",
-            milliseconds().max(150)
+            (2 * milliseconds()).max(150)
         ));
         let large = "_start;main;large;work;burn";
         assert_stacks(&stacks_in(&shell, "perf.data", "burn"), &[PLAIN, large]);
