@@ -28,6 +28,8 @@ fn share(path: &[(String, u64)], part: &str) -> f64 {
 
 #[test]
 fn a_slow_request_is_charged_to_the_holder_of_the_lock() {
+    // In an emulator, handing a request on takes as long as the lock is held.
+    host_only!();
     let (scratch, handoff) = (Scratch::new(), workload("handoff"));
     let span = format!("func:{handoff}:handle_request");
     scratch.ok(&["record", "-g", "-F", "999", "--span", &span, "--", &handoff, "200"]);
