@@ -173,7 +173,7 @@ def deep_and_shallow():
     def dive(depth):
         return dive(depth - 1) if depth else burn(1, 50000)
 
-    while sum(spent) < 12 * SECONDS:
+    while sum(spent) < 48 * SECONDS:
         dive(900)
         burn(0, 150000)
     print(*spent)

@@ -77,8 +77,10 @@ fn deep_stacks_at_a_high_rate_keep_their_frames_and_their_share() {
     assert!(time_of(&|stack| count(stack, "[incomplete]") > 0) < 0.01 * spent[1]);
     let [top, bottom] =
         [0, 901].map(|depth| time_of(&|it| count(it, "burn") == 1 && count(it, "dive") == depth));
-    let (share, measured) = (bottom / (top + bottom), spent[1] / (spent[0] + spent[1]));
-    assert!((share - measured).abs() < 0.08, "{top} and {bottom} for {spent:?}");
+    // Copying takes up to a quarter of the time at the bottom, and no sample falls into it.
+    let (share, measured) = (bottom / (top + bottom), [0.75 * spent[1], spent[1]]);
+    let [least, most] = measured.map(|deep| deep / (spent[0] + deep));
+    assert!((least - 0.08..most + 0.08).contains(&share), "{top} and {bottom} for {spent:?}");
 }
 
 #[test]
